@@ -1,0 +1,113 @@
+"""Each library's best plain call for a workload: float64 in; fresh i, j and shifts out.
+
+A contender returns one `(i, j, shifts)` per call that it had to make. Converting the input, and
+joining the results of libraries that take one system at a time, is not timed.
+"""
+
+import numpy as np
+
+import vicinal
+
+from .timing import time_side_by_side
+
+
+def batch_arguments(structures) -> dict:
+    if len(structures) == 1:
+        return structures[0]._asdict()
+    positions, cells, pbc = zip(*structures, strict=True)
+    return {
+        "positions": np.concatenate(positions),
+        "cell": np.array(cells),
+        "pbc": np.array(pbc),
+        "batch_ptr": np.cumsum([0, *map(len, positions)]),
+    }
+
+
+def joined(parts, structures):
+    """One `(i, j, shifts)` for the batch."""
+    offsets = np.cumsum([0, *(len(s.positions) for s in structures)])
+    moved = [
+        (np.asarray(i).astype(np.int64) + offset, np.asarray(j).astype(np.int64) + offset, shifts)
+        for (i, j, shifts), offset in zip(parts, offsets, strict=False)
+    ]
+    return [np.concatenate(column) for column in zip(*moved, strict=True)]
+
+
+def with_vicinal(structures, cutoff, **options):
+    arguments = batch_arguments(structures) | options
+
+    def call():
+        pairs = vicinal.neighbor_list(cutoff=cutoff, **arguments)
+        return [(pairs.i, pairs.j, pairs.shifts)]
+
+    return call
+
+
+def with_vesin(structures, cutoff, copy=True):
+    import vesin
+
+    calculator = vesin.NeighborList(cutoff=cutoff, full_list=True)
+    return lambda: [calculator.compute(*s, "ijS", copy=copy) for s in structures]
+
+
+def with_matscipy(structures, cutoff):
+    from matscipy_neighbours import neighbour_list
+
+    def arguments(s):
+        if s.pbc.any():
+            return s._asdict()
+        low = s.positions.min(axis=0)  # it bins by the cell, so it gets the bounding box
+        box = np.diag(s.positions.max(axis=0) - low + 1e-6)
+        return {"positions": s.positions, "cell": box, "pbc": s.pbc, "cell_origin": low}
+
+    prepared = [arguments(s) for s in structures]
+    return lambda: [neighbour_list("ijS", cutoff=cutoff, **each) for each in prepared]
+
+
+def with_nvalchemi(structures, cutoff):
+    """The faster of its methods, with the exact row width given so that it need not guess."""
+    import torch
+    from nvalchemiops.torch.neighbors import neighbor_list
+
+    arrays = batch_arguments(structures)
+    width = int(vicinal.neighbor_list(cutoff=cutoff, **arrays).counts.max())
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if "batch_ptr" in tensors:
+        tensors["batch_ptr"] = tensors["batch_ptr"].int()
+        sizes = tensors["batch_ptr"].diff()
+        tensors["batch_idx"] = torch.repeat_interleave(sizes).int()
+    if not arrays["pbc"].any():
+        del tensors["cell"], tensors["pbc"]
+
+    def using(method):
+        def call():
+            edges, _, *shifts = neighbor_list(
+                cutoff=cutoff, method=method, max_neighbors=width, return_neighbor_list=True, **tensors
+            )
+            return [(*edges, shifts[0] if shifts else np.zeros((edges.shape[1], 3), np.int32))]
+
+        call()
+        return call
+
+    small = max(len(s.positions) for s in structures) <= 5000
+    calls = {method: using(method) for method in ["cell_list", "naive"][: 1 + small]}
+    times = time_side_by_side(calls, rounds=1)
+    return calls[min(times, key=times.get)]
+
+
+def with_neighborlist_rs(structures, cutoff):
+    import neighborlist_rs as rs
+
+    def unpacked(result):
+        return [(*result["edge_index"], result["shift"])]
+
+    # Its cell vectors are columns.
+    periodic = structures[0].pbc.any()
+    if len(structures) == 1:
+        positions, cell, pbc = structures[0]
+        box = rs.PyCell(cell.T.tolist(), pbc.tolist()) if periodic else None
+        return lambda: unpacked(rs.build_neighborlists(box, positions, cutoff))
+    arrays = batch_arguments(structures)
+    labels = np.repeat(np.arange(len(structures), dtype=np.int32), np.diff(arrays["batch_ptr"]))
+    cells = np.ascontiguousarray(arrays["cell"].transpose(0, 2, 1)) if periodic else None
+    return lambda: unpacked(rs.build_neighborlists_batch(arrays["positions"], labels, cells, cutoff))

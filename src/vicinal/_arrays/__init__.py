@@ -1,0 +1,1 @@
+"""Turning what users pass into arrays that kernels can read."""

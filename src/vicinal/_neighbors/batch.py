@@ -1,0 +1,181 @@
+"""The systems of a call: their atoms, cells and periodicity, checked and grouped."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.host import as_flags, as_floats, as_integers
+from .._arrays.scalars import as_count
+from ..errors import InputError
+
+MAX_ATOMS = 2**31 - 2
+_PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
+# Each system costs memory even if empty, so a stray label must not conjure up billions.
+_MOST_UNANNOUNCED_EMPTY_SYSTEMS = 2**18
+
+
+class Batch(NamedTuple):
+    positions: np.ndarray  # (N, 3), grouped by system
+    cells: np.ndarray | None  # (3, 3) or (B, 3, 3), float64
+    pbc: np.ndarray  # (3,) or (B, 3)
+    num_systems: int
+    offsets: np.ndarray | None  # (B + 1,); None for a lone system
+    labels: np.ndarray | None  # if grouping moved atoms: the caller's number of each
+
+    def atom_name(self, atom: int) -> str:
+        """An atom as the caller knows it, for messages."""
+        name = f"atom {atom if self.labels is None else self.labels[atom]}"
+        if self.offsets is None:
+            return name
+        system = np.searchsorted(self.offsets, atom, side="right") - 1
+        return f"{name} (system {system}, its atom {atom - self.offsets[system]})"
+
+
+def make_batch(
+    positions: Any, cell: Any, pbc: Any, batch_ptr: Any, batch_idx: Any, num_systems: Any
+) -> Batch:
+    if type(positions) is not np.ndarray and _holds_atoms(positions):
+        given = {"cell": cell, "pbc": pbc, "batch_ptr": batch_ptr, "batch_idx": batch_idx}
+        for name, value in given.items():
+            if value is not None:
+                raise InputError(
+                    f"{name} cannot be passed with ase.Atoms, which bring their own; "
+                    "leave it out, or pass the positions as an array"
+                )
+        positions, cell, pbc, batch_ptr = _unpack_atoms(positions)
+
+    positions = _positions(positions)
+    cells = None if cell is None else as_floats("cell", cell)
+    if pbc is None:
+        pbc = cells is not None
+    pbc = _PERIODIC if pbc is True else _OPEN if pbc is False else _pbc(pbc)
+    if cells is None and pbc is not _OPEN and pbc.any():
+        raise InputError("pbc asks for periodic axes, but no cell is given; pass one, or pbc=False")
+
+    if num_systems is not None:
+        num_systems = as_count("num_systems", num_systems)
+    count, offsets, labels = 1, None, None
+    if batch_idx is not None:
+        if batch_ptr is not None:
+            raise InputError("batch_ptr and batch_idx both describe the batch; pass only one")
+        if num_systems is None:
+            stacked = cells if cells is not None and cells.ndim == 3 else pbc if pbc.ndim == 2 else None
+            num_systems = None if stacked is None else len(stacked)
+        offsets, labels = _group(batch_idx, len(positions), num_systems)
+        if labels is not None:
+            positions = positions.take(labels, axis=0)
+    elif batch_ptr is not None:
+        offsets = _offsets(batch_ptr, len(positions))
+    if offsets is not None:
+        count = len(offsets) - 1
+    if num_systems is not None and num_systems != count:
+        source = "batch_ptr describes" if offsets is not None else "without batch_idx there is"
+        raise InputError(f"num_systems is {num_systems}, but {source} {count}")
+
+    if cells is not None and cells.shape != (3, 3):
+        _check_stack("cell", cells, (3, 3), count, offsets)
+    if pbc.shape != (3,):
+        _check_stack("pbc", pbc, (3,), count, offsets)
+    return Batch(positions, cells, pbc, count, offsets, labels)
+
+
+def _holds_atoms(value: object) -> bool:
+    ase = sys.modules.get("ase.atoms")  # if it was never imported, nothing can be an Atoms
+    if ase is None:
+        return False
+    return isinstance(value[0] if isinstance(value, list | tuple) and value else value, ase.Atoms)
+
+
+def _unpack_atoms(value: Any) -> tuple[Any, Any, Any, Any]:
+    if not isinstance(value, list | tuple):
+        return value.positions, value.cell.array, value.pbc, None
+    atoms_type = sys.modules["ase.atoms"].Atoms
+    for index, item in enumerate(value):
+        if not isinstance(item, atoms_type):
+            raise InputError(
+                f"positions is a list of ase.Atoms, but item {index} is a {type(item).__name__}"
+            )
+    parts = [atoms.positions for atoms in value]
+    return (
+        np.concatenate(parts),
+        np.array([atoms.cell.array for atoms in value]),
+        np.array([atoms.pbc for atoms in value]),
+        np.cumsum([0, *map(len, parts)]),
+    )
+
+
+def _positions(value: object) -> np.ndarray:
+    positions = as_floats("positions", value, True)
+    shape = positions.shape
+    if len(shape) != 2 or shape[1] != 3:
+        if shape == (0,):
+            return positions.reshape(0, 3)
+        remedy = "; for a batch, concatenate the systems and pass batch_ptr" * (len(shape) == 3)
+        raise InputError(f"positions must have shape (N, 3), got {shape}{remedy}")
+    if shape[0] > MAX_ATOMS:
+        raise InputError(f"positions has {shape[0]} atoms, too many for int32 indices; split the batch")
+    return positions
+
+
+def _pbc(value: object) -> np.ndarray:
+    flags = as_flags("pbc", value)
+    return flags if flags.ndim else _PERIODIC if flags else _OPEN
+
+
+def _check_stack(
+    name: str, array: np.ndarray, one: tuple[int, ...], count: int, offsets: np.ndarray | None
+) -> None:
+    if array.shape == (count, *one):
+        return
+    remedy = ""
+    if array.shape[1:] == one and offsets is None:
+        remedy = "; for a batch, pass batch_ptr or batch_idx too"
+    elif name == "cell" and array.shape == (3,):
+        remedy = "; for box lengths, pass numpy.diag(lengths)"
+    systems = "1 system" if count == 1 else f"{count} systems"
+    raise InputError(
+        f"{name} must have shape {one} or, for {systems}, {(count, *one)}; got {array.shape}{remedy}"
+    )
+
+
+def _offsets(value: object, atoms: int) -> np.ndarray:
+    offsets = as_integers("batch_ptr", value)
+    if offsets.ndim != 1 or not offsets.size:
+        raise InputError(f"batch_ptr must have shape (systems + 1,), got {offsets.shape}")
+    if offsets[0] != 0 or offsets[-1] != atoms:
+        raise InputError(
+            f"batch_ptr must run from 0 to the number of atoms, {atoms}, but runs from "
+            f"{offsets[0]} to {offsets[-1]}; it holds offsets, as in [0, *numpy.cumsum(sizes)]"
+        )
+    falls = offsets[1:] < offsets[:-1]
+    if falls.any():
+        system = falls.argmax()
+        raise InputError(
+            f"batch_ptr must not decrease, but system {system} runs from "
+            f"{offsets[system]} to {offsets[system + 1]}"
+        )
+    return offsets
+
+
+def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Offsets for labelled atoms, and the order that groups them unless they already are."""
+    systems = as_integers("batch_idx", value)
+    if systems.shape != (atoms,):
+        raise InputError(f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}")
+    limit = atoms + _MOST_UNANNOUNCED_EMPTY_SYSTEMS if count is None else count
+    if atoms and (systems.min() < 0 or systems.max() >= limit):
+        atom = ((systems < 0) | (systems >= limit)).argmax()
+        rule = (
+            "labels must number the systems from 0 (pass num_systems if most are empty)"
+            if count is None
+            else f"num_systems, cell or pbc says that there are {count} systems, numbered from 0"
+        )
+        raise InputError(f"batch_idx puts atom {atom} in system {systems[atom]}, but {rule}")
+    sizes = np.bincount(systems, minlength=count or 0)
+    offsets = np.concatenate([[0], sizes.cumsum()])
+    if not (systems[1:] < systems[:-1]).any():
+        return offsets, None
+    # NumPy radix-sorts 16-bit labels, several times faster than wider ones.
+    narrow = systems.astype(np.min_scalar_type(len(sizes)))
+    return offsets, np.argsort(narrow, kind="stable")

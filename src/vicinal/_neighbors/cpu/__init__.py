@@ -1,0 +1,1 @@
+"""The Numba backend. `search.py` runs its phases: survey, index, scan and fill."""

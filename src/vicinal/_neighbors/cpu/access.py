@@ -1,0 +1,76 @@
+"""Small lookups that several kernels share."""
+
+import math
+
+import numpy as np
+
+from ..._runtime.compiler import fetch_add, helper
+from ..._runtime.native import Span
+from ..geometry import Vector, project
+from .state import Axis, Job, System
+
+# Coordinates on open axes are clamped here. That only brings points closer, so no pair is lost.
+FARTHEST = 2.0**40
+
+
+@helper
+def claim_task(job: Job) -> tuple[int, int]:
+    """The next range of items for this thread; empty when none is left."""
+    begin = fetch_add(job.claimed, 0, job.task_size)
+    return begin, min(begin + job.task_size, job.task_items)
+
+
+@helper
+def first_at_least(values: Span[np.int64], begin: int, end: int, target: int) -> int:
+    """The first index in a rising range whose value reaches `target`, or `end`."""
+    while begin < end:
+        middle = (begin + end) >> 1
+        if values[middle] < target:
+            begin = middle + 1
+        else:
+            end = middle
+    return begin
+
+
+@helper
+def system_index(job: Job, atom: int) -> int:
+    """The system of an atom, or of a slot."""
+    return first_at_least(job.system_ends, 0, job.system_count, atom + 1)
+
+
+@helper
+def bit_length(value: int) -> int:
+    length = 0
+    while value >> length:
+        length += 1
+    return length
+
+
+@helper
+def position(job: Job, atom: int) -> Vector:
+    # A branch that never changes within a call is cheaper than compiling each dtype.
+    single, double, k = job.positions32, job.positions64, 3 * atom
+    if single.size:
+        return single[k], single[k + 1], single[k + 2]
+    return double[k], double[k + 1], double[k + 2]
+
+
+@helper
+def clamp(fraction: float) -> float:
+    return -FARTHEST if fraction < -FARTHEST else FARTHEST if fraction > FARTHEST else fraction
+
+
+@helper
+def _split(axis: Axis, fraction: float) -> tuple[float, float]:
+    cells = float(math.floor(fraction)) if axis.images else 0.0
+    return cells, clamp(fraction - cells) - axis.origin
+
+
+@helper
+def locate(job: Job, system: System, atom: int) -> tuple[Vector, Vector]:
+    """The whole cells between an atom and the home cell, and its place within that."""
+    a, b, c = project(position(job, atom), system.dual)
+    cells_a, a = _split(system.axes[0], a)
+    cells_b, b = _split(system.axes[1], b)
+    cells_c, c = _split(system.axes[2], c)
+    return (cells_a, cells_b, cells_c), (a, b, c)

@@ -1,0 +1,140 @@
+"""The last phase: turn each row's hits into its part of the result."""
+
+import numpy as np
+
+from ..._runtime import simd
+from ..._runtime.compiler import call, helper, kernel
+from ..._runtime.native import Span, span_at, window
+from ..._runtime.simd import LANES, splat
+from ..geometry import distance
+from .access import claim_task
+from .pairs import pair_vector
+from .state import Job, System, Worker
+
+_ROWS_AHEAD = 4
+_CACHE_LINE = 64
+
+
+@helper
+def _row_atom(job: Job, row: int) -> int:
+    return job.row_atoms[row] if job.row_atoms.size else row
+
+
+@kernel
+def bind_pair_list(
+    job: Job,
+    labels: Span[np.int64],
+    row_atoms: Span[np.int64],
+    ptr: Span[np.int64],
+    counts: Span[np.int32],
+    i: Span[np.int32],
+    j: Span[np.int32],
+    shifts: Span[np.int32],
+) -> None:
+    """Pack the rows into these arrays, one after the other."""
+    job.labels, job.row_atoms = labels, row_atoms
+    output = job.output
+    output.starts, output.counts, output.i, output.j, output.shifts = ptr, counts, i, j, shifts
+    total = 0
+    for row in range(counts.size):
+        ptr[row] = total
+        counts[row] = job.hits[_row_atom(job, row)].count
+        total += counts[row]
+    ptr[counts.size] = total
+
+
+@kernel
+def fill(job: Job, worker: Worker) -> None:
+    output = job.output
+    while True:
+        begin, end = claim_task(job)
+        if begin >= end:
+            return
+        for row in range(begin, end):
+            ahead = job.hits[_row_atom(job, min(row + _ROWS_AHEAD, end - 1))]
+            for line in range(4):
+                simd.prefetch(ahead.address + _CACHE_LINE * line)
+            atom, count = _row_atom(job, row), output.counts[row]
+            if count:
+                system = job.systems[job.hits[atom].system]
+                codes = span_at(job.sites.codes, job.hits[atom].address, count)
+                _write_row(job, system, atom, codes, output.starts[row])
+                if job.measurer:
+                    call(job.measurer, (job, system, atom, codes, output.starts[row]))
+
+
+@helper
+def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], start: int) -> None:
+    """Write a row's slots and no others, so that threads and segments may adjoin."""
+    count, output, labels = codes.size, job.output, job.labels
+    i, j = window(output.i, start, count), window(output.j, start, count)
+    shifts = window(output.shifts, 3 * start, 3 * count)
+    images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
+    begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
+
+    if count >= LANES and not (system.unwrapped or labels.size):
+        k = 0
+        while k < count:
+            k = min(k, count - LANES)  # the last vector overlaps the one before
+            simd.store(i, k, splat(atom))
+            simd.store(j, k, (simd.load(codes, k) >> splat(bits)) + splat(begin))
+            for lane in range(LANES - 1):
+                shift = simd.load_quad(images, 4 * (codes[k + lane] & mask))
+                simd.store_first(shifts, 3 * (k + lane), shift, 4)
+            shift = simd.load_quad(images, 4 * (codes[k + LANES - 1] & mask))
+            simd.store_first(shifts, 3 * (k + LANES - 1), shift, 3)
+            k += LANES
+        return
+
+    wraps, unwrapped = job.wraps, system.unwrapped
+    own_wrap = simd.load_quad(wraps, 4 * atom) if unwrapped else splat(0)
+    own_label = labels[atom] if labels.size else atom
+    for k in range(count):
+        neighbor = begin + (codes[k] >> bits)
+        shift = simd.load_quad(images, 4 * (codes[k] & mask))
+        if unwrapped:
+            shift = shift + own_wrap - simd.load_quad(wraps, 4 * neighbor)
+        i[k], j[k] = own_label, labels[neighbor] if labels.size else neighbor
+        simd.store_first(shifts, 3 * k, shift, 3)
+
+
+@kernel
+def bind_measures(
+    job: Job,
+    vectors32: Span[np.float32],
+    distances32: Span[np.float32],
+    vectors64: Span[np.float64],
+    distances64: Span[np.float64],
+) -> None:
+    output = job.output
+    output.vectors32, output.distances32 = vectors32, distances32
+    output.vectors64, output.distances64 = vectors64, distances64
+
+
+@helper
+def _write_measures(
+    job: Job,
+    system: System,
+    atom: int,
+    codes: Span[np.uint32],
+    start: int,
+    vectors: Span[np.floating],
+    distances: Span[np.floating],
+) -> None:
+    for k in range(codes.size):
+        vector, slot = pair_vector(job, system, atom, codes[k]), start + k
+        if vectors.size:
+            vectors[3 * slot], vectors[3 * slot + 1], vectors[3 * slot + 2] = vector
+        if distances.size:
+            distances[slot] = distance(vector)
+
+
+@kernel
+def measure_row(job: Job, system: System, atom: int, codes: Span[np.uint32], start: int) -> int:
+    """Write a row's vectors and distances: the predicate's own, rounded once for float32."""
+    output = job.output
+    if job.positions32.size:
+        _write_measures(job, system, atom, codes, start, output.vectors32, output.distances32)
+    else:
+        _write_measures(job, system, atom, codes, start, output.vectors64, output.distances64)
+    return 0

@@ -1,0 +1,119 @@
+"""The second phase: sort each system's atoms as its method wants, and lay them out as sites."""
+
+import numpy as np
+
+from ..._runtime import simd
+from ..._runtime.compiler import helper, kernel
+from ..._runtime.native import window
+from ..geometry import combine
+from ..methods import NAIVE
+from . import cell_list
+from .access import claim_task, locate, system_index
+from .sorting import sort_by_key
+from .state import Job, System, Worker
+
+_PREFETCH_AHEAD = 16
+
+
+@kernel
+def assign_keys(job: Job, worker: Worker) -> None:
+    while True:
+        begin, end = claim_task(job)
+        if begin >= end:
+            return
+        while begin < end:
+            system = job.systems[system_index(job, begin)]
+            stop = min(end, system.end)
+            if system.method != NAIVE:
+                for atom in range(begin, stop):
+                    job.keys[atom] = cell_list.key(system, locate(job, system, atom)[1])
+            begin = stop
+
+
+@kernel
+def sort_atoms(job: Job, worker: Worker) -> None:
+    while True:
+        begin, end = claim_task(job)
+        if begin >= end:
+            return
+        for index in range(begin, end):
+            system = job.systems[index]
+            first, atoms = system.begin, system.end - system.begin
+            if atoms and system.method != NAIVE:
+                sort_by_key(
+                    window(job.keys, first, atoms),
+                    window(job.order, first, atoms),
+                    window(job.spare_order, first, atoms),
+                    window(job.table, system.table_begin, system.table_size),
+                    system.key_bits,
+                    system.key_bits - system.key_shift,
+                )
+
+
+@kernel
+def place_sites(job: Job, worker: Worker) -> None:
+    while True:
+        begin, end = claim_task(job)
+        if begin >= end:
+            return
+        while begin < end:
+            system = job.systems[system_index(job, begin)]
+            if begin == system.begin:
+                _list_images(job, system)
+            stop = min(end, system.end)
+            _place(job, system, begin, stop)
+            begin = stop
+
+
+@helper
+def _place(job: Job, system: System, begin: int, end: int) -> None:
+    sites, axes = job.sites, system.axes
+    for slot in range(begin, end):
+        atom = slot
+        if system.method != NAIVE:
+            atom = system.begin + job.order[slot]
+            job.slot_keys[slot] = job.keys[atom]
+            ahead = system.begin + job.order[min(slot + _PREFETCH_AHEAD, end - 1)]
+            simd.prefetch(job.keys.address + 8 * ahead)
+            simd.prefetch(position_address(job, ahead))
+        cells, (a, b, c) = locate(job, system, atom)
+        centred = a - 0.5 * axes[0].extent, b - 0.5 * axes[1].extent, c - 0.5 * axes[2].extent
+        sites.x[slot], sites.y[slot], sites.z[slot] = combine(centred, system.upright)
+        sites.codes[slot] = (atom - system.begin) << system.image_bits
+        job.queue[slot] = slot
+        if system.unwrapped:
+            # Kept modulo 2**32: only differences matter, and those are known to fit.
+            a, b, c = combine(cells, system.to_given)
+            wraps = window(job.wraps, 4 * atom, 4)
+            wraps[0], wraps[1], wraps[2] = int(a), int(b), int(c)
+
+
+@helper
+def position_address(job: Job, atom: int) -> int:
+    return job.positions32.address + 12 * atom if job.positions32.size else job.positions64.address + 24 * atom
+
+
+@helper
+def _list_images(job: Job, system: System) -> None:
+    images_a, images_b, images_c = system.axes[0].images, system.axes[1].images, system.axes[2].images
+    place = 0
+    for a in range(-images_a, images_a + 1):
+        for b in range(-images_b, images_b + 1):
+            for c in range(-images_c, images_c + 1):
+                x, y, z = combine((float(a), float(b), float(c)), system.to_given)
+                entry = window(job.images, 4 * (system.images_begin + place), 4)
+                entry[0], entry[1], entry[2], entry[3] = int(x), int(y), int(z), place
+                place += 1
+
+
+def number_images_by_shift(systems: np.ndarray, images: np.ndarray) -> None:
+    """Renumber the images of reduced cells in the order of their shifts in the given cell."""
+    systems = systems[systems["reduced"] & (systems["end"] > systems["begin"])]
+    counts, table = systems["image_count"], images.reshape(-1, 4)
+    firsts = np.repeat(systems["images_begin"], counts)
+    places = np.arange(len(firsts)) - np.repeat(counts.cumsum() - counts, counts)
+    entries = firsts + places
+    shifts = table[entries, :3]
+    order = np.lexsort((*shifts.T[::-1], firsts))
+    table[entries, :3] = shifts[order]
+    table[entries[order], 3] = places

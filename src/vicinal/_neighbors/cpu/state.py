@@ -1,0 +1,177 @@
+"""The records that the phases of a search share.
+
+"Atom" numbers count through the batch system by system. A "slot" is an atom's place in the
+order that its method sorts the system in. A "code" packs an atom's number within its system
+above the number of a periodic image, so that codes compare as `(j, S)` does. Lengths named
+radius or slack are in units of `System.unit`.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from ..._runtime.native import Span, struct
+from ..geometry import Matrix, Vector
+from ..methods import METHODS, TERMS
+
+# What the survey can find wrong with a system.
+SOUND, NOT_FINITE, DEPENDENT_CELL, TOO_FAR, TOO_MANY_IMAGES = range(5)
+
+
+@struct
+class Axis:
+    """One axis of a system's search basis."""
+
+    origin: float  # the lowest fractional coordinate, after wrapping
+    extent: float  # the range of fractional coordinates: 1 if periodic
+    per_unit: float  # the most that the fractional coordinate changes over one unit of length
+    images: int  # images on each side of the home cell: 0 if open
+    bins: int
+    bin_scale: float  # bins per fractional unit
+
+
+@struct
+class System:
+    begin: int
+    end: int
+    fault: int
+    method: int
+    costs: Annotated[Span[np.float64], len(METHODS)]  # nanoseconds on one thread
+
+    cell: Matrix  # as given, with zero rows on open axes
+    periodic: int  # how many axes are
+    to_given: Matrix  # turns a shift in the search basis into one in `cell`
+    reduced: bool  # whether `to_given` does more than pick axes
+    dual: Matrix  # turns a position into fractional coordinates
+    upright: Matrix  # turns fractional coordinates into the ones that the SIMD filter reads
+    axes: Annotated[Span[Axis], 3]
+    unwrapped: bool  # whether any atom lies outside the home cell
+    largest_shift: float  # an upper bound
+
+    unit: float  # the cutoff, but for extreme inputs
+    slack: float  # bounds the rounding of all float64 steps, the predicate's included
+    filter_slack: float  # bounds the rounding of the float32 filter
+
+    density: float  # atoms per cubic unit, around the average atom
+    neighbors: float  # expected per atom
+    image_count: int
+    image_bits: int
+    images_begin: int
+    key_bits: int
+    key_shift: int  # keys share an entry of the table if they agree above this bit
+    table_begin: int
+    table_size: int
+
+
+@struct
+class Hits:
+    """Where the scan left the codes of one atom's neighbors."""
+
+    address: int
+    count: np.int32
+    system: np.int32
+
+
+@struct
+class Sites:
+    """Points for the SIMD filter, with room to read or write one vector past the last."""
+
+    x: Span[np.float32]
+    y: Span[np.float32]
+    z: Span[np.float32]
+    codes: Span[np.uint32]
+
+
+@struct
+class Output:
+    """The arrays of a result. Those that are not wanted are empty."""
+
+    starts: Span[np.int64]
+    counts: Span[np.int32]
+    i: Span[np.int32]
+    j: Span[np.int32]
+    shifts: Span[np.int32]
+    vectors32: Span[np.float32]
+    distances32: Span[np.float32]
+    vectors64: Span[np.float64]
+    distances64: Span[np.float64]
+
+
+@struct
+class Job:
+    # The request. One of the two position spans is empty.
+    positions32: Span[np.float32]
+    positions64: Span[np.float64]
+    cutoff: float
+    half: bool
+    forced_method: int
+
+    # Threads claim `task_size` items at a time, of `task_items`, by adding to `claimed[0]`.
+    claimed: Annotated[Span[np.int64], 1]
+    task_size: int
+    task_items: int
+
+    # From the survey.
+    systems: Span[System]
+    system_count: int
+    system_ends: Span[np.int64]
+    weights: Annotated[Span[np.float64], len(METHODS) * TERMS]  # of the cost model
+    methods_used: int  # a bit for each
+    expected_pairs: float
+    expected_cost: float
+    image_total: int
+    table_total: int
+    any_unwrapped: bool
+    any_reduced: bool
+    largest_shift: float
+
+    # The index.
+    keys: Span[np.int64]  # by atom
+    order: Span[np.int32]  # by slot: the atom's number within its system
+    spare_order: Span[np.int32]
+    table: Span[np.int32]  # by leading key bits: the first slot within the system
+    slot_keys: Span[np.int64]
+    sites: Sites  # by slot
+    wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
+    images: Span[np.int32]  # four per image: its shift; and the number of the image at this place
+
+    # The scan.
+    queue: Span[np.int64]  # the slots whose neighbors are wanted, rising
+    gatherers: Annotated[Span[np.int64], len(METHODS)]  # by method: the address of its kernel
+    sorter: int  # the address of the kernel that sorts candidates, or 0
+    hits: Span[Hits]  # by atom
+
+    output: Output
+    measurer: int  # the address of the kernel that writes vectors and distances, or 0
+
+    # Interleaved batches only: the caller's number of each atom, and the atom of each row.
+    labels: Span[np.int64]
+    row_atoms: Span[np.int64]
+
+
+@struct
+class Worker:
+    """What one thread keeps while it scans, so that it can stop for memory and go on."""
+
+    next: int
+    stop: int
+    found: int
+    wanted: int  # after a stop: how large a buffer has to be
+
+    # The group of rows at hand: its bounding box, and what lies within `radius` of that.
+    low: Vector
+    high: Vector
+    exact_radius: float  # for coordinates that never were float32
+    radius: float
+    candidates: Sites
+    candidate_count: int
+
+    block: Span[np.uint32]  # takes the hits
+    used: int
+
+    # For sorting candidates, and for the survey's samples.
+    keys: Span[np.int64]
+    order: Span[np.int32]
+    spare_order: Span[np.int32]
+    spare_values: Span[np.float32]
+    table: Span[np.int32]

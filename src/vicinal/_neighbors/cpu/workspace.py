@@ -1,0 +1,80 @@
+"""The records and scratch buffers of one search, and how its kernels are run over threads."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numba.core import config
+
+from ..._runtime import memory
+from ..._runtime.compiler import Kernel
+from ..._runtime.native import element_dtype, point_at
+from ..._runtime.threads import get_num_threads, share_work
+from .state import Job, Worker
+
+# Waking a thread takes 30 to 50 µs, so each must get at least this much work.
+_NANOSECONDS_PER_THREAD = 60_000
+_TASKS_PER_THREAD = 16
+_KEPT_BYTES = 2**22
+
+
+class _PaddedWorker(ctypes.Structure):
+    """Keeps the workers of two threads off each other's cache lines."""
+
+    _fields_ = (("worker", Worker), ("padding", ctypes.c_char * 128))
+
+
+class Workspace:
+    """Small searches reuse a workspace, buffers and all; large ones return theirs to the pool."""
+
+    def __init__(self) -> None:
+        self.job = Job()
+        self.address = ctypes.addressof(self.job)
+        self.workers: list[Worker] = []
+        self.worker_addresses: list[int] = []
+        self._buffers: dict[tuple[int, str], np.ndarray] = {}
+        self._bytes = 0
+        self._add_workers(1)
+
+    def worth_keeping(self) -> bool:
+        # A roomier buffer from an earlier call would hide an overrun from the bounds check.
+        return self._bytes <= _KEPT_BYTES and not config.BOUNDSCHECK
+
+    def reserve(self, owner: Any, size: int, *fields: str) -> None:
+        """Make these spans of a record at least so long. Their content is lost if they grow."""
+        for field in fields:
+            if getattr(owner, field).size < size:
+                self.attach(owner, field, memory.empty((size,), element_dtype(owner, field)))
+
+    def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
+        """Aim a span at an array, and keep that alive."""
+        point_at(owner, field, array)
+        self._buffers[ctypes.addressof(owner), field] = array
+        self._bytes += array.nbytes
+
+    def buffer(self, owner: Any, field: str) -> np.ndarray:
+        return self._buffers[ctypes.addressof(owner), field]
+
+    def share_out(self, items: int, nanoseconds: float) -> int:
+        """Cut a phase of about this cost into tasks; returns how many threads should work on it."""
+        job, threads = self.job, 1
+        job.claimed[0] = 0
+        job.task_size = job.task_items = items
+        if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
+            threads = int(min(get_num_threads(), items, nanoseconds / _NANOSECONDS_PER_THREAD))
+            job.task_size = -(-items // (threads * _TASKS_PER_THREAD))
+            self._add_workers(threads)
+        return threads
+
+    def run(self, kernel: Kernel, threads: int) -> None:
+        """Run a kernel that claims the tasks of `share_out`."""
+        run = kernel.run
+        if threads == 1:
+            run(self.address, self.worker_addresses[0])
+        else:
+            share_work(lambda index: run(self.address, self.worker_addresses[index]), threads)
+
+    def _add_workers(self, count: int) -> None:
+        while len(self.workers) < count:
+            self.workers.append(_PaddedWorker().worker)
+            self.worker_addresses.append(ctypes.addressof(self.workers[-1]))

@@ -1,0 +1,1 @@
+"""Machinery that knows nothing of atoms: kernel compilation, SIMD, threads and memory."""

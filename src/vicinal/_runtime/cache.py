@@ -1,0 +1,94 @@
+"""Compiled kernels on disk.
+
+Numba's own cache misses changes to helpers in other files and to compile flags, fails where no
+folder is writable, and loads every typing rule of Numba before it reads a file, which takes
+longer than the rest of a first call. Here one file holds one kernel for one target:
+
+    b"vicinal-kernel" | format version (1 byte) | SHA-256 of sources and payload | payload
+
+A file that is stale, damaged or of another version fails that test and is compiled anew.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import config, serialize
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
+from numba.misc.appdirs import AppDirs
+
+_FORMAT_VERSION = 1
+_HEADER = b"vicinal-kernel" + bytes([_FORMAT_VERSION])
+_PACKAGE = Path(__file__).parent.parent
+
+
+def load(name: str) -> Any:
+    """The stored compile result of a kernel, or `None`."""
+    for path in _paths(name):
+        with contextlib.suppress(OSError):
+            content = path.read_bytes()
+            payload = content[len(_seal(b"")) :]
+            if content.startswith(_seal(payload)):
+                return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+    return None
+
+
+def save(name: str, compiled: Any) -> None:
+    """Store a compile result in the first folder that takes it, if any does."""
+    payload = serialize.dumps(compiled._reduce())
+    for path in _paths(name):
+        draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_seal(payload) + payload)
+            draft.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        else:
+            return
+
+
+def _paths(name: str) -> list[Path]:
+    if config.CACHE_DIR:
+        folders = [Path(config.CACHE_DIR, "vicinal")]
+    else:
+        user_folder = AppDirs("vicinal", appauthor=False).user_cache_dir
+        folders = [_PACKAGE / "__pycache__", Path(user_folder)]
+    return [folder / f"{name}-{_target_key()}.kernel" for folder in folders]
+
+
+def _seal(payload: bytes) -> bytes:
+    return _HEADER + hashlib.sha256(_source_digest() + payload).digest()
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+@functools.cache
+def _target_key() -> str:
+    """Names what shapes the machine code, so that unlike nodes can share one folder."""
+    target = (
+        os.fspath(_PACKAGE),
+        sys.implementation.cache_tag,
+        numba.__version__,
+        llvmlite.__version__,
+        cpu_target.target_context.codegen().magic_tuple(),
+        bool(config.BOUNDSCHECK),
+        int(config.OPT),
+    )
+    return hashlib.sha256(repr(target).encode()).hexdigest()[:16]

@@ -1,0 +1,96 @@
+"""Kernels: compiled on first use, kept on disk, and callable from Python or from each other."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from . import cache
+from .native import INT64, element_address, numba_type
+from .pipeline import compile_function, register_helper
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a plain function, which stays a plain function for everyone else."""
+    register_helper(function)
+    return function
+
+
+class Kernel:
+    """A function compiled for the types in its annotations.
+
+    `run` calls it from Python without the GIL, with arrays for spans and addresses for structs.
+    `address` lets another kernel `call` it, so that optional parts are compiled only when used.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        return cast(Callable[..., Any], self._compiled.entry_point)
+
+    @functools.cached_property
+    def address(self) -> int:
+        compiled = self._compiled
+        return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        name = f"{self._function.__module__}.{self._function.__name__}"
+        with global_compiler_lock:
+            compiled = cache.load(name)
+            if compiled is None:
+                _announce_compilation()
+                *parameters, result = map(numba_type, self._function.__annotations__.values())
+                compiled = compile_function(self._function, tuple(parameters), result, is_helper=False)
+                cache.save(name, compiled)
+        return compiled
+
+
+kernel = Kernel
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("vicinal: compiling kernels; later runs reuse them", file=sys.stderr, flush=True)
+
+
+@intrinsic
+def call(_context: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at `address`, which must take these arguments and return an integer."""
+    parameters = [types.unliteral(argument) for argument in arguments]
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        convention = context.call_conv
+        function_type = convention.get_function_type(types.int64, parameters)
+        function = builder.inttoptr(args[0], function_type.as_pointer())
+        values = [builder.extract_value(args[1], k) for k in range(len(parameters))]
+        status, result = convention.call_function(builder, function, types.int64, parameters, values)
+        if config.BOUNDSCHECK:  # nothing else makes a kernel raise
+            with builder.if_then(status.is_error, likely=False):
+                convention.return_status_propagate(builder, status)
+        return result
+
+    return types.int64(types.int64, arguments), emit
+
+
+@intrinsic
+def fetch_add(_context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Atomically add to `counters[index]`, an int64, and return its former value."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address = element_address(context, builder, counters, args[0], args[1])
+        pointer = builder.bitcast(address, ir.PointerType(INT64))
+        return builder.atomic_rmw("add", pointer, args[2], "monotonic")
+
+    return types.int64(counters, types.int64, types.int64), emit

@@ -1,0 +1,86 @@
+"""Large arrays from recycled blocks, and how much memory is left.
+
+The page faults of freshly mapped memory cost as much as a search. So when the last view of a
+large array is gone, its block waits in a bounded pool for the next call.
+"""
+
+import collections
+import contextlib
+import math
+import os
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+SMALL_BYTES = 2**17  # malloc recycles smaller blocks by itself
+_POOL_BYTES = 2**28
+_POOL_BLOCKS = 128
+_ALIGNMENT = 64
+
+# Finalizers run in any thread and at any moment, so a lock could deadlock. Each operation on
+# this ordered dict is atomic, and whoever pops a block owns it.
+_idle: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `numpy.empty`. No other live array shares the memory."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALL_BYTES:
+        return np.empty(shape, dtype)
+    block = _take(size)
+    # NumPy bases every later view on `lease`, as the memoryview hides the block behind it.
+    lease = np.frombuffer(block.data, np.uint8, size)
+    weakref.finalize(lease, _give_back, block).atexit = False
+    return lease.view(dtype).reshape(shape)
+
+
+def _take(size: int) -> np.ndarray:
+    for key, block in reversed(_idle.copy().items()):
+        if size <= block.size <= size + size // 4 and _idle.pop(key, None) is not None:
+            return block
+    # The margin lets the block serve the next frame of a trajectory, which is a little larger.
+    block = np.empty(size + size // 16 + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :]
+
+
+def _give_back(block: np.ndarray) -> None:
+    if block.size > _POOL_BYTES:
+        return
+    _idle[id(block)] = block
+    with contextlib.suppress(KeyError):
+        while len(_idle) > _POOL_BLOCKS or _idle_bytes() > _POOL_BYTES:
+            _idle.popitem(last=False)
+
+
+def _idle_bytes() -> int:
+    return sum(block.size for block in _idle.copy().values())
+
+
+def available_bytes() -> int:
+    """About how many more bytes this process can use before it is killed or refused."""
+    limits = [sys.maxsize]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, KeyError):
+        lines = Path("/proc/meminfo").read_text().splitlines()
+        kibibytes = {line.split(":")[0]: int(line.split()[1]) for line in lines}
+        limits.append(1024 * (kibibytes["MemAvailable"] + kibibytes["SwapFree"]) + _idle_bytes())
+    for path in _control_group_limits():
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(path.read_text()))
+    return min(limits)
+
+
+def _control_group_limits() -> list[Path]:
+    """Where containers and batch schedulers put the memory limits of this process."""
+    paths = []
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            if name is not None:
+                leaf = Path(group.lstrip("/"))
+                paths += [Path("/sys/fs/cgroup", controller, g, name) for g in (leaf, *leaf.parents)]
+    return paths

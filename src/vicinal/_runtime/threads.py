@@ -1,0 +1,121 @@
+"""One small pool of threads for kernels that release the GIL.
+
+Numba's `prange` is no option: its OpenMP layer breaks in forked children, and its workqueue
+layer aborts when two threads call it at once.
+"""
+
+import operator
+import os
+import queue
+import threading
+from collections.abc import Callable
+
+from ..errors import InputError
+
+_MAX_THREADS = 1024
+_requested: int | None = None
+
+
+def set_num_threads(n: int | None) -> None:
+    """Set how many threads a search may use, the calling one included.
+
+    `None` restores the default: `OMP_NUM_THREADS` if that is set, else the number of CPUs that
+    this process may run on. Results never depend on the number of threads.
+    """
+    global _requested
+    if n is not None:
+        if isinstance(n, bool) or not hasattr(n, "__index__") or not 1 <= n <= _MAX_THREADS:
+            raise InputError(
+                f"the number of threads must be an integer from 1 to {_MAX_THREADS}, "
+                f"or None for the default; got {n!r}"
+            )
+        n = operator.index(n)
+    _requested = n
+
+
+def get_num_threads() -> int:
+    """How many threads a search may use; see `set_num_threads`."""
+    if _requested is not None:
+        return _requested
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        return min(int(outermost), _MAX_THREADS)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _Share:
+    """One thread's part of a job. Whoever takes `turn` first decides whether it runs."""
+
+    def __init__(self, work: Callable[[int], object], index: int) -> None:
+        self.work: Callable[[int], object] | None = work
+        self.index = index
+        self.error: BaseException | None = None
+        self.turn = threading.Lock()
+
+    def run(self) -> None:
+        with self.turn:
+            try:
+                if self.work is not None:
+                    self.work(self.index)
+            except BaseException as error:
+                self.error = error
+
+    def finish(self) -> None:
+        """Wait for the share if it is running, and call it off if it has not begun."""
+        with self.turn:
+            self.work = None
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.shares: queue.SimpleQueue[_Share] = queue.SimpleQueue()
+        self._size = 0
+        self._growing = threading.Lock()
+
+    def grow(self, size: int) -> None:
+        with self._growing:
+            while self._size < size:
+                try:
+                    threading.Thread(target=self._serve, name="vicinal", daemon=True).start()
+                except RuntimeError:  # out of threads, or shutting down: callers do the work
+                    return
+                self._size += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.shares.get().run()
+
+
+_pool = _Pool()
+
+
+def _replace_pool() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_pool)
+
+
+def share_work(work: Callable[[int], object], threads: int) -> None:
+    """Run `work(0)` here, and `work(1)` to `work(threads - 1)` on pool threads that are free.
+
+    Each call must keep claiming tasks from a common supply until none is left. A busy pool then
+    costs speed only, because the caller never waits for a share that has not begun.
+    """
+    pool = _pool
+    pool.grow(threads - 1)
+    shares = [_Share(work, index) for index in range(1, threads)]
+    try:
+        for share in shares:
+            pool.shares.put(share)
+        work(0)
+    finally:
+        for share in shares:
+            share.finish()
+    for share in shares:
+        if share.error is not None:
+            raise share.error
