@@ -13,7 +13,9 @@ PACKAGES = ("numba", "vesin", "matscipy-neighbours", "nvalchemi-toolkit-ops", "n
 unknown = set(sys.argv[1:]) - set(SECTIONS)
 if unknown:
     raise SystemExit(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
-print(f"{platform.machine()}, {vicinal.get_num_threads()} threads, Python {platform.python_version()},")
+print(
+    f"{platform.machine()}, {vicinal.get_num_threads()} threads, Python {platform.python_version()},"
+)
 print(", ".join(f"{package} {version(package)}" for package in PACKAGES))
 for section in sys.argv[1:] or SECTIONS:
     importlib.import_module(f"benchmarks.{section}").report()

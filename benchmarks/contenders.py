@@ -82,7 +82,11 @@ def with_nvalchemi(structures, cutoff):
     def using(method):
         def call():
             edges, _, *shifts = neighbor_list(
-                cutoff=cutoff, method=method, max_neighbors=width, return_neighbor_list=True, **tensors
+                cutoff=cutoff,
+                method=method,
+                max_neighbors=width,
+                return_neighbor_list=True,
+                **tensors,
             )
             return [(*edges, shifts[0] if shifts else np.zeros((edges.shape[1], 3), np.int32))]
 
@@ -110,4 +114,6 @@ def with_neighborlist_rs(structures, cutoff):
     arrays = batch_arguments(structures)
     labels = np.repeat(np.arange(len(structures), dtype=np.int32), np.diff(arrays["batch_ptr"]))
     cells = np.ascontiguousarray(arrays["cell"].transpose(0, 2, 1)) if periodic else None
-    return lambda: unpacked(rs.build_neighborlists_batch(arrays["positions"], labels, cells, cutoff))
+    return lambda: unpacked(
+        rs.build_neighborlists_batch(arrays["positions"], labels, cells, cutoff)
+    )

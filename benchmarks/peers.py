@@ -62,7 +62,10 @@ def report() -> None:
         times = [milliseconds(seconds[who]) + "†" * (who in result["differs"]) for who in columns]
         return [name, f"{result['pairs']:,}", *times, f"{full:.1f}×", f"{half:.1f}×"]
 
-    print_table(["ms per call", "pairs", *columns, "gain, full", "gain, half"], map(row, workloads.WORKLOADS))
+    print_table(
+        ["ms per call", "pairs", *columns, "gain, full", "gain, half"],
+        map(row, workloads.WORKLOADS),
+    )
     print(
         f"\nSmaller gain of each batch and large workload: least {min(gains):.1f}×, "
         f"geometric mean {statistics.geometric_mean(gains):.1f}×. † marks a different set of pairs."

@@ -41,7 +41,9 @@ def peak_over_result() -> float:
     """The whole process at its peak, Python and Numba included, over the size of the result."""
     positions, cell, _ = liquid(1_000_000)
     pairs = vicinal.neighbor_list(positions, CUTOFF, cell)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     return peak / (pairs.i.nbytes + pairs.j.nbytes + pairs.shifts.nbytes)
 
 
@@ -61,7 +63,9 @@ def report() -> None:
     peak = in_fresh_process(__name__, "peak_over_result")
     with tempfile.TemporaryDirectory() as cache:
         _, compiling = first_call(cache)
-        importing, loading = map(statistics.median, zip(*(first_call(cache) for _ in range(5)), strict=True))
+        importing, loading = map(
+            statistics.median, zip(*(first_call(cache) for _ in range(5)), strict=True)
+        )
     print_table(
         ["Scale and start-up", "measured"],
         [

@@ -11,7 +11,7 @@ import numpy as np
 
 
 def time_side_by_side(
-    calls: dict[str, Callable[[], object]], rounds: int = 7, block_seconds: float = 0.15
+    calls: dict[str, Callable[[], object]], rounds: int = 7, block_seconds: float = 0.1
 ) -> dict[str, float]:
     """Median seconds per call, from blocks that alternate so that drift hits all alike."""
     medians: dict[str, list[float]] = {name: [] for name in calls}
@@ -19,7 +19,8 @@ def time_side_by_side(
         for name, call in calls.items():
             time.sleep(block_seconds / 5)  # OpenMP workers spin for a while after a call
             times: list[float] = []
-            while sum(times) < block_seconds or (len(times) < 3 and sum(times) < 3 * block_seconds):
+            begin = time.perf_counter()
+            while time.perf_counter() - begin < block_seconds * (3 if len(times) < 3 else 1):
                 start = time.perf_counter()
                 call()
                 times.append(time.perf_counter() - start)

@@ -1,17 +1,27 @@
 """Exact, batched neighbor lists for atomistic systems."""
 
-from ._neighbors.api import neighbor_list
-from ._neighbors.results import NeighborList
+from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
+from ._neighbors.cutoffs import Radii, TypeCutoffs
+from ._neighbors.planning import Plan
+from ._neighbors.results import NeighborList, NeighborMatrix
 from ._runtime.threads import get_num_threads, set_num_threads
-from .errors import InputError, VicinalError
+from .errors import CapacityError, InputError, VicinalError
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CapacityError",
     "InputError",
     "NeighborList",
+    "NeighborMatrix",
+    "Plan",
+    "Radii",
+    "TypeCutoffs",
     "VicinalError",
     "get_num_threads",
+    "iter_neighbor_list",
     "neighbor_list",
+    "neighbor_matrix",
+    "plan",
     "set_num_threads",
 ]

@@ -13,7 +13,9 @@ def as_array(name: str, value: object) -> np.ndarray:
         return value
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         kind = f"{type(value).__module__}.{type(value).__name__}"
-        raise InputError(f"{name} is a {kind}, but only NumPy arrays and lists are supported; convert it")
+        raise InputError(
+            f"{name} is a {kind}, but only NumPy arrays and lists are supported; convert it"
+        )
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise InputError(f"{name} has masked entries; fill or remove them")
     try:

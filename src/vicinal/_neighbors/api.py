@@ -1,20 +1,24 @@
 """The public neighbor-list functions."""
 
 import functools
-from types import ModuleType
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
-from .._arrays.scalars import as_length, as_switch
-from .batch import make_batch
-from .request import Request, method_number
-from .results import NeighborList
+from .._arrays.scalars import as_count
+from .cutoffs import Radii, TypeCutoffs
+from .layout import EXACT_LIST, read_layouts
+from .planning import Plan
+from .request import Request, SearchOptions
+from .results import NeighborList, NeighborMatrix
+
+Cutoff = float | Radii | TypeCutoffs | tuple[float, ...]
 
 
 def neighbor_list(
     positions: Any,
-    cutoff: float,
+    cutoff: Cutoff,
     cell: ArrayLike | None = None,
     pbc: ArrayLike | None = None,
     *,
@@ -22,27 +26,150 @@ def neighbor_list(
     batch_idx: ArrayLike | None = None,
     num_systems: int | None = None,
     half: bool = False,
+    self_pairs: bool = False,
     sort: bool = False,
+    targets: ArrayLike | None = None,
+    exclude: ArrayLike | None = None,
+    nearest: int | None = None,
+    tie_tolerance: float | None = None,
     vectors: bool = False,
     distances: bool = False,
-    method: str = "auto",
-) -> NeighborList:
-    """Find every `(i, j, S)` with `|positions[j] - positions[i] + S @ cell| < cutoff`."""
+    capacity: int | tuple[int, ...] | None = None,
+    segments: ArrayLike | None = None,
+    out: NeighborList | tuple[NeighborList, ...] | None = None,
+    rebuild: ArrayLike | None = None,
+    check: bool = True,
+    method: str | Plan = "auto",
+) -> Any:
+    """Find every `(i, j, S)` with `|positions[j] - positions[i] + S @ cell| < cutoff`.
+
+    The test is made in float64, so every method, dtype and thread count gives the same pairs.
+
+    Args:
+        positions: `(N, 3)`, wrapped or not. Or an `ase.Atoms`, or a list of them, which bring
+            their own cell and pbc.
+        cutoff: a length, `Radii`, `TypeCutoffs`, or a tuple of lengths.
+        cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows.
+        pbc: a bool, `(3,)` or `(B, 3)`. By default every axis is periodic if a cell is given.
+        batch_ptr: `(B + 1,)` offsets of the systems in `positions`.
+        batch_idx: or `(N,)`, the system of each atom, in any order.
+        num_systems: `B`, where the last systems of `batch_idx` are empty.
+        half: keep `i < j`, and for `i == j` the shift whose first non-zero entry is positive.
+        self_pairs: also list `(i, i, 0)`.
+        sort: order each row by `(j, S)`.
+        targets: make rows for these atoms only, in this order.
+        exclude: `(K, 2)` pairs to leave out in every image, or `(K, 5)` with one shift each.
+        nearest: keep each row's k nearest pairs; ties go to the lower `(j, S)`.
+        tie_tolerance: also keep the pairs within this length of the k-th.
+        vectors: also return the vector of each pair.
+        distances: also return its length.
+        capacity: a fixed number of slots, or one for each cutoff.
+        segments: or `(B,)` fixed slots for each system.
+        out: an earlier result to overwrite and return. Its shapes are kept.
+        rebuild: with `out`, `(B,)` flags; a system whose flag is false keeps its pairs.
+        check: if false, too few slots or an unusable system clear `ok` and turn the float
+            outputs into NaN instead of raising.
+        method: `"auto"`, `"naive"`, `"cell_list"`, `"cluster_tile"`, a finer name, or a `Plan`.
+
+    Returns:
+        A `NeighborList`; for a tuple of cutoffs, a tuple of them.
+
+    Raises:
+        InputError: an argument cannot be used, or the result cannot fit in memory.
+        CapacityError: there are too few slots; `.required` tells how many would do.
+    """
     request = Request(
-        make_batch(positions, cell, pbc, batch_ptr, batch_idx, num_systems),
-        as_length("cutoff", cutoff),
-        as_switch("half", half),
-        as_switch("sort", sort),
-        as_switch("vectors", vectors),
-        as_switch("distances", distances),
-        method_number(method),
+        positions, cutoff, cell, pbc, batch_ptr, batch_idx, num_systems, half, self_pairs, sort,
+        targets, exclude, nearest, tie_tolerance, vectors, distances, method,
+    )  # fmt: skip
+    if capacity is segments is out is rebuild is None and check is True:
+        layouts = [EXACT_LIST] * len(request.cutoffs)
+    else:
+        layouts = read_layouts(request, False, capacity, segments, None, out, rebuild, check)
+    return _backend().neighbors(request, layouts)
+
+
+def neighbor_matrix(
+    positions: Any,
+    cutoff: Cutoff,
+    cell: ArrayLike | None = None,
+    pbc: ArrayLike | None = None,
+    *,
+    width: int | tuple[int, ...] | None = None,
+    fill_value: int | None = None,
+    out: NeighborMatrix | tuple[NeighborMatrix, ...] | None = None,
+    rebuild: ArrayLike | None = None,
+    check: bool = True,
+    **options: Unpack[SearchOptions],
+) -> Any:
+    """The pairs of `neighbor_list`, with its options, as a padded `NeighborMatrix`.
+
+    Args:
+        width: the slots of each row, or one width for each cutoff. By default, the longest row.
+        fill_value: the index in slots that hold no pair. By default, the number of atoms.
+    """
+    request = _request("neighbor_matrix", positions, cutoff, cell, pbc, options)
+    layouts = read_layouts(request, True, width, None, fill_value, out, rebuild, check)
+    return _backend().neighbors(request, layouts)
+
+
+def iter_neighbor_list(
+    positions: Any,
+    cutoff: Cutoff,
+    cell: ArrayLike | None = None,
+    pbc: ArrayLike | None = None,
+    *,
+    max_pairs: int = 2**22,
+    **options: Unpack[SearchOptions],
+) -> Iterator[Any]:
+    """The pairs of `neighbor_list`, with its options, in chunks of bounded memory.
+
+    Each chunk is a `NeighborList` of consecutive whole rows, or a tuple of them for a tuple of
+    cutoffs. The input is checked and copied at once, and indexed only once.
+
+    Args:
+        max_pairs: the most pairs in a chunk. A row with more is a chunk of its own.
+    """
+    request = _request("iter_neighbor_list", positions, cutoff, cell, pbc, options)
+    max_pairs = as_count("max_pairs", max_pairs, least=1, most=2**62)
+    chunks: Iterator[Any] = _backend().chunks(request, max_pairs)
+    return chunks
+
+
+def plan(
+    positions: Any,
+    cutoff: Cutoff,
+    cell: ArrayLike | None = None,
+    pbc: ArrayLike | None = None,
+    **options: Any,
+) -> Plan:
+    """What `neighbor_list` or `neighbor_matrix` would do with these arguments, without searching."""
+    layout = {
+        name: options.pop(name)
+        for name in ("capacity", "width", "segments", "fill_value", "out", "rebuild", "check")
+        if name in options
+    }
+    request = _request("plan", positions, cutoff, cell, pbc, options)
+    out = layout.get("out")
+    matrix = "width" in layout or isinstance(
+        out[0] if isinstance(out, tuple) else out, NeighborMatrix
     )
-    result: NeighborList = _cpu().neighbor_list(request)
-    return result
+    size = layout.pop("width", layout.pop("capacity", None))
+    read_layouts(request, matrix, size, **layout)
+    chosen: Plan = _backend().plan(request)
+    return chosen
+
+
+def _request(
+    caller: str, positions: Any, cutoff: Any, cell: Any, pbc: Any, options: Any
+) -> Request:
+    for name in options.keys() - SearchOptions.__annotations__.keys():
+        raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+    return Request(positions, cutoff, cell, pbc, **options)
 
 
 @functools.cache
-def _cpu() -> ModuleType:
-    from .cpu import search  # importing Numba takes longer than all else
+def _backend() -> Any:
+    from .cpu import backend  # importing Numba takes longer than all else
 
-    return search
+    return backend

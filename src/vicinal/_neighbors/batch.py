@@ -22,6 +22,16 @@ class Batch(NamedTuple):
     num_systems: int
     offsets: np.ndarray | None  # (B + 1,); None for a lone system
     labels: np.ndarray | None  # if grouping moved atoms: the caller's number of each
+    places: np.ndarray | None  # and the reverse: where each of the caller's atoms went
+
+    def grouped(self, atoms: np.ndarray) -> np.ndarray:
+        """The caller's atom numbers as places in `positions`."""
+        return atoms if self.places is None else self.places[atoms]
+
+    def atom_systems(self) -> np.ndarray:
+        offsets = self.offsets
+        sizes = len(self.positions) if offsets is None else offsets[1:] - offsets[:-1]
+        return np.arange(self.num_systems).repeat(sizes)
 
     def atom_name(self, atom: int) -> str:
         """An atom as the caller knows it, for messages."""
@@ -55,16 +65,20 @@ def make_batch(
 
     if num_systems is not None:
         num_systems = as_count("num_systems", num_systems)
-    count, offsets, labels = 1, None, None
+    count, offsets, labels, places = 1, None, None, None
     if batch_idx is not None:
         if batch_ptr is not None:
             raise InputError("batch_ptr and batch_idx both describe the batch; pass only one")
         if num_systems is None:
-            stacked = cells if cells is not None and cells.ndim == 3 else pbc if pbc.ndim == 2 else None
+            stacked = (
+                cells if cells is not None and cells.ndim == 3 else pbc if pbc.ndim == 2 else None
+            )
             num_systems = None if stacked is None else len(stacked)
         offsets, labels = _group(batch_idx, len(positions), num_systems)
         if labels is not None:
             positions = positions.take(labels, axis=0)
+            places = np.empty_like(labels)
+            places[labels] = np.arange(len(labels))
     elif batch_ptr is not None:
         offsets = _offsets(batch_ptr, len(positions))
     if offsets is not None:
@@ -77,7 +91,7 @@ def make_batch(
         _check_stack("cell", cells, (3, 3), count, offsets)
     if pbc.shape != (3,):
         _check_stack("pbc", pbc, (3,), count, offsets)
-    return Batch(positions, cells, pbc, count, offsets, labels)
+    return Batch(positions, cells, pbc, count, offsets, labels, places)
 
 
 def _holds_atoms(value: object) -> bool:
@@ -114,7 +128,9 @@ def _positions(value: object) -> np.ndarray:
         remedy = "; for a batch, concatenate the systems and pass batch_ptr" * (len(shape) == 3)
         raise InputError(f"positions must have shape (N, 3), got {shape}{remedy}")
     if shape[0] > MAX_ATOMS:
-        raise InputError(f"positions has {shape[0]} atoms, too many for int32 indices; split the batch")
+        raise InputError(
+            f"positions has {shape[0]} atoms, too many for int32 indices; split the batch"
+        )
     return positions
 
 
@@ -155,14 +171,16 @@ def _offsets(value: object, atoms: int) -> np.ndarray:
             f"batch_ptr must not decrease, but system {system} runs from "
             f"{offsets[system]} to {offsets[system + 1]}"
         )
-    return offsets
+    return offsets.copy()  # the result remembers it
 
 
 def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np.ndarray | None]:
     """Offsets for labelled atoms, and the order that groups them unless they already are."""
     systems = as_integers("batch_idx", value)
     if systems.shape != (atoms,):
-        raise InputError(f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}")
+        raise InputError(
+            f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}"
+        )
     limit = atoms + _MOST_UNANNOUNCED_EMPTY_SYSTEMS if count is None else count
     if atoms and (systems.min() < 0 or systems.max() >= limit):
         atom = ((systems < 0) | (systems >= limit)).argmax()

@@ -35,7 +35,11 @@ def extend_box(low: Vector, high: Vector, point: Vector) -> tuple[Vector, Vector
     x, y, z = point
     return (
         (x if x < low[0] else low[0], y if y < low[1] else low[1], z if z < low[2] else low[2]),
-        (x if x > high[0] else high[0], y if y > high[1] else high[1], z if z > high[2] else high[2]),
+        (
+            x if x > high[0] else high[0],
+            y if y > high[1] else high[1],
+            z if z > high[2] else high[2],
+        ),
     )
 
 

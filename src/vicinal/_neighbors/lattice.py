@@ -63,7 +63,9 @@ def reduce_basis(axes: Matrix, cell: Matrix) -> Matrix:
             break
         idle_steps += 1
         for choice in range(4):
-            other = combine((0.0, 1.0 * (choice != 1), (choice > 0) - 2.0 * (choice == 3)), (a, b, c))
+            other = combine(
+                (0.0, 1.0 * (choice != 1), (choice > 0) - 2.0 * (choice == 3)), (a, b, c)
+            )
             along = combine(other, cell)
             length = norm(along)
             overlap = dot(combine(a, cell), scaled(along, 1.0 / length)) / length

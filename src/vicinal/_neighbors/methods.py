@@ -1,13 +1,50 @@
 """The search methods, and the weights by which `auto` chooses among them."""
 
-METHODS = ("naive", "cell_list")
-NAIVE, CELL_LIST = range(len(METHODS))
-AUTO = -1
+import math
+import os
 
-# A method's cost is a weighted sum of how many of these it handles. Weights are in nanoseconds.
-TERM_NAMES = ("system", "atom", "run", "site", "candidate", "pair")
-TERMS = len(TERM_NAMES)
-WEIGHTS = {
-    "naive": (600.0, 20.0, 10.0, 0.4, 0.2, 1.5),
-    "cell_list": (900.0, 45.0, 20.0, 0.4, 0.2, 1.5),
+from ..errors import InputError
+
+METHODS = ("naive", "cell_list", "cluster_tile")
+NAIVE, CELL_LIST, CLUSTER_TILE = range(len(METHODS))
+AUTO = -1
+# These name GPU kernels; a CPU runs their family.
+FAMILIES = {
+    "naive_scalar": "naive",
+    "naive_tile": "naive",
+    "cell_list_atom_centric": "cell_list",
+    "cell_list_pair_centric": "cell_list",
 }
+
+# A method's cost is a weighted sum of how many of each of these it handles. The weights are
+# nanoseconds on one thread, from `python -m benchmarks.fit_costs`.
+TERM_NAMES = ("system", "atom", "row", "run", "site", "candidate", "sorted", "exact", "byte")
+TERMS = len(TERM_NAMES)
+_WEIGHTS = {
+    "naive": (600, 20, 20, 10, 0.4, 0.2, 6, 5, 0.07),
+    "cell_list": (900, 45, 20, 20, 0.4, 0.2, 6, 5, 0.07),
+    "cluster_tile": (1200, 70, 20, 20, 0.4, 0.2, 6, 5, 0.07),
+}
+WEIGHTS_VARIABLE = "VICINAL_COST_WEIGHTS"
+
+
+def cost_weights() -> list[float]:
+    """The weights, method by method, after overrides such as `naive.site=0.5,cell_list.atom=40`."""
+    weights = {
+        f"{method}.{term}": float(weight)
+        for method in METHODS
+        for term, weight in zip(TERM_NAMES, _WEIGHTS[method], strict=True)
+    }
+    for override in filter(str.strip, os.environ.get(WEIGHTS_VARIABLE, "").split(",")):
+        name, _, text = map(str.strip, override.partition("="))
+        try:
+            weight = float(text)
+        except ValueError:
+            weight = math.nan
+        if name not in weights or not 0.0 <= weight < math.inf:
+            raise InputError(
+                f"{WEIGHTS_VARIABLE} holds {override!r}; write METHOD.TERM=NANOSECONDS, with one "
+                f"of {', '.join(METHODS)} and one of {', '.join(TERM_NAMES)}"
+            )
+        weights[name] = weight
+    return list(weights.values())

@@ -1,32 +1,112 @@
 """A call's arguments, checked, in the form that every backend reads."""
 
-from typing import NamedTuple
+from typing import Any, TypedDict
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays.scalars import as_count, as_length, as_switch
 from ..errors import InputError
-from .batch import Batch
-from .methods import AUTO, METHODS
+from .batch import make_batch
+from .cutoffs import read_cutoff
+from .methods import FAMILIES, METHODS
+from .planning import Plan
+from .selection import read_exclusions, read_targets
 
-_METHOD_NUMBERS = {"auto": AUTO} | {name: number for number, name in enumerate(METHODS)}
+_METHOD_NUMBERS = {name: METHODS.index(FAMILIES.get(name, name)) for name in (*METHODS, *FAMILIES)}
 
 
-class Request(NamedTuple):
-    batch: Batch
-    cutoff: float
+class SearchOptions(TypedDict, total=False):
+    """The keywords that choose pairs, as `neighbor_list` describes them."""
+
+    batch_ptr: ArrayLike | None
+    batch_idx: ArrayLike | None
+    num_systems: int | None
     half: bool
+    self_pairs: bool
     sort: bool
+    targets: ArrayLike | None
+    exclude: ArrayLike | None
+    nearest: int | None
+    tie_tolerance: float | None
     vectors: bool
     distances: bool
-    method: int
+    method: str | Plan
+
+
+class Request:
+    """Which pairs are wanted. Atoms are numbered as `batch` groups them, but for `targets`."""
+
+    def __init__(
+        self,
+        positions: Any,
+        cutoff: Any,
+        cell: Any,
+        pbc: Any,
+        batch_ptr: Any = None,
+        batch_idx: Any = None,
+        num_systems: Any = None,
+        half: Any = False,
+        self_pairs: Any = False,
+        sort: Any = False,
+        targets: Any = None,
+        exclude: Any = None,
+        nearest: Any = None,
+        tie_tolerance: Any = None,
+        vectors: Any = False,
+        distances: Any = False,
+        method: Any = "auto",
+    ) -> None:
+        batch = self.batch = make_batch(positions, cell, pbc, batch_ptr, batch_idx, num_systems)
+        self.several = isinstance(cutoff, tuple)
+        self.cutoffs, self.rule = read_cutoff(cutoff, batch)
+        self.half = as_switch("half", half)
+        self.self_pairs = as_switch("self_pairs", self_pairs)
+        self.sort = as_switch("sort", sort)
+        self.vectors = as_switch("vectors", vectors)
+        self.distances = as_switch("distances", distances)
+        self.exclusions = None if exclude is None else read_exclusions(exclude, batch)
+        self.methods = _read_method(method, batch.num_systems)
+
+        self.targets = None if targets is None else read_targets(targets, batch)
+        self.rows = len(batch.positions if self.targets is None else self.targets)
+        self.row_atoms = batch.places if self.targets is None else batch.grouped(self.targets)
+
+        self.nearest = 0 if nearest is None else as_count("nearest", nearest, least=1)
+        self.tie_tolerance = None
+        if tie_tolerance is not None:
+            if nearest is None:
+                raise InputError("tie_tolerance widens nearest=k, which is not given")
+            self.tie_tolerance = as_length("tie_tolerance", tie_tolerance, zero_allowed=True)
+        if self.nearest and self.half:
+            raise InputError(
+                "half cannot be combined with nearest: j may be among the nearest of i while i is "
+                "not among those of j, so no half stands for the whole; pass half=False"
+            )
+
+        # `read_layout` sets these.
+        self.check = True
+        self.searched_systems: np.ndarray | None = None
 
     @property
     def bytes_per_pair(self) -> int:
-        """Of the result."""
+        """Of a pair list."""
         return 20 + self.batch.positions.itemsize * (3 * self.vectors + self.distances)
 
+    def row_systems(self) -> np.ndarray:
+        systems = self.batch.atom_systems()
+        return systems if self.row_atoms is None else systems[self.row_atoms]
 
-def method_number(method: object) -> int:
-    number = _METHOD_NUMBERS.get(method) if isinstance(method, str) else None
-    if number is None:
-        names = ", ".join(map(repr, _METHOD_NUMBERS))
-        raise InputError(f"method must be one of {names}; got {method!r}")
-    return number
+
+def _read_method(method: object, systems: int) -> np.ndarray | None:
+    """One method for all systems or one for each, or `None` for the planner's choice."""
+    if isinstance(method, str) and method == "auto":
+        return None
+    names: list[Any] = [method]
+    if isinstance(method, Plan):
+        fits = len(method.methods) == systems > 0
+        names = [name or method.method for name in (method.methods if fits else [None])]
+    if not all(isinstance(name, str) and name in _METHOD_NUMBERS for name in names):
+        known = ", ".join(map(repr, ["auto", *_METHOD_NUMBERS]))
+        raise InputError(f"method must be a Plan or one of {known}; got {method!r}")
+    return np.array([_METHOD_NUMBERS[name] for name in names], np.int64)

@@ -51,7 +51,9 @@ class Kernel:
             if compiled is None:
                 _announce_compilation()
                 *parameters, result = map(numba_type, self._function.__annotations__.values())
-                compiled = compile_function(self._function, tuple(parameters), result, is_helper=False)
+                compiled = compile_function(
+                    self._function, tuple(parameters), result, is_helper=False
+                )
                 cache.save(name, compiled)
         return compiled
 
@@ -75,7 +77,9 @@ def call(_context: Any, address: Any, arguments: Any) -> Any:
         function_type = convention.get_function_type(types.int64, parameters)
         function = builder.inttoptr(args[0], function_type.as_pointer())
         values = [builder.extract_value(args[1], k) for k in range(len(parameters))]
-        status, result = convention.call_function(builder, function, types.int64, parameters, values)
+        status, result = convention.call_function(
+            builder, function, types.int64, parameters, values
+        )
         if config.BOUNDSCHECK:  # nothing else makes a kernel raise
             with builder.if_then(status.is_error, likely=False):
                 convention.return_status_propagate(builder, status)

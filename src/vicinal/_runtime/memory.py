@@ -6,8 +6,10 @@ large array is gone, its block waits in a bounded pool for the next call.
 
 import collections
 import contextlib
+import functools
 import math
 import os
+import re
 import sys
 import weakref
 from pathlib import Path
@@ -60,13 +62,20 @@ def _idle_bytes() -> int:
 
 def available_bytes() -> int:
     """About how many more bytes this process can use before it is killed or refused."""
+    limit = _fixed_limit()
+    with contextlib.suppress(OSError):
+        report = Path("/proc/meminfo").read_bytes()
+        kibibytes = re.findall(rb"(?:MemAvailable|SwapFree): *(\d+)", report)
+        if len(kibibytes) == 2:
+            limit = min(limit, 1024 * sum(map(int, kibibytes)) + _idle_bytes())
+    return limit
+
+
+@functools.cache
+def _fixed_limit() -> int:
     limits = [sys.maxsize]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, KeyError):
-        lines = Path("/proc/meminfo").read_text().splitlines()
-        kibibytes = {line.split(":")[0]: int(line.split()[1]) for line in lines}
-        limits.append(1024 * (kibibytes["MemAvailable"] + kibibytes["SwapFree"]) + _idle_bytes())
     for path in _control_group_limits():
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(path.read_text()))
@@ -82,5 +91,7 @@ def _control_group_limits() -> list[Path]:
             name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
             if name is not None:
                 leaf = Path(group.lstrip("/"))
-                paths += [Path("/sys/fs/cgroup", controller, g, name) for g in (leaf, *leaf.parents)]
+                paths += [
+                    Path("/sys/fs/cgroup", controller, g, name) for g in (leaf, *leaf.parents)
+                ]
     return paths

@@ -17,7 +17,8 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils, config
-from numba.core.typing.templates import AttributeTemplate
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     NativeValue,
     intrinsic,
@@ -27,8 +28,6 @@ from numba.extending import (
     type_callable,
     unbox,
 )
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import infer_getattr
 
 T = TypeVar("T")
 INT64 = ir.IntType(64)

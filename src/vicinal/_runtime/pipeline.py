@@ -65,7 +65,15 @@ def compile_function(
     target = cpu_target.target_context
     library = _HelperLibrary(target.codegen(), function.__name__) if is_helper else None
     return compiler.compile_extra(
-        cpu_target.typing_context, target, function, parameters, result, flags, {}, library, _Pipeline
+        cpu_target.typing_context,
+        target,
+        function,
+        parameters,
+        result,
+        flags,
+        {},
+        library,
+        _Pipeline,
     )
 
 

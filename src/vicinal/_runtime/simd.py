@@ -77,7 +77,9 @@ def splat(_context: Any, value: Any) -> Any:
     lanes = _lanes_of(value)
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        narrow = context.cast(builder, args[0], value, types.float32 if lanes.floating else types.int32)
+        narrow = context.cast(
+            builder, args[0], value, types.float32 if lanes.floating else types.int32
+        )
         vector = builder.insert_element(context.get_value_type(lanes)(None), narrow, _INT32(0))
         return _shuffle(builder, vector, vector, [0] * LANES)
 
@@ -164,6 +166,16 @@ def count_lanes(_context: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
+@intrinsic
+def first_lane(_context: Any, mask: Any) -> Any:
+    """The number of the lowest lane that a mask selects; it must select one."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
 def _selected_lanes_table(module: Any) -> Any:
     """For each mask, the numbers of its lanes in rising order."""
     name = "vicinal_selected_lanes"
@@ -223,6 +235,14 @@ def prefetch(_context: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
         read, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_in_all_levels, data_cache)
+        _call(
+            builder,
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            pointer,
+            read,
+            keep_in_all_levels,
+            data_cache,
+        )
 
     return types.none(types.int64), emit

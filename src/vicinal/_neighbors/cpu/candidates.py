@@ -1,9 +1,12 @@
 """What every method does with a group of rows: bound it, and collect the sites near the box."""
 
+import math
+
 from ..._runtime import simd
-from ..._runtime.compiler import helper
+from ..._runtime.compiler import helper, kernel
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
+from .density import BALL_VOLUME
 from .state import Job, Sites, System, Worker
 
 LARGEST_GROUP = 64
@@ -12,6 +15,13 @@ LARGEST_GROUP = 64
 @helper
 def site(sites: Sites, slot: int) -> Vector:
     return sites.x[slot], sites.y[slot], sites.z[slot]
+
+
+@helper
+def volume_near_box(sides: Vector) -> float:
+    """The volume within one unit of a box, for the cost model."""
+    a, b, c = sides
+    return a * b * c + 2.0 * (a * b + b * c + c * a) + math.pi * (a + b + c) + BALL_VOLUME
 
 
 @helper
@@ -72,3 +82,11 @@ def gather_image(
     number = job.images[4 * (system.images_begin + place) + 3]
     offset = combine((float(a), float(b), float(c)), system.upright)
     gather_run(job.sites, begin, end, offset, number, worker)
+
+
+@kernel
+def narrow(job: Job, system: System, worker: Worker) -> int:
+    """Drop the candidates that a smaller radius leaves too far from the box."""
+    count, worker.candidate_count = worker.candidate_count, 0
+    gather_run(worker.candidates, 0, count, (0.0, 0.0, 0.0), 0, worker)
+    return 0

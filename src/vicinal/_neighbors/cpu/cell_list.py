@@ -8,10 +8,10 @@ keys are bisected.
 import math
 
 from ..._runtime.compiler import helper, kernel
-from ..geometry import Vector
+from ..geometry import Vector, scaled
 from .access import bit_length, first_at_least
-from .candidates import gather_image, open_group
-from .density import BALL_VOLUME
+from .candidates import gather_image, open_group, volume_near_box
+from .grid import MOST_BINS, bin_of, set_bins, set_key_bits
 from .state import Axis, Job, System, Worker
 
 _ATOMS_PER_CUBE = 12.0  # as wide as a column
@@ -19,9 +19,6 @@ _GROUP_ROWS = 16
 _BINS_PER_WIDTH = 4  # along a column
 _GROUP_BINS = 6
 _MOST_COLUMNS_PER_RADIUS = 4
-# Three axes must fit one key. A longer periodic axis gets wider bins; an open one is folded.
-_MOST_BINS = 2**20
-_TABLE_PER_ATOM = 2
 
 
 @helper
@@ -38,43 +35,33 @@ def _column_width(system: System) -> float:
 def choose_grid(system: System) -> None:
     total, width = 1, _column_width(system)
     for k in range(3):
-        axis = system.axes[k]
-        axis.bin_scale = (_BINS_PER_WIDTH if k == 2 else 1) / (width * axis.per_unit)
-        if k < system.periodic:
-            axis.bins = max(1, int(min(axis.bin_scale, float(_MOST_BINS))))
-            axis.bin_scale = axis.bins
-        else:
-            axis.bins = min(int(axis.extent * axis.bin_scale) + 1, _MOST_BINS)
-        total *= axis.bins
-    system.key_bits = bit_length(total - 1)
-    table_bits = bit_length(_TABLE_PER_ATOM * (system.end - system.begin) + 64)
-    system.key_shift = max(0, system.key_bits - table_bits)
-    system.table_size = (1 << (system.key_bits - system.key_shift)) + 2
+        set_bins(system.axes[k], width / (_BINS_PER_WIDTH if k == 2 else 1))
+        total *= system.axes[k].bins
+    set_key_bits(system, bit_length(total - 1))
 
 
 @helper
-def effort(system: System) -> tuple[float, float, float]:
+def _axis_effort(axis: Axis, own_bins: float) -> tuple[float, float, float]:
+    """Along one axis: a group's length, and the bins and the length that it visits."""
+    width = 1.0 / (axis.bin_scale * axis.per_unit)
+    visited = own_bins + 2.0 * math.ceil(1.0 / width)
+    if not axis.images:
+        visited = min(visited, float(axis.bins))
+    return min(width * own_bins, axis.extent / axis.per_unit), visited, visited * width
+
+
+@helper
+def effort(system: System, row_share: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
-    runs = sites = 1.0
-    sides = faces = 0.0
-    box = 1.0
-    for k in range(3):
-        axis = system.axes[k]
-        width = 1.0 / (axis.bin_scale * axis.per_unit)
-        own = _BINS_PER_WIDTH if k == 2 else 1
-        visited = own + 2.0 * math.ceil(1.0 / width)
-        side = width * min(own, axis.bins)
-        if k >= system.periodic:
-            visited = min(visited, float(axis.bins))
-            side = min(side, axis.extent)
-        runs *= visited if k < 2 else 1.0 + visited / axis.bins * (k < system.periodic)
-        sites *= visited * width
-        faces += sides * side
-        sides += side
-        box *= side
+    side_a, bins_a, length_a = _axis_effort(system.axes[0], 1.0)
+    side_b, bins_b, length_b = _axis_effort(system.axes[1], 1.0)
+    side_c, bins_c, length_c = _axis_effort(system.axes[2], float(_GROUP_BINS - 1))
+    runs = bins_a * bins_b * (1.0 + bins_c / system.axes[2].bins * (system.periodic == 3))
+    sites = length_a * length_b * length_c
     atoms = float(system.end - system.begin)
-    rows = max(1.0, min(min(box * system.density, float(_GROUP_ROWS)), atoms))
-    near_box = box + 2.0 * faces + math.pi * sides + BALL_VOLUME
+    in_column = side_a * side_b * side_c
+    rows = max(1.0, min(min(in_column * system.density, atoms) * row_share, float(_GROUP_ROWS)))
+    near_box = volume_near_box(scaled((side_a, side_b, side_c), (rows - 1.0) / (rows + 1.0)))
     everything = atoms * system.image_count
     return (
         runs / rows,
@@ -84,17 +71,10 @@ def effort(system: System) -> tuple[float, float, float]:
 
 
 @helper
-def _bin(axis: Axis, fraction: float) -> int:
-    # Rounding can wrap a coordinate to exactly 1, which belongs to the last bin.
-    index = int(fraction * axis.bin_scale)
-    return min(index, axis.bins - 1) if axis.images else index & (_MOST_BINS - 1)
-
-
-@helper
 def key(system: System, fractions: Vector) -> int:
     a, b, c = system.axes[0], system.axes[1], system.axes[2]
-    column = _bin(a, fractions[0]) * b.bins + _bin(b, fractions[1])
-    return column * c.bins + _bin(c, fractions[2])
+    column = bin_of(a, fractions[0]) * b.bins + bin_of(b, fractions[1])
+    return column * c.bins + bin_of(c, fractions[2])
 
 
 @helper
@@ -105,7 +85,7 @@ def _window(axis: Axis, first: int, last: int, radius: float) -> tuple[int, int]
         return max(first - reach, -axis.images * axis.bins), min(
             last + reach + 1, (axis.images + 1) * axis.bins
         )
-    if axis.bins == _MOST_BINS:  # folded: the window wraps around, but to the same image
+    if axis.bins == MOST_BINS:  # folded: the window wraps around, but to the same image
         return first - reach, last + reach + 1
     return max(first - reach, 0), min(last + reach + 1, axis.bins)
 

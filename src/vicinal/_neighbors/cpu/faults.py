@@ -1,6 +1,7 @@
 """Explaining what the survey found wrong, and refusing results that cannot fit in memory."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from ..._runtime.memory import available_bytes
 from ...errors import InputError
 from ..request import Request
 from .frame import CODE_BITS
-from .state import DEPENDENT_CELL, TOO_MANY_IMAGES
+from .state import DEPENDENT_CELL, SKIPPED, TOO_MANY_IMAGES
 
-_INT32_MAX = 2**31 - 1
+LARGEST_SHIFT = 2**31 - 1
+SURELY_FITS = 2**22  # pairs; below this nobody asks how much memory is left
 _SCRATCH_BYTES_PER_PAIR = 4
 _UNITS = "check the units of the positions, the cell and the cutoff"
 
@@ -39,15 +41,15 @@ def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError
             "give each periodic axis a vector of its own, or set pbc to False on it"
         )
     if system["fault"] == TOO_MANY_IMAGES:
-        pairs, _ = _sample_pairs(request, systems[[index]], np.ones(1), 2**14)
+        pairs, _ = _estimate(request, systems[[index]], np.zeros(2**14, int), None, np.ones(2**14))
         thinnest = system["unit"] / system["axes"]["per_unit"][: system["periodic"]].max()
         cause = f"the cell{where} is {thinnest:.3g} thick"
         if _squareness(_periodic_vectors(request, system, index)) < 1e-5:
             cause += ", as its vectors are nearly linearly dependent"
-        if pairs > most_pairs(request):
+        if pairs > _most_pairs(request):
             return too_many_pairs(request, pairs, f" ({cause})")
         return InputError(
-            f"{len(positions)} atoms times their periodic images within cutoff {request.cutoff:g} "
+            f"{len(positions)} atoms times their periodic images within cutoff {max(request.cutoffs):g} "
             f"exceed the limit of 2**{CODE_BITS} per system ({cause}); {_UNITS}"
         )
     atom = np.abs(positions).max(axis=1).argmax()
@@ -68,23 +70,29 @@ def _squareness(vectors: np.ndarray) -> float:
     return float(np.linalg.svd(directions, compute_uv=False).prod())
 
 
-def check_shift_range(request: Request, systems: np.ndarray) -> None:
+def shift_errors(
+    request: Request, systems: np.ndarray, cutoff: float
+) -> Iterator[tuple[int, InputError]]:
     """The survey only bounds shifts by the distance from the origin; this looks at the spread."""
     batch = request.batch
-    for system in systems[(systems["largest_shift"] > _INT32_MAX) & (systems["end"] > systems["begin"])]:
+    suspects = (systems["method"] != SKIPPED) & (systems["largest_shift"] >= LARGEST_SHIFT)
+    for index in np.flatnonzero(suspects).tolist():
+        system = systems[index]
         dual = system["dual"].T @ system["to_given"]
         cells = batch.positions[system["begin"] : system["end"]] @ dual
-        largest = np.ptp(cells, axis=0) + np.linalg.norm(request.cutoff * dual, axis=0)
+        largest = np.ptp(cells, axis=0) + np.linalg.norm(cutoff * dual, axis=0)
         axis = largest.argmax()
-        if largest[axis] > _INT32_MAX:
-            first, last = system["begin"] + cells[:, axis].argmin(), system["begin"] + cells[:, axis].argmax()
-            raise InputError(
-                f"shifts must fit int32, but {batch.atom_name(first)} and {batch.atom_name(last)} need up to "
-                f"{largest[axis]:.3g} cells along cell vector {axis}; wrap the positions into the cell, and {_UNITS}"
+        if largest[axis] > LARGEST_SHIFT:
+            first = batch.atom_name(system["begin"] + cells[:, axis].argmin())
+            last = batch.atom_name(system["begin"] + cells[:, axis].argmax())
+            message = (
+                f"shifts must fit int32, but {first} and {last} need up to {largest[axis]:.3g} cells "
+                f"along cell vector {axis}; wrap the positions into the cell, and {_UNITS}"
             )
+            yield index, InputError(message)
 
 
-def most_pairs(request: Request) -> int:
+def _most_pairs(request: Request) -> int:
     """How many pairs fit in the memory that is left."""
     return available_bytes() // (request.bytes_per_pair + _SCRATCH_BYTES_PER_PAIR)
 
@@ -92,49 +100,73 @@ def most_pairs(request: Request) -> int:
 def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputError:
     amount = f"about {pairs:.2g} pairs" if pairs < 1e300 else "more than 1e+300 pairs"
     return InputError(
-        f"cutoff {request.cutoff:g} gives {amount}{cause}, which do not fit in memory "
+        f"cutoff {max(request.cutoffs):g} gives {amount}{cause}, which do not fit in memory "
         f"({request.bytes_per_pair} bytes each, {available_bytes() / 1e9:.3g} GB available); {_UNITS}"
     )
 
 
+def check_fits(request: Request, pairs: int, expected: float) -> None:
+    if pairs > SURELY_FITS and pairs > _most_pairs(request):
+        raise too_many_pairs(request, expected)
+
+
 def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) -> None:
     """Raise before any work is done if sampling leaves no doubt that the result cannot fit."""
-    limit = most_pairs(request)
-    if 4 * expected < limit:
-        return
-    systems = systems[systems["end"] > systems["begin"]]
-    atoms = systems["end"] - systems["begin"]
-    shares = atoms * systems["neighbors"]
-    trials = (atoms**2.0 * _windows(systems).prod(axis=1)).sum()
+    limit = _most_pairs(request)
+    if 4 * expected > limit:
+        pairs, error = sampled_pairs(request, systems, expected)
+        if pairs - 4 * error > limit:
+            raise too_many_pairs(request, pairs)
+
+
+def sampled_pairs(request: Request, systems: np.ndarray, expected: float) -> tuple[float, float]:
+    """The number of pairs and its standard error; `expected` only sizes the sample."""
+    random, searched = np.random.default_rng(1), systems["method"] != SKIPPED
+    atoms = (systems["end"] - systems["begin"])[searched]
+    row_share = request.rows / len(request.batch.positions)
+    trials = (atoms**2.0 * _windows(systems[searched]).prod(axis=1)).sum() * row_share
     samples = int(np.clip(400 * trials / expected, 2**12, 2**19))
-    pairs, error = _sample_pairs(request, systems, shares / shares.sum(), samples)
-    if pairs - 4 * error > limit:
-        raise too_many_pairs(request, pairs)
+    if request.targets is not None and request.row_atoms is not None:
+        i = random.choice(request.row_atoms, samples)
+        chosen = np.searchsorted(systems["end"], i, side="right")
+        return _estimate(request, systems, chosen, i, float(request.rows) * searched[chosen])
+    chances = np.where(searched, systems["pairs"], 0.0)
+    chances /= chances.sum()
+    chosen = random.choice(len(systems), samples, p=chances)
+    return _estimate(request, systems, chosen, None, 1 / chances[chosen])
 
 
 def _windows(systems: np.ndarray) -> np.ndarray:
     """How many images along each axis can be within the cutoff of one point."""
     periodic = np.arange(3) < systems["periodic"][:, None]
-    windows: np.ndarray = np.floor(2 * np.minimum(systems["axes"]["per_unit"], 1e307) * periodic) + 1
+    windows: np.ndarray = (
+        np.floor(2 * np.minimum(systems["axes"]["per_unit"], 1e307) * periodic) + 1
+    )
     return windows
 
 
-def _sample_pairs(
-    request: Request, systems: np.ndarray, chances: np.ndarray, samples: int
+def _estimate(
+    request: Request,
+    systems: np.ndarray,
+    chosen: np.ndarray,
+    i: np.ndarray | None,
+    weights: np.ndarray,
 ) -> tuple[float, float]:
-    """The number of pairs and its standard error, from random (i, j, image) trials."""
-    random = np.random.default_rng(0)
-    chosen = random.choice(len(systems), samples, p=chances)
+    """Try one random j and image in each chosen system, from atom `i` or from a random one."""
+    random, samples = np.random.default_rng(0), len(chosen)
     begin, end = systems["begin"][chosen], systems["end"][chosen]
-    i, j = random.integers(begin, end, (2, samples))
-    positions, windows = request.batch.positions, _windows(systems)[chosen]
+    if i is None:
+        i, weights = random.integers(begin, end), weights * (end - begin)
+    j, positions = random.integers(begin, end), request.batch.positions
+    cutoffs = request.rule.cutoffs(i, j) if request.rule else max(request.cutoffs)
     with np.errstate(all="ignore"):
+        windows = _windows(systems)[chosen]
         apart = np.einsum("nkc,nc->nk", systems["dual"][chosen], positions[j] - positions[i])
         lowest = np.ceil(-0.5 * windows - apart)
         images = lowest + np.floor(random.random((samples, 3)) * windows)
         apart += images * (np.arange(3) < systems["periodic"][chosen, None])
         vectors = np.einsum("nk,nkc->nc", apart, systems["upright"][chosen])
-        within = np.linalg.norm(vectors, axis=1) < request.cutoff / systems["unit"][chosen]
-        weights = (end - begin) ** 2.0 * windows.prod(axis=1) / chances[chosen] / (1 + request.half)
-        trials = np.where(within, weights, 0.0)
+        within = np.linalg.norm(vectors, axis=1) < cutoffs / systems["unit"][chosen]
+        weights = weights * (end - begin) * windows.prod(axis=1) / (1 + request.half)
+        trials = np.where(within & (weights > 0), weights, 0.0)
         return float(trials.mean()), float(trials.std()) / math.sqrt(samples)

@@ -1,5 +1,7 @@
 """The last phase: turn each row's hits into its part of the result."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._runtime import simd
@@ -16,57 +18,73 @@ _CACHE_LINE = 64
 
 
 @helper
-def _row_atom(job: Job, row: int) -> int:
-    return job.row_atoms[row] if job.row_atoms.size else row
+def _row_atom(row_atoms: Span[np.int64], row: int) -> int:
+    return row_atoms[row] if row_atoms.size else row
 
 
 @kernel
-def bind_pair_list(
+def count_rows(
     job: Job,
+    channel: int,
+    row_atoms: Span[np.int64],
+    counts: Span[np.int32],
+    ptr: Span[np.int64],
+    add: bool,
+) -> int:
+    """Set each row's count, or add to it, and pack the rows; returns the total."""
+    hits, total = window(job.hits, channel * job.atom_count, job.atom_count), 0
+    for row in range(counts.size):
+        count = hits[_row_atom(row_atoms, row)].count + (counts[row] if add else 0)
+        ptr[row], counts[row] = total, count
+        total += count
+    ptr[counts.size] = total
+    return total
+
+
+@kernel
+def bind_output(
+    job: Job,
+    channel: int,
     labels: Span[np.int64],
     row_atoms: Span[np.int64],
-    ptr: Span[np.int64],
+    starts: Span[np.int64],
     counts: Span[np.int32],
     i: Span[np.int32],
     j: Span[np.int32],
     shifts: Span[np.int32],
 ) -> None:
-    """Pack the rows into these arrays, one after the other."""
-    job.labels, job.row_atoms = labels, row_atoms
     output = job.output
-    output.starts, output.counts, output.i, output.j, output.shifts = ptr, counts, i, j, shifts
-    total = 0
-    for row in range(counts.size):
-        ptr[row] = total
-        counts[row] = job.hits[_row_atom(job, row)].count
-        total += counts[row]
-    ptr[counts.size] = total
+    output.first_hits, output.labels, output.row_atoms = channel * job.atom_count, labels, row_atoms
+    output.starts, output.counts, output.i, output.j, output.shifts = starts, counts, i, j, shifts
+    output.measurer = 0
 
 
 @kernel
 def fill(job: Job, worker: Worker) -> None:
     output = job.output
+    hits, row_atoms = window(job.hits, output.first_hits, job.atom_count), output.row_atoms
     while True:
         begin, end = claim_task(job)
         if begin >= end:
             return
         for row in range(begin, end):
-            ahead = job.hits[_row_atom(job, min(row + _ROWS_AHEAD, end - 1))]
-            for line in range(4):
-                simd.prefetch(ahead.address + _CACHE_LINE * line)
-            atom, count = _row_atom(job, row), output.counts[row]
-            if count:
-                system = job.systems[job.hits[atom].system]
-                codes = span_at(job.sites.codes, job.hits[atom].address, count)
+            atom = _row_atom(row_atoms, row)
+            count = min(output.counts[row], hits[atom].count)
+            if count > 0:
+                ahead = hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))]
+                for line in range(4):
+                    simd.prefetch(ahead.address + _CACHE_LINE * line)
+                system = job.systems[hits[atom].system]
+                codes = span_at(job.sites.codes, hits[atom].address, count)
                 _write_row(job, system, atom, codes, output.starts[row])
-                if job.measurer:
-                    call(job.measurer, (job, system, atom, codes, output.starts[row]))
+                if output.measurer:
+                    call(output.measurer, (job, system, atom, codes, output.starts[row]))
 
 
 @helper
 def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], start: int) -> None:
     """Write a row's slots and no others, so that threads and segments may adjoin."""
-    count, output, labels = codes.size, job.output, job.labels
+    count, output, labels = codes.size, job.output, job.output.labels
     i, j = window(output.i, start, count), window(output.j, start, count)
     shifts = window(output.shifts, 3 * start, 3 * count)
     images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
@@ -101,12 +119,14 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
 @kernel
 def bind_measures(
     job: Job,
+    measurer: int,
     vectors32: Span[np.float32],
     distances32: Span[np.float32],
     vectors64: Span[np.float64],
     distances64: Span[np.float64],
 ) -> None:
     output = job.output
+    output.measurer = measurer
     output.vectors32, output.distances32 = vectors32, distances32
     output.vectors64, output.distances64 = vectors64, distances64
 
@@ -138,3 +158,47 @@ def measure_row(job: Job, system: System, atom: int, codes: Span[np.uint32], sta
     else:
         _write_measures(job, system, atom, codes, start, output.vectors64, output.distances64)
     return 0
+
+
+@kernel
+def bind_padding(
+    job: Job, begins: Span[np.int64], ends: Span[np.int64], index: int, length: float
+) -> None:
+    output = job.output
+    output.padding_begins, output.padding_ends = begins, ends
+    output.padding_index, output.padding_length = index, length
+
+
+@helper
+def _repeat(values: Span[Any], begin: int, end: int, value: float) -> None:
+    if values.size:
+        for k in range(begin, end):
+            values[k] = value
+
+
+@helper
+def _pad_measures(
+    vectors: Span[np.floating], distances: Span[np.floating], begin: int, end: int, length: float
+) -> None:
+    _repeat(distances, begin, end, length)
+    if vectors.size:
+        for slot in range(begin, end):
+            vectors[3 * slot], vectors[3 * slot + 1], vectors[3 * slot + 2] = length, 0.0, 0.0
+
+
+@kernel
+def pad(job: Job, worker: Worker) -> None:
+    output = job.output
+    index, length = output.padding_index, output.padding_length
+    while True:
+        first, last = claim_task(job)
+        if first >= last:
+            return
+        for item in range(first, last):
+            begin, end = output.padding_begins[item], output.padding_ends[item]
+            _repeat(output.i, begin, end, index)
+            _repeat(output.j, begin, end, index)
+            _repeat(output.shifts, 3 * begin, 3 * end, 0)
+            if output.measurer:
+                _pad_measures(output.vectors32, output.distances32, begin, end, length)
+                _pad_measures(output.vectors64, output.distances64, begin, end, length)

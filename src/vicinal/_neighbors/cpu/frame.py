@@ -110,7 +110,9 @@ def measure_atoms(job: Job, system: System) -> int:
                 return TOO_FAR
             axis.origin, axis.extent = 0.0, 1.0
             system.unwrapped |= (low[k] < 0.0) | (high[k] >= 1.0)
-            cells = scaled(absolute(system.to_given[k]), 2.0 * magnitude * steepness + axis.per_unit + 2.0)
+            cells = scaled(
+                absolute(system.to_given[k]), 2.0 * magnitude * steepness + axis.per_unit + 2.0
+            )
             system.largest_shift += dot(cells, _ONES)
             longest_sum += norm(combine(cells, cell)) / system.unit
         else:

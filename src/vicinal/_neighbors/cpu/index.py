@@ -6,11 +6,11 @@ from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import window
 from ..geometry import combine
-from ..methods import NAIVE
-from . import cell_list
+from ..methods import CELL_LIST, NAIVE
+from . import cell_list, cluster_tile
 from .access import claim_task, locate, system_index
 from .sorting import sort_by_key
-from .state import Job, System, Worker
+from .state import SKIPPED, Job, System, Worker
 
 _PREFETCH_AHEAD = 16
 
@@ -24,9 +24,13 @@ def assign_keys(job: Job, worker: Worker) -> None:
         while begin < end:
             system = job.systems[system_index(job, begin)]
             stop = min(end, system.end)
-            if system.method != NAIVE:
+            if system.method > NAIVE:
                 for atom in range(begin, stop):
-                    job.keys[atom] = cell_list.key(system, locate(job, system, atom)[1])
+                    _, fractions = locate(job, system, atom)
+                    if system.method == CELL_LIST:
+                        job.keys[atom] = cell_list.key(system, fractions)
+                    else:
+                        job.keys[atom] = cluster_tile.key(job, system, fractions)
             begin = stop
 
 
@@ -39,7 +43,7 @@ def sort_atoms(job: Job, worker: Worker) -> None:
         for index in range(begin, end):
             system = job.systems[index]
             first, atoms = system.begin, system.end - system.begin
-            if atoms and system.method != NAIVE:
+            if system.method > NAIVE:
                 sort_by_key(
                     window(job.keys, first, atoms),
                     window(job.order, first, atoms),
@@ -58,7 +62,7 @@ def place_sites(job: Job, worker: Worker) -> None:
             return
         while begin < end:
             system = job.systems[system_index(job, begin)]
-            if begin == system.begin:
+            if begin == system.begin and system.method != SKIPPED:
                 _list_images(job, system)
             stop = min(end, system.end)
             _place(job, system, begin, stop)
@@ -69,18 +73,21 @@ def place_sites(job: Job, worker: Worker) -> None:
 def _place(job: Job, system: System, begin: int, end: int) -> None:
     sites, axes = job.sites, system.axes
     for slot in range(begin, end):
-        atom = slot
-        if system.method != NAIVE:
+        atom = job.queue[slot] = slot
+        if system.method > NAIVE:
             atom = system.begin + job.order[slot]
             job.slot_keys[slot] = job.keys[atom]
             ahead = system.begin + job.order[min(slot + _PREFETCH_AHEAD, end - 1)]
             simd.prefetch(job.keys.address + 8 * ahead)
-            simd.prefetch(position_address(job, ahead))
+            simd.prefetch(_position_address(job, ahead))
+        if job.records_slots:
+            job.slots[atom] = slot
+        if system.method == SKIPPED:
+            continue
         cells, (a, b, c) = locate(job, system, atom)
         centred = a - 0.5 * axes[0].extent, b - 0.5 * axes[1].extent, c - 0.5 * axes[2].extent
         sites.x[slot], sites.y[slot], sites.z[slot] = combine(centred, system.upright)
         sites.codes[slot] = (atom - system.begin) << system.image_bits
-        job.queue[slot] = slot
         if system.unwrapped:
             # Kept modulo 2**32: only differences matter, and those are known to fit.
             a, b, c = combine(cells, system.to_given)
@@ -89,13 +96,21 @@ def _place(job: Job, system: System, begin: int, end: int) -> None:
 
 
 @helper
-def position_address(job: Job, atom: int) -> int:
-    return job.positions32.address + 12 * atom if job.positions32.size else job.positions64.address + 24 * atom
+def _position_address(job: Job, atom: int) -> int:
+    return (
+        job.positions32.address + 12 * atom
+        if job.positions32.size
+        else job.positions64.address + 24 * atom
+    )
 
 
 @helper
 def _list_images(job: Job, system: System) -> None:
-    images_a, images_b, images_c = system.axes[0].images, system.axes[1].images, system.axes[2].images
+    images_a, images_b, images_c = (
+        system.axes[0].images,
+        system.axes[1].images,
+        system.axes[2].images,
+    )
     place = 0
     for a in range(-images_a, images_a + 1):
         for b in range(-images_b, images_b + 1):
@@ -108,7 +123,7 @@ def _list_images(job: Job, system: System) -> None:
 
 def number_images_by_shift(systems: np.ndarray, images: np.ndarray) -> None:
     """Renumber the images of reduced cells in the order of their shifts in the given cell."""
-    systems = systems[systems["reduced"] & (systems["end"] > systems["begin"])]
+    systems = systems[systems["reduced"] & (systems["method"] != SKIPPED)]
     counts, table = systems["image_count"], images.reshape(-1, 4)
     firsts = np.repeat(systems["images_begin"], counts)
     places = np.arange(len(firsts)) - np.repeat(counts.cumsum() - counts, counts)

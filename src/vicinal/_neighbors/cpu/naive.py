@@ -6,13 +6,13 @@ from .state import Job, System, Worker
 
 
 @helper
-def effort(system: System) -> tuple[float, float, float]:
+def effort(system: System, row_share: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
     atoms = float(system.end - system.begin)
     candidates = atoms
     for k in range(system.periodic):
         candidates *= 1.0 + 2.0 * system.axes[k].per_unit
-    runs = system.image_count / min(atoms, float(LARGEST_GROUP))
+    runs = system.image_count / max(1.0, min(atoms * row_share, float(LARGEST_GROUP)))
     return runs, runs * atoms, candidates
 
 
@@ -21,7 +21,11 @@ def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     """Collect the candidates of the next group of rows, which ends where this returns."""
     end = min(limit, worker.next + LARGEST_GROUP)
     open_group(job, worker, end)
-    images_a, images_b, images_c = system.axes[0].images, system.axes[1].images, system.axes[2].images
+    images_a, images_b, images_c = (
+        system.axes[0].images,
+        system.axes[1].images,
+        system.axes[2].images,
+    )
     for a in range(-images_a, images_a + 1):
         for b in range(-images_b, images_b + 1):
             for c in range(-images_c, images_c + 1):

@@ -55,7 +55,9 @@ def sort_candidates(job: Job, system: System, worker: Worker) -> int:
     key_bits = bit_length(system.end - system.begin - 1) + system.image_bits
     widest = min(bit_length(count | 16), CANDIDATE_DIGIT_BITS)
     passes = max(1, (key_bits + widest - 1) // widest)
-    sort_by_key(keys, order, worker.spare_order, worker.table, key_bits, (key_bits + passes - 1) // passes)
+    sort_by_key(
+        keys, order, worker.spare_order, worker.table, key_bits, (key_bits + passes - 1) // passes
+    )
 
     for place in range(count):
         candidates.codes[place] = keys[order[place]]

@@ -14,6 +14,9 @@ from ..._runtime.native import Span, struct
 from ..geometry import Matrix, Vector
 from ..methods import METHODS, TERMS
 
+SKIPPED = -2  # the method of a system that is empty, faulty or not to be searched
+MOST_LEVELS = 11
+
 # What the survey can find wrong with a system.
 SOUND, NOT_FINITE, DEPENDENT_CELL, TOO_FAR, TOO_MANY_IMAGES = range(5)
 
@@ -54,6 +57,7 @@ class System:
 
     density: float  # atoms per cubic unit, around the average atom
     neighbors: float  # expected per atom
+    pairs: float  # expected in all
     image_count: int
     image_bits: int
     images_begin: int
@@ -61,6 +65,9 @@ class System:
     key_shift: int  # keys share an entry of the table if they agree above this bit
     table_begin: int
     table_size: int
+    levels: int  # of the cluster tree, below its root
+    boxes_begin: int
+    box_floats: int
 
 
 @struct
@@ -86,6 +93,9 @@ class Sites:
 class Output:
     """The arrays of a result. Those that are not wanted are empty."""
 
+    first_hits: int  # where the channel that is written begins in `Job.hits`
+    labels: Span[np.int64]  # the caller's number of each atom; empty if that is the same
+    row_atoms: Span[np.int64]  # empty if row r is atom r
     starts: Span[np.int64]
     counts: Span[np.int32]
     i: Span[np.int32]
@@ -95,6 +105,27 @@ class Output:
     distances32: Span[np.float32]
     vectors64: Span[np.float64]
     distances64: Span[np.float64]
+    measurer: int  # the address of the kernel that writes vectors and distances, or 0
+
+    padding_begins: Span[np.int64]
+    padding_ends: Span[np.int64]
+    padding_index: int
+    padding_length: float
+
+
+@struct
+class Rules:
+    """What `refine_row` applies. The tables of unused options are empty."""
+
+    radii: Span[np.float64]
+    types: Span[np.int64]
+    table: Span[np.float64]
+    type_count: int
+    exclusion_keys: Span[np.int64]
+    exclusion_shifts: Span[np.int64]
+    nearest: int
+    tie_tolerance: float  # negative for none
+    reach: Span[np.float64]  # by atom, once it has k neighbors: how far away one may be
 
 
 @struct
@@ -102,9 +133,17 @@ class Job:
     # The request. One of the two position spans is empty.
     positions32: Span[np.float32]
     positions64: Span[np.float64]
-    cutoff: float
+    atom_count: int
+    cutoff: float  # the largest
+    channels: int
+    cutoffs: Span[np.float64]  # by channel, if there are several
     half: bool
-    forced_method: int
+    self_pairs: bool
+    sorts: bool
+    refines: bool
+    rules: Rules
+    row_share: float  # rows per atom
+    bytes_per_pair: int
 
     # Threads claim `task_size` items at a time, of `task_items`, by adding to `claimed[0]`.
     claimed: Annotated[Span[np.int64], 1]
@@ -119,7 +158,10 @@ class Job:
     methods_used: int  # a bit for each
     expected_pairs: float
     expected_cost: float
+    searched_atoms: int
+    sorted_atoms: int
     image_total: int
+    box_total: int
     table_total: int
     any_unwrapped: bool
     any_reduced: bool
@@ -132,21 +174,23 @@ class Job:
     table: Span[np.int32]  # by leading key bits: the first slot within the system
     slot_keys: Span[np.int64]
     sites: Sites  # by slot
+    records_slots: bool
+    slots: Span[np.int64]  # by atom
+    boxes: Span[np.float32]
+    hilbert_steps: Annotated[Span[np.uint8], 192]
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     images: Span[np.int32]  # four per image: its shift; and the number of the image at this place
 
     # The scan.
     queue: Span[np.int64]  # the slots whose neighbors are wanted, rising
     gatherers: Annotated[Span[np.int64], len(METHODS)]  # by method: the address of its kernel
-    sorter: int  # the address of the kernel that sorts candidates, or 0
-    hits: Span[Hits]  # by atom
+    sorter: int  # and the addresses of the kernels that options need
+    refiner: int
+    narrower: int
+    count_only: bool
+    hits: Span[Hits]  # by channel and atom
 
     output: Output
-    measurer: int  # the address of the kernel that writes vectors and distances, or 0
-
-    # Interleaved batches only: the caller's number of each atom, and the atom of each row.
-    labels: Span[np.int64]
-    row_atoms: Span[np.int64]
 
 
 @struct
@@ -161,6 +205,7 @@ class Worker:
     # The group of rows at hand: its bounding box, and what lies within `radius` of that.
     low: Vector
     high: Vector
+    cutoff: float
     exact_radius: float  # for coordinates that never were float32
     radius: float
     candidates: Sites
@@ -168,6 +213,15 @@ class Worker:
 
     block: Span[np.uint32]  # takes the hits
     used: int
+
+    # For cluster tiles: lists of nodes, level below level, valid for the ancestors of a slot.
+    trail: Span[np.int32]
+    trail_ends: Annotated[Span[np.int64], MOST_LEVELS + 2]
+    trail_slot: int
+
+    # For refining a row.
+    lengths: Span[np.float64]
+    heap: Span[np.float64]
 
     # For sorting candidates, and for the survey's samples.
     keys: Span[np.int64]

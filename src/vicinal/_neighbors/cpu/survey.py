@@ -1,19 +1,17 @@
 """The first phase: check each system, choose its method, and size the buffers."""
 
-import math
-
 import numpy as np
 
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span
 from ..geometry import Vector
 from ..lattice import periodic_axes_first
-from ..methods import AUTO, CELL_LIST, METHODS, NAIVE, TERMS
-from . import cell_list, naive
+from ..methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
+from . import cell_list, cluster_tile, naive
 from .access import claim_task
 from .density import estimate_density
 from .frame import choose_basis, count_images, measure_atoms
-from .state import SOUND, Job, System, Worker
+from .state import SKIPPED, SOUND, Job, System, Worker
 
 _METHOD_COUNT = len(METHODS)
 
@@ -26,14 +24,19 @@ def bind_request(
     offsets: Span[np.int64],
     cells: Span[np.float64],
     pbc: Span[np.bool_],
+    methods: Span[np.int64],
+    searched: Span[np.bool_],
 ) -> None:
-    """Describe the systems. Without offsets there is one; one cell or pbc serves them all."""
+    """Describe the systems. Without offsets there is one; one cell, pbc or method serves all."""
     job.positions32, job.positions64 = positions32, positions64
     for index in range(job.system_count):
         system = job.systems[index]
         system.begin = offsets[index] if offsets.size else 0
-        system.end = offsets[index + 1] if offsets.size else (positions32.size + positions64.size) // 3
+        system.end = offsets[index + 1] if offsets.size else job.atom_count
         job.system_ends[index] = system.end
+        system.method = methods[index * (methods.size > 1)] if methods.size else AUTO
+        if system.end == system.begin or (searched.size > 0 and not searched[index]):
+            system.method = SKIPPED
         flags, first = 3 * index * (pbc.size > 3), 9 * index * (cells.size > 9)
         a, b, c = pbc[flags], pbc[flags + 1], pbc[flags + 2]
         system.periodic = a + b + c
@@ -55,9 +58,13 @@ def survey(job: Job, worker: Worker) -> None:
         for index in range(begin, end):
             system = job.systems[index]
             fault = SOUND
-            if system.end > system.begin:
-                fault = choose_basis(job, system) or measure_atoms(job, system) or count_images(system)
-                if not fault:
+            if system.method != SKIPPED:
+                fault = (
+                    choose_basis(job, system) or measure_atoms(job, system) or count_images(system)
+                )
+                if fault:
+                    system.method = SKIPPED
+                else:
                     estimate_density(job, system, worker)
                     _choose_method(job, system)
             system.fault = fault
@@ -65,39 +72,67 @@ def survey(job: Job, worker: Worker) -> None:
 
 @helper
 def _choose_method(job: Job, system: System) -> None:
-    atoms = float(system.end - system.begin)
-    system.method, cheapest = job.forced_method, math.inf
+    atoms, share = float(system.end - system.begin), job.row_share
+    rows = atoms * share
+    pairs = rows * system.neighbors * (0.5 if job.half else 1.0)
+    best = 0
     cell_list.choose_grid(system)
     for method in range(_METHOD_COUNT):
-        runs, sites, candidates = naive.effort(system) if method == NAIVE else cell_list.effort(system)
-        amounts = (1.0, atoms, atoms * runs, atoms * sites, atoms * candidates, atoms * system.neighbors)
+        if method == NAIVE:
+            runs, sites, candidates = naive.effort(system, share)
+        elif method == CELL_LIST:
+            runs, sites, candidates = cell_list.effort(system, share)
+        else:
+            runs, sites, candidates = cluster_tile.effort(system, share)
+        amounts = (
+            1.0,
+            atoms,
+            rows,
+            rows * runs,
+            rows * sites,
+            rows * candidates,
+            job.sorts * rows * min(sites, candidates),
+            job.refines * pairs,
+            job.bytes_per_pair * pairs,
+        )
         cost = 0.0
         for term in range(TERMS):
             cost += job.weights[method * TERMS + term] * amounts[term]
         system.costs[method] = cost
-        if job.forced_method == AUTO and (method == 0 or cost < cheapest):
-            system.method, cheapest = method, cost
+        if cost < system.costs[best]:
+            best = method
+    if system.method == AUTO:
+        system.method = best
+    if system.method == CLUSTER_TILE:
+        cluster_tile.choose_grid(system)
+    system.pairs = pairs
 
 
 @kernel
 def add_up(job: Job) -> int:
     """Give each system its part of the shared tables. Returns the first faulty one, or -1."""
-    job.methods_used = job.image_total = job.table_total = 0
+    job.methods_used = job.searched_atoms = job.sorted_atoms = 0
+    job.image_total = job.table_total = job.box_total = 0
     job.expected_pairs = job.expected_cost = job.largest_shift = 0.0
     job.any_unwrapped = job.any_reduced = False
+    faulty = -1
     for index in range(job.system_count):
         system = job.systems[index]
-        if system.fault:
-            return index
-        if system.end > system.begin:
+        if system.fault and faulty < 0:
+            faulty = index
+        if system.method != SKIPPED:
             system.images_begin, system.table_begin = job.image_total, job.table_total
+            system.boxes_begin = job.box_total
+            job.searched_atoms += system.end - system.begin
             job.image_total += system.image_count
-            job.table_total += system.table_size * (system.method == CELL_LIST)
+            if system.method != NAIVE:
+                job.sorted_atoms += system.end - system.begin
+                job.table_total += system.table_size
+                job.box_total += system.box_floats * (system.method == CLUSTER_TILE)
             job.methods_used |= 1 << system.method
-            job.expected_pairs += system.neighbors * (system.end - system.begin)
+            job.expected_pairs += system.pairs
             job.expected_cost += system.costs[system.method]
             job.any_unwrapped |= system.unwrapped
             job.any_reduced |= system.reduced
-            if system.largest_shift > job.largest_shift:
-                job.largest_shift = system.largest_shift
-    return -1
+            job.largest_shift = max(job.largest_shift, system.largest_shift)
+    return faulty

@@ -35,6 +35,7 @@ class Workspace:
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self._bytes = 0
         self._add_workers(1)
+        self.reserve(self.job, 1, "systems")
 
     def worth_keeping(self) -> bool:
         # A roomier buffer from an earlier call would hide an overrun from the bounds check.

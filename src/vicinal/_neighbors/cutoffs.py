@@ -1,0 +1,130 @@
+"""Cutoffs that depend on the pair."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays.host import as_array, as_floats, as_integers
+from .._arrays.scalars import as_length
+from ..errors import InputError
+from .batch import Batch
+
+# Stands for a rule whose cutoffs are all zero: the shortest search finds its no pairs fastest.
+NO_CUTOFF = 5e-324
+
+
+@dataclass(frozen=True, eq=False)
+class Radii:
+    """A cutoff of `radii[i] + radii[j]`, for one non-negative radius per atom."""
+
+    radii: ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class TypeCutoffs:
+    """A cutoff for each pair of atom types.
+
+    Attributes:
+        types: an integer or a string for each atom.
+        cutoffs: such as `{(1, 8): 1.2}`; an entry serves both orders of its types.
+        default: for the pairs of types that are not named. Zero leaves them out.
+    """
+
+    types: ArrayLike
+    cutoffs: Mapping[tuple[Any, Any], float]
+    default: float = 0.0
+
+
+class PairRule(NamedTuple):
+    """Per-atom radii, or per-atom rows of a table of cutoffs; atoms are grouped by system."""
+
+    radii: np.ndarray | None
+    types: np.ndarray | None
+    table: np.ndarray | None
+
+    def cutoffs(self, i: np.ndarray, j: np.ndarray) -> Any:
+        if self.radii is not None:
+            return self.radii[i] + self.radii[j]
+        assert self.types is not None and self.table is not None
+        return self.table[self.types[i], self.types[j]]
+
+
+def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairRule | None]:
+    """The lengths to search within, and the rule that thins their pairs."""
+    if isinstance(cutoff, tuple):
+        if not cutoff:
+            raise InputError("cutoff is an empty tuple; give at least one length")
+        return tuple(as_length(f"cutoff[{k}]", each) for k, each in enumerate(cutoff)), None
+    if isinstance(cutoff, Radii | TypeCutoffs):
+        rule = _radii(cutoff, batch) if isinstance(cutoff, Radii) else _types(cutoff, batch)
+        largest = (
+            2 * float(rule.radii.max(initial=0))
+            if rule.table is None
+            else rule.table.max(initial=0)
+        )  # type: ignore[union-attr]
+        return (as_length("the largest cutoff", largest or NO_CUTOFF),), rule
+    if isinstance(cutoff, list | dict) or getattr(cutoff, "ndim", 0):
+        raise InputError(
+            f"cutoff must be a number, got a {type(cutoff).__name__}; pass a tuple for several "
+            "cutoffs, vicinal.Radii for per-atom radii or vicinal.TypeCutoffs for pairs of types"
+        )
+    return (as_length("cutoff", cutoff),), None
+
+
+def _per_atom(name: str, values: np.ndarray, batch: Batch) -> np.ndarray:
+    if values.shape != (len(batch.positions),):
+        raise InputError(
+            f"{name} must have shape ({len(batch.positions)},), one per atom; got {values.shape}"
+        )
+    return values.copy() if batch.labels is None else values[batch.labels]
+
+
+def _radii(cutoff: Radii, batch: Batch) -> PairRule:
+    radii = _per_atom("radii", as_floats("radii", cutoff.radii), batch)
+    unusable = ~((radii >= 0) & (radii < np.inf))
+    if unusable.any():
+        atom = int(unusable.argmax())
+        raise InputError(
+            f"radii must be finite and not negative, but {batch.atom_name(atom)} has {radii[atom]}"
+        )
+    return PairRule(radii, None, None)
+
+
+def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
+    types = as_array("types", cutoff.types)
+    named = types.dtype.kind == "U"
+    types = _per_atom("types", types if named else as_integers("types", types), batch)
+    if not isinstance(cutoff.cutoffs, Mapping):
+        raise InputError(
+            f"TypeCutoffs needs a dict such as {{(1, 8): 1.2}}, got {cutoff.cutoffs!r}"
+        )
+
+    lengths: dict[tuple[Any, Any], float] = {}
+    kind = (str if named else numbers.Integral) if len(types) else object
+    for key, value in cutoff.cutoffs.items():
+        if not (isinstance(key, tuple) and len(key) == 2 and all(isinstance(k, kind) for k in key)):
+            like = "strings" if named else "integers"
+            raise InputError(
+                f"the keys of TypeCutoffs must be two {like}, as its types are; got {key!r}"
+            )
+        length = as_length(f"the cutoff of types {key}", value, zero_allowed=True)
+        if lengths.get(key, length) != length:
+            raise InputError(
+                f"TypeCutoffs gives {key} the cutoff {length}, but its reverse {lengths[key]}"
+            )
+        lengths[key] = lengths[key[::-1]] = length
+
+    # The types that no entry names share one row, so the table stays small.
+    present, types = np.unique(types, return_inverse=True)
+    listed = {first for first, _ in lengths}
+    names = [name if name in listed else None for name in present.tolist()]
+    rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+    table = np.full((len(rows),) * 2, as_length("default", cutoff.default, zero_allowed=True))
+    for (first, second), length in lengths.items():
+        if first in rows and second in rows:
+            table[rows[first], rows[second]] = length
+    return PairRule(None, np.array([rows[name] for name in names], np.int64)[types], table)
