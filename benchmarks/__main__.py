@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import vicinal
 
-SECTIONS = ("peers", "scaling")
+SECTIONS = ("peers", "scaling", "queries", "planner")
 PACKAGES = ("numba", "vesin", "matscipy-neighbours", "nvalchemi-toolkit-ops", "neighborlist-rs")
 
 unknown = set(sys.argv[1:]) - set(SECTIONS)

@@ -58,8 +58,8 @@ def neighbors(
         start = time.perf_counter()
         chosen = plan(structures, cutoff, **options)
         # A tiny search loads the kernels, which is no part of the search's own time.
-        for name in set(chosen.methods) - {None}:
-            neighbor_list(np.eye(3), 2.0, **options | {"method": name})
+        for name in filter(None, set(chosen.methods)):
+            neighbor_list(np.eye(3), 2.0, sort=sort, vectors=vectors or distances, method=name)
         loaded = time.perf_counter()
         pairs = neighbor_list(structures, cutoff, **options)
         seconds = time.perf_counter() - loaded

@@ -82,7 +82,7 @@ def neighbor_list(
         positions, cutoff, cell, pbc, batch_ptr, batch_idx, num_systems, half, self_pairs, sort,
         targets, exclude, nearest, tie_tolerance, vectors, distances, method,
     )  # fmt: skip
-    if capacity is segments is out is rebuild is None and check is True:
+    if capacity is None and segments is None and out is None and rebuild is None and check is True:
         layouts = [EXACT_LIST] * len(request.cutoffs)
     else:
         layouts = read_layouts(request, False, capacity, segments, None, out, rebuild, check)
@@ -143,7 +143,7 @@ def plan(
     pbc: ArrayLike | None = None,
     **options: Any,
 ) -> Plan:
-    """What `neighbor_list` or `neighbor_matrix` would do with these arguments, without searching."""
+    """What `neighbor_list` or `neighbor_matrix` would do with these arguments."""
     layout = {
         name: options.pop(name)
         for name in ("capacity", "width", "segments", "fill_value", "out", "rebuild", "check")

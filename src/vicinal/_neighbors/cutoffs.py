@@ -46,6 +46,12 @@ class PairRule(NamedTuple):
     types: np.ndarray | None
     table: np.ndarray | None
 
+    def largest(self) -> float:
+        if self.radii is not None:
+            return 2 * float(self.radii.max(initial=0))
+        assert self.table is not None
+        return float(self.table.max(initial=0))
+
     def cutoffs(self, i: np.ndarray, j: np.ndarray) -> Any:
         if self.radii is not None:
             return self.radii[i] + self.radii[j]
@@ -55,19 +61,16 @@ class PairRule(NamedTuple):
 
 def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairRule | None]:
     """The lengths to search within, and the rule that thins their pairs."""
+    if isinstance(cutoff, float):
+        return (as_length("cutoff", cutoff),), None
     if isinstance(cutoff, tuple):
         if not cutoff:
             raise InputError("cutoff is an empty tuple; give at least one length")
         return tuple(as_length(f"cutoff[{k}]", each) for k, each in enumerate(cutoff)), None
     if isinstance(cutoff, Radii | TypeCutoffs):
         rule = _radii(cutoff, batch) if isinstance(cutoff, Radii) else _types(cutoff, batch)
-        largest = (
-            2 * float(rule.radii.max(initial=0))
-            if rule.table is None
-            else rule.table.max(initial=0)
-        )  # type: ignore[union-attr]
-        return (as_length("the largest cutoff", largest or NO_CUTOFF),), rule
-    if isinstance(cutoff, list | dict) or getattr(cutoff, "ndim", 0):
+        return (as_length("the largest cutoff", rule.largest() or NO_CUTOFF),), rule
+    if isinstance(cutoff, list | dict) or getattr(cutoff, "shape", ()) != ():
         raise InputError(
             f"cutoff must be a number, got a {type(cutoff).__name__}; pass a tuple for several "
             "cutoffs, vicinal.Radii for per-atom radii or vicinal.TypeCutoffs for pairs of types"

@@ -63,7 +63,12 @@ def project(u: Vector, rows: Matrix) -> Vector:
 @helper
 def norm(u: Vector) -> float:
     """The length of a vector, with no overflow or underflow on the way."""
-    return math.hypot(math.hypot(u[0], u[1]), u[2])
+    square = dot(u, u)
+    if 1e-280 < square < 1e280:
+        return math.sqrt(square)
+    factor = 2.0**600 if square < 1.0 else 2.0**-600
+    u = scaled(u, factor)
+    return math.sqrt(dot(u, u)) / factor
 
 
 @helper

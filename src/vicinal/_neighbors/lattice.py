@@ -4,9 +4,7 @@ A basis lists the periodic cell vectors first, in their order, and completes the
 at right angles for the open axes.
 """
 
-import math
-
-from .._runtime.compiler import helper
+from .._runtime.compiler import floor, helper
 from .geometry import Matrix, Vector, combine, cross, dot, norm, scaled
 
 # Below this, the volume spanned by the cell's directions is rounding noise.
@@ -70,7 +68,7 @@ def reduce_basis(axes: Matrix, cell: Matrix) -> Matrix:
             length = norm(along)
             overlap = dot(combine(a, cell), scaled(along, 1.0 / length)) / length
             if 0.501 < abs(overlap) < 2.0**52:
-                a = combine((1.0, -float(math.floor(overlap + 0.5)), 0.0), (a, other, c))
+                a = combine((1.0, -floor(overlap + 0.5), 0.0), (a, other, c))
                 idle_steps = 0
         a, b, c = b, c, a
     return a, b, c

@@ -38,7 +38,7 @@ def read_layouts(
     rebuild: Any = None,
     check: Any = True,
 ) -> list[Layout]:
-    """One layout per cutoff. Also tells the request which systems to search, and what to compute."""
+    """One layout per cutoff. Also tells the request what to search and what to compute."""
     request.check = as_switch("check", check)
     if size is not None and segments is not None:
         raise InputError("capacity and segments both set the number of slots; pass only one")
@@ -79,15 +79,19 @@ def read_layouts(
     return layouts
 
 
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or getattr(value, "shape", ()) != ()
+
+
 def _is_nested(value: Any) -> bool:
     if isinstance(value, tuple | list):
-        return any(isinstance(item, tuple | list) or getattr(item, "ndim", 0) for item in value)
+        return any(map(_is_sequence, value))
     return getattr(value, "ndim", 0) == 2
 
 
 def _per_cutoff(name: str, value: Any, request: Request) -> list[Any]:
     count = len(request.cutoffs)
-    if not request.several or not (isinstance(value, tuple | list) or getattr(value, "ndim", 0)):
+    if not request.several or not _is_sequence(value):
         return [value] * count
     if len(value) != count:
         raise InputError(

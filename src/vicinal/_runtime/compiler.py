@@ -98,3 +98,13 @@ def fetch_add(_context: Any, counters: Any, index: Any, amount: Any) -> Any:
         return builder.atomic_rmw("add", pointer, args[2], "monotonic")
 
     return types.int64(counters, types.int64, types.int64), emit
+
+
+@intrinsic
+def floor(_context: Any, value: Any) -> Any:
+    """`math.floor` without the way through an integer."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.call(builder.module.declare_intrinsic("llvm.floor", [ir.DoubleType()]), args)
+
+    return types.float64(types.float64), emit

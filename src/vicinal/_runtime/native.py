@@ -10,6 +10,7 @@ an error rather than a wrap-around.
 """
 
 import ctypes
+import functools
 import operator
 from typing import Annotated, Any, Generic, TypeVar, cast, get_args, get_origin, overload
 
@@ -30,6 +31,7 @@ from numba.extending import (
 )
 
 T = TypeVar("T")
+Element = TypeVar("Element", covariant=True)
 INT64 = ir.IntType(64)
 _BYTES = ir.IntType(8).as_pointer()
 _MAX_DIMENSIONS = 64
@@ -39,8 +41,8 @@ class _SpanData(ctypes.Structure):
     _fields_ = (("address", ctypes.c_int64), ("size", ctypes.c_int64))
 
 
-class Span(Generic[T]):
-    """A flat buffer of `T` that the kernel does not own. Annotation only."""
+class Span(Generic[Element]):
+    """A flat buffer that the kernel does not own. Annotation only."""
 
     address: int
     size: int
@@ -89,9 +91,14 @@ def point_at(owner: Any, field: str, array: np.ndarray) -> None:
     span.address, span.size = array.ctypes.data, array.size
 
 
-def element_dtype(owner: Any, field: str) -> np.dtype:
+def address_of(record: Any) -> int:
+    return ctypes.addressof(record)
+
+
+@functools.cache
+def element_dtype(layout: Any, field: str) -> Any:
     """The NumPy dtype of the elements of a struct's span."""
-    return np.dtype(_c_type(get_args(type(owner).__annotations__[field])[0]))
+    return np.dtype(_c_type(get_args(layout.__annotations__[field])[0]))
 
 
 def numba_type(annotation: Any) -> Any:

@@ -1,10 +1,8 @@
 """Small lookups that several kernels share."""
 
-import math
-
 import numpy as np
 
-from ..._runtime.compiler import fetch_add, helper
+from ..._runtime.compiler import fetch_add, floor, helper
 from ..._runtime.native import Span
 from ..geometry import Vector, project
 from .state import Axis, Job, System
@@ -62,7 +60,7 @@ def clamp(fraction: float) -> float:
 
 @helper
 def _split(axis: Axis, fraction: float) -> tuple[float, float]:
-    cells = float(math.floor(fraction)) if axis.images else 0.0
+    cells = floor(fraction) if axis.images else 0.0
     return cells, clamp(fraction - cells) - axis.origin
 
 

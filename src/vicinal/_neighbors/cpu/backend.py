@@ -31,7 +31,7 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
 
 
 def plan(request: Request) -> Plan:
-    search = _surveyed(request)
+    search = _surveyed(request, explains=True)
     systems, pairs = search.systems(), search.job.expected_pairs
     if request.nearest:
         pairs = min(pairs, request.nearest * request.rows)
@@ -70,8 +70,9 @@ def _chunks(request: Request, searches: list[Search], max_pairs: int) -> Iterato
         begin = end
 
 
-def _surveyed(request: Request) -> Search:
+def _surveyed(request: Request, explains: bool = False) -> Search:
     search = Search.acquire()
+    search.job.explains = explains
     radius = nearest.first_radius(request, search) if request.nearest else max(request.cutoffs)
     search.check_systems(search.survey(request, radius, request.searched_systems, request.rows))
     return search

@@ -90,10 +90,19 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
     images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
     begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
 
-    if count >= LANES and not (system.unwrapped or labels.size):
-        k = 0
+    k = 0  # the last vector of a row overlaps the one before
+    if count >= LANES and not (system.periodic or labels.size):
         while k < count:
-            k = min(k, count - LANES)  # the last vector overlaps the one before
+            k = min(k, count - LANES)
+            simd.store(i, k, splat(atom))
+            simd.store(j, k, simd.load(codes, k) + splat(begin))
+            for third in range(3):
+                simd.store(shifts, 3 * k + third * LANES, splat(0))
+            k += LANES
+        return
+    if count >= LANES and not (system.unwrapped or labels.size):
+        while k < count:
+            k = min(k, count - LANES)
             simd.store(i, k, splat(atom))
             simd.store(j, k, (simd.load(codes, k) >> splat(bits)) + splat(begin))
             for lane in range(LANES - 1):

@@ -29,7 +29,7 @@ _SITE_FIELDS = ("x", "y", "z", "codes")
 _UINT32 = np.dtype(np.uint32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
-_KEPT_SEARCHES = 16
+_KEPT_SEARCHES = 8
 
 # Rough nanoseconds per item, which only decide whether a phase is worth more threads.
 _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4

@@ -142,6 +142,7 @@ class Job:
     sorts: bool
     refines: bool
     rules: Rules
+    explains: bool  # whether the costs of all methods are wanted
     row_share: float  # rows per atom
     bytes_per_pair: int
 
@@ -229,3 +230,5 @@ class Worker:
     spare_order: Span[np.int32]
     spare_values: Span[np.float32]
     table: Span[np.int32]
+
+    apart: Annotated[Span[np.uint8], 128]  # keeps two workers off one cache line

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.compiler import helper, kernel
-from ..._runtime.native import Span
+from ..._runtime.native import Span, window
 from ..geometry import Vector
 from ..lattice import periodic_axes_first
 from ..methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
@@ -76,11 +76,16 @@ def _choose_method(job: Job, system: System) -> None:
     rows = atoms * share
     pairs = rows * system.neighbors * (0.5 if job.half else 1.0)
     best = 0
-    cell_list.choose_grid(system)
     for method in range(_METHOD_COUNT):
+        # For a molecule estimates take as long as the scan, so skip those that cannot win.
+        weights = window(job.weights, method * TERMS, TERMS)
+        least = weights[0] + weights[1] * atoms + weights[TERMS - 1] * job.bytes_per_pair * pairs
+        if method and not job.explains and system.method == AUTO and least > system.costs[best]:
+            continue
         if method == NAIVE:
             runs, sites, candidates = naive.effort(system, share)
         elif method == CELL_LIST:
+            cell_list.choose_grid(system)
             runs, sites, candidates = cell_list.effort(system, share)
         else:
             runs, sites, candidates = cluster_tile.effort(system, share)
@@ -97,7 +102,7 @@ def _choose_method(job: Job, system: System) -> None:
         )
         cost = 0.0
         for term in range(TERMS):
-            cost += job.weights[method * TERMS + term] * amounts[term]
+            cost += weights[term] * amounts[term]
         system.costs[method] = cost
         if cost < system.costs[best]:
             best = method

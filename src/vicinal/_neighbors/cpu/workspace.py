@@ -1,6 +1,5 @@
 """The records and scratch buffers of one search, and how its kernels are run over threads."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,14 @@ from numba.core import config
 
 from ..._runtime import memory
 from ..._runtime.compiler import Kernel
-from ..._runtime.native import element_dtype, point_at
+from ..._runtime.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
 from .state import Job, Worker
 
 # Waking a thread takes 30 to 50 µs, so each must get at least this much work.
 _NANOSECONDS_PER_THREAD = 60_000
 _TASKS_PER_THREAD = 16
-_KEPT_BYTES = 2**22
-
-
-class _PaddedWorker(ctypes.Structure):
-    """Keeps the workers of two threads off each other's cache lines."""
-
-    _fields_ = (("worker", Worker), ("padding", ctypes.c_char * 128))
+_KEPT_BYTES = 2**24
 
 
 class Workspace:
@@ -29,11 +22,12 @@ class Workspace:
 
     def __init__(self) -> None:
         self.job = Job()
-        self.address = ctypes.addressof(self.job)
+        self.address = address_of(self.job)
         self.workers: list[Worker] = []
         self.worker_addresses: list[int] = []
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self._bytes = 0
+        self._claimed = self.job.claimed
         self._add_workers(1)
         self.reserve(self.job, 1, "systems")
 
@@ -45,21 +39,22 @@ class Workspace:
         """Make these spans of a record at least so long. Their content is lost if they grow."""
         for field in fields:
             if getattr(owner, field).size < size:
-                self.attach(owner, field, memory.empty((size,), element_dtype(owner, field)))
+                self.attach(owner, field, memory.empty((size,), element_dtype(type(owner), field)))
 
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
         """Aim a span at an array, and keep that alive."""
         point_at(owner, field, array)
-        self._buffers[ctypes.addressof(owner), field] = array
-        self._bytes += array.nbytes
+        key = address_of(owner), field
+        self._bytes += array.nbytes - (self._buffers[key].nbytes if key in self._buffers else 0)
+        self._buffers[key] = array
 
     def buffer(self, owner: Any, field: str) -> np.ndarray:
-        return self._buffers[ctypes.addressof(owner), field]
+        return self._buffers[address_of(owner), field]
 
     def share_out(self, items: int, nanoseconds: float) -> int:
         """Cut a phase of about this cost into tasks; returns how many threads should work on it."""
         job, threads = self.job, 1
-        job.claimed[0] = 0
+        self._claimed[0] = 0
         job.task_size = job.task_items = items
         if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
             threads = int(min(get_num_threads(), items, nanoseconds / _NANOSECONDS_PER_THREAD))
@@ -77,5 +72,5 @@ class Workspace:
 
     def _add_workers(self, count: int) -> None:
         while len(self.workers) < count:
-            self.workers.append(_PaddedWorker().worker)
-            self.worker_addresses.append(ctypes.addressof(self.workers[-1]))
+            self.workers.append(Worker())
+            self.worker_addresses.append(address_of(self.workers[-1]))
