@@ -14,7 +14,8 @@ unknown = set(sys.argv[1:]) - set(SECTIONS)
 if unknown:
     raise SystemExit(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
 print(
-    f"{platform.machine()}, {vicinal.get_num_threads()} threads, Python {platform.python_version()},"
+    f"{platform.machine()}, {vicinal.get_num_threads()} threads, "
+    f"Python {platform.python_version()},"
 )
 print(", ".join(f"{package} {version(package)}" for package in PACKAGES))
 for section in sys.argv[1:] or SECTIONS:

@@ -10,9 +10,17 @@ from vicinal._neighbors.request import Request
 
 from . import contenders, shapes
 from .shapes import METHODS
+from .timing import time_side_by_side
 
 SHAPES = 260
-SHARED_TERMS = ("row", "sorted", "exact", "byte")  # the same code runs for every method
+SHARED_TERMS = (
+    "row",
+    "site",
+    "candidate",
+    "sorted",
+    "exact",
+    "byte",
+)  # the same code runs for every method
 
 
 def amounts(structures, cutoff, options) -> np.ndarray:
@@ -35,7 +43,7 @@ def random_call(rng):
         structures = shapes.build(
             rng.choice(list(shapes.BUILDERS)), atoms, systems, rng.integers(1, 2**31)
         )
-        some = np.flatnonzero(rng.random(atoms * systems) < 0.05)
+        some = np.flatnonzero(rng.random(sum(len(s.positions) for s in structures)) < 0.05)
         extras = [{"sort": True}, {"half": True}, {"targets": some}, {"distances": True}]
         options = [*extras, {"exclude": [[0, 1]]}, *[{}] * 5][rng.integers(10)]
         if (
@@ -51,10 +59,13 @@ def main() -> None:
     rng = np.random.default_rng(1)
     names = [[t if t in SHARED_TERMS else f"{m}.{t}" for t in TERM_NAMES] for m in METHODS]
     unknowns = list(dict.fromkeys(["call", *np.ravel(names)]))
-    equations = []
+    # A fixed call, timed beside each shape, cancels the drift of a shared machine.
+    yardstick = {"": contenders.with_vicinal(shapes.build("liquid", 3000, 1), 5.0)}
+    equations, paces = [], []
     for _ in range(SHAPES):
         structures, cutoff, options = random_call(rng)
         seconds = shapes.time_methods(structures, cutoff, METHODS, 2, **options)
+        paces += [time_side_by_side(yardstick, 1, 0.01)[""]] * len(METHODS)
         for method, row, counted in zip(
             METHODS, names, amounts(structures, cutoff, options), strict=True
         ):
@@ -64,7 +75,7 @@ def main() -> None:
             )
 
     # Each equation is divided by its time, so that relative errors are what is minimised.
-    matrix = np.array(equations)
+    matrix = np.array(equations) * (np.array(paces) / np.percentile(paces, 10))[:, None]
     scale = np.linalg.norm(matrix, axis=0)
     solution = nnls(matrix / scale, np.ones(len(matrix)))[0] / scale
     weights = dict(zip(unknowns, solution, strict=True))

@@ -25,5 +25,6 @@ def report() -> None:
     print_table(["ms per call", "auto", *shapes.METHODS, "auto over best"], rows)
     close = sum(ratio <= 1.25 for ratio in ratios)
     print(
-        f"\n`auto` is within 1.25× on {close} of {len(ratios)} shapes, and at worst {max(ratios):.2f}×."
+        f"\n`auto` is within 1.25× on {close} of {len(ratios)} shapes, "
+        f"and at worst {max(ratios):.2f}×."
     )

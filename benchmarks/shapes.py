@@ -15,6 +15,13 @@ def clumps(rng, atoms, count, box):
     return Structure(np.concatenate(parts), box * np.eye(3), np.ones(3, bool))
 
 
+def mist(rng, atoms):
+    """A droplet in its own vapour: half of the atoms each, at very different densities."""
+    vapour = periodic(rng, atoms - atoms // 2, 0.0005)
+    drop = droplet(rng, atoms // 2).positions + vapour.cell.diagonal() / 2
+    return vapour._replace(positions=np.concatenate([drop, vapour.positions]))
+
+
 def wire(rng, atoms):
     length = atoms / 0.08 / 64
     pbc = np.array([False, False, True])
@@ -28,6 +35,7 @@ BUILDERS = {
     "droplet": droplet,
     "slab": slab,
     "wire": wire,
+    "mist": mist,
     "clumps": lambda rng, n: clumps(rng, n, 8, 60 * n ** (1 / 3)),
 }
 
@@ -50,6 +58,7 @@ SWEEP = [
     *[("slab", n, 1, c) for n, c in [(100, 6), (1000, 4), (3000, 12), (50_000, 5)]],
     *[("clumps", n, 1, c) for n, c in [(200, 5), (2000, 3), (2000, 15), (20_000, 6), (100_000, 4)]],
     *[("gas", n, 1, c) for n, c in [(500, 3), (5000, 10), (50_000, 3)]],
+    *[("mist", n, 1, c) for n, c in [(2000, 5), (20_000, 3), (20_000, 12)]],
     *[("wire", n, 1, c) for n, c in [(200, 8), (20_000, 5)]],
     *[("droplet", n, b, c) for n, b, c in [(20, 1000, 5), (150, 200, 4), (600, 50, 6)]],
     *[("crystal", n, b, c) for n, b, c in [(10, 500, 6), (60, 200, 5), (200, 50, 3), (30, 30, 15)]],
@@ -63,9 +72,10 @@ def build(kind, atoms, systems, seed=0):
 
 
 def time_methods(structures, cutoff, methods, rounds, **options):
-    """Seconds for each method. A first call ten times slower than the fastest is its only one."""
+    """Seconds for each method. One that is twice ten times slower than the fastest stops there."""
     calls = {m: contenders.with_vicinal(structures, cutoff, method=m, **options) for m in methods}
-    seconds = time_side_by_side(calls, rounds=1, block_seconds=1e-3)
+    trials = [time_side_by_side(calls, rounds=1, block_seconds=1e-3) for _ in range(2)]
+    seconds = {method: min(trial[method] for trial in trials) for method in calls}
     close = {m: call for m, call in calls.items() if seconds[m] < 10 * min(seconds.values())}
     return seconds | time_side_by_side(close, rounds, block_seconds=0.01)
 

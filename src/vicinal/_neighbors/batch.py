@@ -28,10 +28,9 @@ class Batch(NamedTuple):
         """The caller's atom numbers as places in `positions`."""
         return atoms if self.places is None else self.places[atoms]
 
-    def atom_systems(self) -> np.ndarray:
+    def sizes(self) -> np.ndarray:
         offsets = self.offsets
-        sizes = len(self.positions) if offsets is None else offsets[1:] - offsets[:-1]
-        return np.arange(self.num_systems).repeat(sizes)
+        return np.array([len(self.positions)]) if offsets is None else offsets[1:] - offsets[:-1]
 
     def atom_name(self, atom: int) -> str:
         """An atom as the caller knows it, for messages."""
@@ -151,7 +150,8 @@ def _check_stack(
         remedy = "; for box lengths, pass numpy.diag(lengths)"
     systems = "1 system" if count == 1 else f"{count} systems"
     raise InputError(
-        f"{name} must have shape {one} or, for {systems}, {(count, *one)}; got {array.shape}{remedy}"
+        f"{name} must have shape {one} or, for {systems}, {(count, *one)}; "
+        f"got {array.shape}{remedy}"
     )
 
 

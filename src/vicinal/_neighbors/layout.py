@@ -45,7 +45,7 @@ def read_layouts(
     if rebuild is not None:
         if out is None:
             raise InputError("rebuild keeps the pairs of an earlier result; pass that as out")
-        request.searched_systems = _per_system("rebuild", as_flags("rebuild", rebuild), request)
+        request.search_only(_per_system("rebuild", as_flags("rebuild", rebuild), request))
     if segments is not None and request.several and not _is_nested(segments):
         segments = [segments] * len(request.cutoffs)
     if request.several and out is not None and not isinstance(out, tuple | list):

@@ -21,9 +21,9 @@ FAMILIES = {
 TERM_NAMES = ("system", "atom", "row", "run", "site", "candidate", "sorted", "exact", "byte")
 TERMS = len(TERM_NAMES)
 _WEIGHTS = {
-    "naive": (600, 20, 20, 10, 0.4, 0.2, 6, 5, 0.07),
-    "cell_list": (900, 45, 20, 20, 0.4, 0.2, 6, 5, 0.07),
-    "cluster_tile": (1200, 70, 20, 20, 0.4, 0.2, 6, 5, 0.07),
+    "naive": (139, 19.8, 37.4, 19.7, 0.23, 0.229, 7.95, 4.2, 0.0709),
+    "cell_list": (555, 32.2, 37.4, 5.95, 0.23, 0.229, 7.95, 4.2, 0.0709),
+    "cluster_tile": (307, 40.4, 37.4, 14, 0.23, 0.229, 7.95, 4.2, 0.0709),
 }
 WEIGHTS_VARIABLE = "VICINAL_COST_WEIGHTS"
 

@@ -1,5 +1,6 @@
 """A call's arguments, checked, in the form that every backend reads."""
 
+import copy
 from typing import Any, TypedDict
 
 import numpy as np
@@ -84,18 +85,36 @@ class Request:
                 "not among those of j, so no half stands for the whole; pass half=False"
             )
 
-        # `read_layout` sets these.
+        # `read_layouts` may change these.
         self.check = True
         self.searched_systems: np.ndarray | None = None
+        self.searched_rows: np.ndarray | None = None
+        self.searched_atoms = self.row_atoms  # of those rows; None if row r is atom r
+        self.searched_count = self.rows
+
+    def search_only(self, systems: np.ndarray) -> None:
+        """Leave out the rows of the systems whose flag is false."""
+        rows = np.flatnonzero(self.by_row(systems))
+        self.searched_systems, self.searched_rows, self.searched_count = systems, rows, len(rows)
+        self.searched_atoms = rows if self.row_atoms is None else self.row_atoms[rows]
+
+    def part(self, begin: int, end: int) -> "Request":
+        """The same request for a range of its rows."""
+        part = copy.copy(self)
+        part.targets = np.arange(begin, end) if self.targets is None else self.targets[begin:end]
+        part.row_atoms = part.searched_atoms = self.batch.grouped(part.targets)
+        part.rows = part.searched_count = end - begin
+        return part
 
     @property
     def bytes_per_pair(self) -> int:
         """Of a pair list."""
         return 20 + self.batch.positions.itemsize * (3 * self.vectors + self.distances)
 
-    def row_systems(self) -> np.ndarray:
-        systems = self.batch.atom_systems()
-        return systems if self.row_atoms is None else systems[self.row_atoms]
+    def by_row(self, by_system: np.ndarray) -> np.ndarray:
+        """Each row's entry of a per-system array."""
+        by_atom = by_system.repeat(self.batch.sizes())
+        return by_atom if self.row_atoms is None else by_atom[self.row_atoms]
 
 
 def _read_method(method: object, systems: int) -> np.ndarray | None:

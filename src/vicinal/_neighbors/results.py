@@ -27,6 +27,7 @@ class _Result:
     distances: np.ndarray | None
     _origin: Origin
     _needed: np.ndarray | None = None  # by row, what would hold all; None if `counts` does
+    _bookkeeping: Any = None  # copies of counts, ptr, segment_ptr and segment_counts as written
     _intact: np.ndarray | None = None  # by system; None if all are
 
     def __init__(self, **fields: Any) -> None:

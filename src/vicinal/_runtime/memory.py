@@ -27,10 +27,10 @@ _idle: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Like `numpy.empty`. No other live array shares the memory."""
+    """Like `numpy.empty`, but aligned to a cache line. No other live array shares the memory."""
     size = math.prod(shape) * dtype.itemsize
     if size < SMALL_BYTES:
-        return np.empty(shape, dtype)
+        return _aligned_bytes(size).view(dtype).reshape(shape)
     block = _take(size)
     # NumPy bases every later view on `lease`, as the memoryview hides the block behind it.
     lease = np.frombuffer(block.data, np.uint8, size)
@@ -43,8 +43,12 @@ def _take(size: int) -> np.ndarray:
         if size <= block.size <= size + size // 4 and _idle.pop(key, None) is not None:
             return block
     # The margin lets the block serve the next frame of a trajectory, which is a little larger.
-    block = np.empty(size + size // 16 + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :]
+    return _aligned_bytes(size + size // 16)
+
+
+def _aligned_bytes(size: int) -> np.ndarray:
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :][:size]
 
 
 def _give_back(block: np.ndarray) -> None:

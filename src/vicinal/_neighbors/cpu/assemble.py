@@ -1,5 +1,7 @@
 """From the hits of finished scans to result objects. Nothing is written before all is checked."""
 
+import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ from ..layout import EXACT_LIST, Layout
 from ..request import Request
 from ..results import NeighborList, NeighborMatrix, Origin, slots_of
 from . import faults, fill
-from .placement import Placement, place, raise_unless_intact
+from .placement import Placement, Slots, place, raise_unless_intact
 from .search import Search
 from .state import SOUND
 
 # Rough nanoseconds, which only decide whether filling is worth more threads.
 _PER_ROW, _PER_BYTE = 4, 0.07
+_TAIL_PIECES = 32
 _LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
 _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
@@ -53,13 +56,13 @@ def assemble(request: Request, layouts: list[Layout], searches: list[Search]) ->
 def count_rows(
     request: Request, searches: list[Search], channel: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """The pairs of each row, their running sum from 0, and their total."""
-    rows, total = request.rows, 0
+    """The pairs of each searched row, their running sum from 0, and their total."""
+    rows, total = request.searched_count, 0
     empty = np.empty if 8 * rows < memory.SMALL_BYTES else memory.empty
     counts, ptr = empty((rows,), INT32), empty((rows + 1,), INT64)
     for search in searches:
         total = fill.count_rows.run(
-            search.address, channel, request.row_atoms, counts, ptr, total > 0
+            search.address, channel, request.searched_atoms, counts, ptr, total > 0
         )
     return counts, ptr, total
 
@@ -112,14 +115,14 @@ def _fill(
 ) -> None:
     # A matrix has no `i`: the kernel writes that into the slots of `j`, just before `j`.
     i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
-    cost = _PER_ROW * request.rows + _PER_BYTE * pairs * request.bytes_per_pair
+    cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
         job = search.address
         fill.bind_output.run(
             job,
             channel,
             request.batch.labels,
-            request.row_atoms,
+            request.searched_atoms,
             ptr,
             counts,
             i,
@@ -131,7 +134,7 @@ def _fill(
             single = request.batch.positions.dtype == FLOAT32
             spans = (*measures, None, None) if single else (None, None, *measures)
             fill.bind_measures.run(job, fill.measure_row.address, *spans)
-        search.run(fill.fill, search.share_out(request.rows, cost))
+        search.run(fill.fill, search.share_out(len(counts), cost))
 
 
 def _fixed(
@@ -143,47 +146,56 @@ def _fixed(
     placement: Placement,
     found: int,
 ) -> Any:
-    out, ptr, counts, intact = layout.out, placement.ptr, placement.counts, placement.intact
-    names = _MATRIX_ARRAYS if layout.matrix else _LIST_ARRAYS
-    if out is not None:
-        arrays = {name: getattr(out, name) for name in names}
-    elif layout.matrix:
-        arrays = _allocate(
-            request, (request.rows, placement.size), request.rows * placement.size, True
-        )
-    else:
-        arrays = _allocate(request, (placement.size,), placement.size, False)
-
-    if placement.kept_rows is not None and not layout.matrix and layout.segment_ptr is None:
-        kept = placement.kept_rows
-        source, target = (
-            slots_of(out.ptr[:-1][kept], counts[kept]),
-            slots_of(ptr[:-1][kept], counts[kept]),
-        )
-        for array in arrays.values():
-            if array is not None:
-                array[target] = array.take(source, axis=0)
-    _fill(request, searches, channel, ptr, counts, found, arrays)
-    origin = _origin(request, cutoff)
-    _pad(request, searches[0], *placement.padding, layout.fill_value, origin.cutoff)
-    if not intact.all():
-        _poison(layout, arrays, intact)
-
-    fields = {"counts": counts}
-    if not layout.matrix:
-        fields["ptr"] = ptr
-    remembered = {"_origin": origin, "_needed": placement.needed, "_intact": intact}
-    if placement.segment_counts is not None:
-        fields["segment_counts"] = placement.segment_counts
-        remembered |= {"segment_ptr": layout.segment_ptr, "_segments_needed": placement.required}
-    if layout.matrix:
-        remembered["fill_value"] = layout.fill_value
+    out, slots, origin = layout.out, placement.slots, _origin(request, cutoff)
     if out is None:
-        return (NeighborMatrix if layout.matrix else NeighborList)(**arrays, **fields, **remembered)
-    for name, array in fields.items():
+        shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
+        arrays = _allocate(request, shape, math.prod(shape), layout.matrix)
+    else:
+        names = _MATRIX_ARRAYS if layout.matrix else _LIST_ARRAYS
+        arrays = {name: getattr(out, name) for name in names}
+
+    if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
+        _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
+    _fill(request, searches, channel, slots.starts, slots.written, found, arrays)
+    _pad(request, searches[0], *slots.padding, layout.fill_value, origin.cutoff)
+    if not placement.intact.all():
+        _poison(layout, arrays, placement.intact)
+
+    books = {
+        "counts": slots.counts,
+        "ptr": slots.ptr,
+        "segment_ptr": layout.segment_ptr,
+        "segment_counts": slots.segment_counts,
+    }
+    record = {
+        "_origin": origin,
+        "_needed": placement.needed,
+        "_intact": placement.intact,
+        "_bookkeeping": tuple(map(copy.copy, books.values())),
+    }
+    if layout.matrix:
+        record["fill_value"] = layout.fill_value
+    elif layout.segment_ptr is not None:
+        record["_segments_needed"] = placement.required
+    written = {name: array for name, array in books.items() if array is not None}
+    if out is None:
+        return (NeighborMatrix if layout.matrix else NeighborList)(**arrays, **written, **record)
+    for name, array in written.items():
         getattr(out, name)[:] = array
-    vars(out).update(remembered)
+    vars(out).update(record)
     return out
+
+
+def _move_kept_rows(
+    out: NeighborList, arrays: dict[str, Any], slots: Slots, kept: np.ndarray
+) -> None:
+    """A list without segments stays packed, so kept rows make way for the rebuilt ones."""
+    assert slots.ptr is not None
+    counts = slots.counts[kept]
+    source, target = slots_of(out.ptr[:-1][kept], counts), slots_of(slots.ptr[:-1][kept], counts)
+    for array in arrays.values():
+        if array is not None:
+            array[target] = array.take(source, axis=0)
 
 
 def _pad(
@@ -195,6 +207,9 @@ def _pad(
     cutoff: float,
 ) -> None:
     """Pad ranges of the arrays that were just filled."""
+    if len(begins) == 1:  # a list's tail, which threads can share
+        cuts = np.arange(_TAIL_PIECES + 1) * (ends[0] - begins[0]) // _TAIL_PIECES + begins[0]
+        begins, ends = cuts[:-1], cuts[1:]
     fill.bind_padding.run(search.address, begins, ends, index, cutoff)
     cost = (
         _PER_ROW * len(begins) + _PER_BYTE * int(ends.sum() - begins.sum()) * request.bytes_per_pair
@@ -203,7 +218,7 @@ def _pad(
 
 
 def _poison(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
-    """Turn the floats of an incomplete result into NaN, so that nothing can run on them unawares."""
+    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
     spoiled: Any = slice(None)
     if layout.segment_ptr is not None:
         systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments

@@ -1,6 +1,5 @@
 """What the public functions ask of the CPU."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from ..planning import Plan, make_plan
 from ..request import Request
 from . import faults, nearest
 from .assemble import assemble, count_rows
+from .sampling import sampled_pairs
 from .search import Search
 
 
@@ -18,7 +18,7 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
     search = _surveyed(request)
     if search.job.expected_pairs > faults.SURELY_FITS and not request.nearest:
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
-    atoms = None if request.targets is None else request.row_atoms
+    atoms = None if request.targets is None else request.searched_atoms
     try:
         search.build_index(atoms is not None)
         searches = _scan([search], atoms, False)
@@ -36,7 +36,7 @@ def plan(request: Request) -> Plan:
     if request.nearest:
         pairs = min(pairs, request.nearest * request.rows)
     elif request.rule and pairs:
-        pairs = faults.sampled_pairs(request, systems, pairs)[0]
+        pairs = sampled_pairs(request, systems, pairs)[0]
     chosen = make_plan(request.methods, systems["method"], systems["costs"], pairs)
     search.release()
     return chosen
@@ -51,19 +51,12 @@ def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
 
 
 def _chunks(request: Request, searches: list[Search], max_pairs: int) -> Iterator[Any]:
-    targets = np.arange(request.rows) if request.targets is None else request.targets
-    row_atoms = request.batch.grouped(targets)
-    counted = _scan(searches, None if request.targets is None else row_atoms, True)
+    counted = _scan(searches, None if request.targets is None else request.row_atoms, True)
     _, ptr, _ = count_rows(request, counted, 0)
     begin = 0
     while begin < request.rows:
         end = max(begin + 1, int(np.searchsorted(ptr, ptr[begin] + max_pairs, "right")) - 1)
-        part = copy.copy(request)
-        part.targets, part.row_atoms, part.rows = (
-            targets[begin:end].copy(),
-            row_atoms[begin:end],
-            end - begin,
-        )
+        part = request.part(begin, end)
         yield assemble(
             part, [EXACT_LIST] * len(request.cutoffs), _scan(searches, part.row_atoms, False)
         )

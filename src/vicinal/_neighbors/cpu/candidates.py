@@ -9,7 +9,9 @@ from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from .density import BALL_VOLUME
 from .state import Job, Sites, System, Worker
 
-LARGEST_GROUP = 64
+GROUP_ROWS = 16  # where rows are neighbors in space: more would widen the box, fewer share less
+LARGEST_GROUP = 64  # where they are not
+STEP = 4 * LANES  # the scan reads so many candidates at once, so buffers need that much to spare
 
 
 @helper
@@ -45,7 +47,7 @@ def gather_run(
 ) -> None:
     """Add the sites of a range that, moved by `offset`, lie within the radius of the box."""
     count, into = worker.candidate_count, worker.candidates
-    if count + end - begin + LANES > into.x.size:
+    if count + end - begin + STEP > into.x.size:
         worker.wanted = max(worker.wanted, count) + end - begin
         return
     low, high, limit = worker.low, worker.high, splat(-worker.radius * worker.radius)

@@ -10,12 +10,11 @@ import math
 from ..._runtime.compiler import helper, kernel
 from ..geometry import Vector, scaled
 from .access import bit_length, first_at_least
-from .candidates import gather_image, open_group, volume_near_box
+from .candidates import GROUP_ROWS, gather_image, open_group, volume_near_box
 from .grid import MOST_BINS, bin_of, set_bins, set_key_bits
 from .state import Axis, Job, System, Worker
 
 _ATOMS_PER_CUBE = 12.0  # as wide as a column
-_GROUP_ROWS = 16
 _BINS_PER_WIDTH = 4  # along a column
 _GROUP_BINS = 6
 _MOST_COLUMNS_PER_RADIUS = 4
@@ -60,7 +59,7 @@ def effort(system: System, row_share: float) -> tuple[float, float, float]:
     sites = length_a * length_b * length_c
     atoms = float(system.end - system.begin)
     in_column = side_a * side_b * side_c
-    rows = max(1.0, min(min(in_column * system.density, atoms) * row_share, float(_GROUP_ROWS)))
+    rows = max(1.0, min(min(in_column * system.density, atoms) * row_share, float(GROUP_ROWS)))
     near_box = volume_near_box(scaled((side_a, side_b, side_c), (rows - 1.0) / (rows + 1.0)))
     everything = atoms * system.image_count
     return (
@@ -116,7 +115,7 @@ def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     column = first_key // axis_c.bins
     bottom = column * axis_c.bins
     beyond = min(first_key + _GROUP_BINS, bottom + axis_c.bins)
-    end, limit = worker.next + 1, min(limit, worker.next + _GROUP_ROWS)
+    end, limit = worker.next + 1, min(limit, worker.next + GROUP_ROWS)
     while end < limit and job.slot_keys[job.queue[end]] < beyond:
         last_key = job.slot_keys[job.queue[end]]
         end += 1

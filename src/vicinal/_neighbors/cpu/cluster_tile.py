@@ -15,12 +15,11 @@ from ..._runtime.simd import LANES, splat
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from ..methods import CLUSTER_TILE
 from .access import bit_length, claim_task
-from .candidates import gather_image, open_group, site, volume_near_box
+from .candidates import GROUP_ROWS, gather_image, open_group, site, volume_near_box
 from .grid import bin_of, set_bins, set_key_bits
 from .state import Job, System, Worker
 
 _LEVEL_BITS = 3  # a node has LANES children
-_GROUP_ROWS = 16
 _ATOMS_PER_BIN = 0.5
 _NODE_FLOATS = 6  # eight siblings are stored as six vectors: low x, y, z and high x, y, z
 _ENTRY = 4  # of a trail: the node, and its image along each axis
@@ -63,7 +62,7 @@ def effort(system: System, row_share: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
     atoms, density = float(system.end - system.begin), system.density
     everything = atoms * system.image_count
-    rows = max(1.0, min(atoms, float(_GROUP_ROWS)) * row_share)
+    rows = max(1.0, min(atoms, float(GROUP_ROWS)) * row_share)
     spacing = density ** (-1.0 / 3.0)
     side = spacing * (rows ** (1.0 / 3.0) - 1.0) * 1.6
     candidates = min(density * volume_near_box((side, side, side)), everything)
@@ -215,7 +214,7 @@ def _follow_trail(job: Job, system: System, worker: Worker, slot: int) -> None:
 def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     """Collect the candidates of the next group of rows, which ends where this returns."""
     slot = job.queue[worker.next]
-    beyond = system.begin + ((slot - system.begin) | (_GROUP_ROWS - 1)) + 1
+    beyond = system.begin + ((slot - system.begin) | (GROUP_ROWS - 1)) + 1
     end = worker.next + 1
     while end < limit and job.queue[end] < beyond:
         end += 1

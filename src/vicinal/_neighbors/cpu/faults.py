@@ -1,6 +1,5 @@
 """Explaining what the survey found wrong, and refusing results that cannot fit in memory."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +8,7 @@ from ..._runtime.memory import available_bytes
 from ...errors import InputError
 from ..request import Request
 from .frame import CODE_BITS
+from .sampling import sampled_pairs, sampled_pairs_of_one
 from .state import DEPENDENT_CELL, SKIPPED, TOO_MANY_IMAGES
 
 LARGEST_SHIFT = 2**31 - 1
@@ -24,14 +24,16 @@ def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError
     if not np.isfinite(cell).all():
         axis = np.isfinite(cell).all(axis=1).argmin()
         return InputError(
-            f"cell{where} is not finite (NaN or inf): its periodic vector {axis} is {cell[axis].tolist()}"
+            f"cell{where} is not finite (NaN or inf): "
+            f"its periodic vector {axis} is {cell[axis].tolist()}"
         )
     positions = batch.positions[system["begin"] : system["end"]]
     broken = np.flatnonzero(~np.isfinite(positions).all(axis=1))
     if broken.size:
         others = f", and so are {broken.size - 1} more atoms{where}" * (broken.size > 1)
         return InputError(
-            f"positions must be finite (no NaN or inf), but {batch.atom_name(system['begin'] + broken[0])} "
+            f"positions must be finite (no NaN or inf), but "
+            f"{batch.atom_name(system['begin'] + broken[0])} "
             f"is at {positions[broken[0]].tolist()}{others}"
         )
     if system["fault"] == DEPENDENT_CELL:
@@ -41,7 +43,7 @@ def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError
             "give each periodic axis a vector of its own, or set pbc to False on it"
         )
     if system["fault"] == TOO_MANY_IMAGES:
-        pairs, _ = _estimate(request, systems[[index]], np.zeros(2**14, int), None, np.ones(2**14))
+        pairs = sampled_pairs_of_one(request, systems, index)
         thinnest = system["unit"] / system["axes"]["per_unit"][: system["periodic"]].max()
         cause = f"the cell{where} is {thinnest:.3g} thick"
         if _squareness(_periodic_vectors(request, system, index)) < 1e-5:
@@ -49,13 +51,15 @@ def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError
         if pairs > _most_pairs(request):
             return too_many_pairs(request, pairs, f" ({cause})")
         return InputError(
-            f"{len(positions)} atoms times their periodic images within cutoff {max(request.cutoffs):g} "
+            f"{len(positions)} atoms times their periodic images within "
+            f"cutoff {max(request.cutoffs):g} "
             f"exceed the limit of 2**{CODE_BITS} per system ({cause}); {_UNITS}"
         )
     atom = np.abs(positions).max(axis=1).argmax()
     return InputError(
-        f"{batch.atom_name(system['begin'] + atom)} at {positions[atom].tolist()} is too many cells "
-        f"from the origin: shifts must fit int32; wrap the positions into the cell, and {_UNITS}"
+        f"{batch.atom_name(system['begin'] + atom)} at {positions[atom].tolist()} is too many "
+        "cells from the origin: shifts must fit int32; "
+        f"wrap the positions into the cell, and {_UNITS}"
     )
 
 
@@ -86,8 +90,9 @@ def shift_errors(
             first = batch.atom_name(system["begin"] + cells[:, axis].argmin())
             last = batch.atom_name(system["begin"] + cells[:, axis].argmax())
             message = (
-                f"shifts must fit int32, but {first} and {last} need up to {largest[axis]:.3g} cells "
-                f"along cell vector {axis}; wrap the positions into the cell, and {_UNITS}"
+                f"shifts must fit int32, but {first} and {last} need up to "
+                f"{largest[axis]:.3g} cells along cell vector {axis}; "
+                f"wrap the positions into the cell, and {_UNITS}"
             )
             yield index, InputError(message)
 
@@ -101,7 +106,8 @@ def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputErro
     amount = f"about {pairs:.2g} pairs" if pairs < 1e300 else "more than 1e+300 pairs"
     return InputError(
         f"cutoff {max(request.cutoffs):g} gives {amount}{cause}, which do not fit in memory "
-        f"({request.bytes_per_pair} bytes each, {available_bytes() / 1e9:.3g} GB available); {_UNITS}"
+        f"({request.bytes_per_pair} bytes each, {available_bytes() / 1e9:.3g} GB available); "
+        f"{_UNITS}"
     )
 
 
@@ -117,56 +123,3 @@ def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) 
         pairs, error = sampled_pairs(request, systems, expected)
         if pairs - 4 * error > limit:
             raise too_many_pairs(request, pairs)
-
-
-def sampled_pairs(request: Request, systems: np.ndarray, expected: float) -> tuple[float, float]:
-    """The number of pairs and its standard error; `expected` only sizes the sample."""
-    random, searched = np.random.default_rng(1), systems["method"] != SKIPPED
-    atoms = (systems["end"] - systems["begin"])[searched]
-    row_share = request.rows / len(request.batch.positions)
-    trials = (atoms**2.0 * _windows(systems[searched]).prod(axis=1)).sum() * row_share
-    samples = int(np.clip(400 * trials / expected, 2**12, 2**19))
-    if request.targets is not None and request.row_atoms is not None:
-        i = random.choice(request.row_atoms, samples)
-        chosen = np.searchsorted(systems["end"], i, side="right")
-        return _estimate(request, systems, chosen, i, float(request.rows) * searched[chosen])
-    chances = np.where(searched, systems["pairs"], 0.0)
-    chances /= chances.sum()
-    chosen = random.choice(len(systems), samples, p=chances)
-    return _estimate(request, systems, chosen, None, 1 / chances[chosen])
-
-
-def _windows(systems: np.ndarray) -> np.ndarray:
-    """How many images along each axis can be within the cutoff of one point."""
-    periodic = np.arange(3) < systems["periodic"][:, None]
-    windows: np.ndarray = (
-        np.floor(2 * np.minimum(systems["axes"]["per_unit"], 1e307) * periodic) + 1
-    )
-    return windows
-
-
-def _estimate(
-    request: Request,
-    systems: np.ndarray,
-    chosen: np.ndarray,
-    i: np.ndarray | None,
-    weights: np.ndarray,
-) -> tuple[float, float]:
-    """Try one random j and image in each chosen system, from atom `i` or from a random one."""
-    random, samples = np.random.default_rng(0), len(chosen)
-    begin, end = systems["begin"][chosen], systems["end"][chosen]
-    if i is None:
-        i, weights = random.integers(begin, end), weights * (end - begin)
-    j, positions = random.integers(begin, end), request.batch.positions
-    cutoffs = request.rule.cutoffs(i, j) if request.rule else max(request.cutoffs)
-    with np.errstate(all="ignore"):
-        windows = _windows(systems)[chosen]
-        apart = np.einsum("nkc,nc->nk", systems["dual"][chosen], positions[j] - positions[i])
-        lowest = np.ceil(-0.5 * windows - apart)
-        images = lowest + np.floor(random.random((samples, 3)) * windows)
-        apart += images * (np.arange(3) < systems["periodic"][chosen, None])
-        vectors = np.einsum("nk,nkc->nc", apart, systems["upright"][chosen])
-        within = np.linalg.norm(vectors, axis=1) < cutoffs / systems["unit"][chosen]
-        weights = weights * (end - begin) * windows.prod(axis=1) / (1 + request.half)
-        trials = np.where(within & (weights > 0), weights, 0.0)
-        return float(trials.mean()), float(trials.std()) / math.sqrt(samples)

@@ -62,10 +62,16 @@ def place_sites(job: Job, worker: Worker) -> None:
             return
         while begin < end:
             system = job.systems[system_index(job, begin)]
-            if begin == system.begin and system.method != SKIPPED:
-                _list_images(job, system)
-            stop = min(end, system.end)
-            _place(job, system, begin, stop)
+            stop, queue = min(end, system.end), job.queue
+            for slot in range(begin, stop):
+                queue[slot] = slot
+            if system.method != SKIPPED:
+                if begin == system.begin:
+                    _list_images(job, system)
+                _place(job, system, begin, stop)
+            elif job.records_slots:
+                for slot in range(begin, stop):
+                    job.slots[slot] = slot
             begin = stop
 
 
@@ -73,7 +79,7 @@ def place_sites(job: Job, worker: Worker) -> None:
 def _place(job: Job, system: System, begin: int, end: int) -> None:
     sites, axes = job.sites, system.axes
     for slot in range(begin, end):
-        atom = job.queue[slot] = slot
+        atom = slot
         if system.method > NAIVE:
             atom = system.begin + job.order[slot]
             job.slot_keys[slot] = job.keys[atom]
@@ -82,8 +88,6 @@ def _place(job: Job, system: System, begin: int, end: int) -> None:
             simd.prefetch(_position_address(job, ahead))
         if job.records_slots:
             job.slots[atom] = slot
-        if system.method == SKIPPED:
-            continue
         cells, (a, b, c) = locate(job, system, atom)
         centred = a - 0.5 * axes[0].extent, b - 0.5 * axes[1].extent, c - 0.5 * axes[2].extent
         sites.x[slot], sites.y[slot], sites.z[slot] = combine(centred, system.upright)

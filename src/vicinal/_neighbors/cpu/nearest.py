@@ -57,7 +57,8 @@ def scan_rounds(rounds: list[Search], atoms: np.ndarray | None, count_only: bool
     request = rounds[0].request
     if not len(request.batch.positions):
         return rounds
-    cutoff, atom_systems = max(request.cutoffs), request.batch.atom_systems()
+    cutoff = max(request.cutoffs)
+    atom_systems = np.arange(request.batch.num_systems).repeat(request.batch.sizes())
     open_atoms = wanted = np.arange(len(atom_systems)) if atoms is None else atoms
     used = 0
     while True:

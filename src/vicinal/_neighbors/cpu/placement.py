@@ -1,6 +1,6 @@
 """Which slots each row gets in a fixed layout, and which systems that leaves whole."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,152 +11,180 @@ from ..layout import Layout
 from ..request import Request
 
 
-class Placement(NamedTuple):
-    size: int  # slots of a list, or width of a matrix
-    ptr: np.ndarray  # (rows + 1,) first flat slots
+class Slots(NamedTuple):
+    size: int  # of a list, or the width of a matrix
+    ptr: np.ndarray | None  # of a list
     counts: np.ndarray  # by row: slots that get, or keep, a pair
-    needed: np.ndarray  # by row: slots that would hold all
-    intact: np.ndarray  # by system
-    kept_rows: np.ndarray | None  # flags of the rows that keep their earlier pairs
+    starts: np.ndarray  # by searched row: its first flat slot
+    written: np.ndarray  # by searched row: its count
     padding: tuple[np.ndarray, np.ndarray]  # the begins and ends of the slots to pad
-    segment_counts: np.ndarray | None
-    required: int | np.ndarray
+    segment_counts: np.ndarray | None = None
+
+
+class Placement(NamedTuple):
+    slots: Slots
+    needed: np.ndarray  # by row: slots that would hold all
+    required: Any  # the size, or the segments, that would hold all
+    intact: np.ndarray  # by system
 
 
 @kernel
 def _pack_segments(
-    available: Span[np.int32],
+    found: Span[np.int32],
     row_systems: Span[np.int64],
     cursors: Span[np.int64],
     ends: Span[np.int64],
-    ptr: Span[np.int64],
-    counts: Span[np.int32],
+    starts: Span[np.int64],
+    written: Span[np.int32],
 ) -> None:
-    for row in range(available.size):
+    for row in range(found.size):
         system = row_systems[row]
-        ptr[row] = cursors[system]
-        counts[row] = min(available[row], ends[system] - cursors[system])
-        cursors[system] += counts[row]
+        start = starts[row] = cursors[system]
+        count = written[row] = min(found[row], ends[system] - start)
+        cursors[system] = start + count
 
 
 def place(request: Request, layout: Layout, found: np.ndarray, sound: np.ndarray) -> Placement:
-    """Place rows with `found` pairs each; `sound` flags the systems that had no fault."""
+    """Place the searched rows, of `found` pairs each; `sound` flags the systems without a fault."""
     out, searched = layout.out, request.searched_systems
-    row_systems, intact = request.row_systems(), sound.copy()
-    if layout.usable_segments is not None:
-        intact &= layout.usable_segments
-    if searched is None:
-        return _place(layout, found, found, row_systems, intact, None, None)
+    intact = sound.copy() if layout.usable_segments is None else sound & layout.usable_segments
+    needed, kept_counts, rewritten = found, None, np.ones_like(sound)
+    if searched is not None:
+        kept_counts, lost = _keep(request, layout, searched)
+        needed, rewritten = _merged(request, found, out._needed_by_row()), searched | lost
+        intact &= ~lost if out._intact is None else ~lost & (out._intact | searched)
 
-    if out._intact is not None and len(out._intact) == len(intact):
-        intact &= out._intact | searched
-    kept_rows = ~searched[row_systems]
-    needed = np.where(kept_rows, out._needed_by_row(), found)
-    available = np.where(kept_rows, np.maximum(out.counts, 0), found)
-    placement = _place(layout, available, needed, row_systems, intact.copy(), searched, kept_rows)
-    damaged = _damaged_systems(layout, placement, row_systems, searched)
-    if damaged.size:
-        if request.check:
-            raise InputError(
-                f"out cannot keep the pairs of system {damaged[0]}: its ptr and counts do not fit "
-                "its segment or buffers; rebuild that system too"
-            )
-        intact[damaged], searched = False, searched.copy()
-        searched[damaged] = True  # nothing was found for them, so they become padding
-        kept_rows = ~searched[row_systems]
-        available = np.where(kept_rows, available, found)
-        placement = _place(layout, available, needed, row_systems, intact, searched, kept_rows)
-    return placement
-
-
-def _place(
-    layout: Layout,
-    available: np.ndarray,
-    needed: np.ndarray,
-    row_systems: np.ndarray,
-    intact: np.ndarray,
-    searched: np.ndarray | None,
-    kept_rows: np.ndarray | None,
-) -> Placement:
-    rows, size, segment_counts = len(needed), layout.size, None
-    required: int | np.ndarray
-    if layout.matrix:
-        required = int(needed.max(initial=0))
-        size = required if size is None else size
-        ptr, counts = np.arange(rows + 1) * size, np.minimum(available, size)
-        padding = ptr[:-1] + counts, ptr[1:]
-        if kept_rows is not None:
-            padding = padding[0][~kept_rows], padding[1][~kept_rows]
-    elif layout.segment_ptr is None:
-        required = int(needed.sum(dtype=np.int64))
-        size = required if size is None else size
-        ptr = np.minimum(np.concatenate([[0], available.cumsum(dtype=np.int64)]), size)
-        counts, padding = np.diff(ptr).astype(np.int32), (ptr[-1:], np.array([size]))
+    required: Any
+    if layout.segment_ptr is not None:
+        slots = _segment_slots(request, layout, found, kept_counts, rewritten)
+        required = np.array(slots.segment_counts)
     else:
-        assert size is not None
-        begins, ends = layout.segment_ptr[:-1], layout.segment_ptr[1:]
-        if layout.usable_segments is not None:
-            begins, ends = begins * layout.usable_segments, ends * layout.usable_segments
-        ptr, counts, cursors = np.empty(rows + 1, np.int64), np.empty(rows, np.int32), begins.copy()
-        _pack_segments.run(available, row_systems, cursors, ends, ptr, counts)
-        ptr[-1], segment_counts = size, cursors - begins
-        padding = (cursors, ends) if searched is None else (cursors[searched], ends[searched])
-        required = segment_counts.copy()
+        required = int(needed.max(initial=0) if layout.matrix else needed.sum(dtype=np.int64))
+        size = required if layout.size is None else layout.size
+        slots = (_matrix_slots if layout.matrix else _list_slots)(request, size, found, kept_counts)
 
-    short = np.flatnonzero(counts < needed)
-    intact[row_systems[short]] = False
-    if short.size and isinstance(required, np.ndarray):
-        np.add.at(required, row_systems[short], (needed - counts)[short])
-    return Placement(
-        size, ptr, counts, needed, intact, kept_rows, padding, segment_counts, required
+    if not np.array_equal(slots.counts, needed):
+        short = np.flatnonzero(slots.counts < needed)
+        systems = request.by_row(np.arange(len(intact)))[short]
+        intact[systems] = False
+        if layout.segment_ptr is not None:
+            np.add.at(required, systems, (needed - slots.counts)[short])
+    return Placement(slots, needed, required, intact)
+
+
+def _merged(request: Request, new: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    """By row: `new` for the searched ones, and `kept` for the others."""
+    if kept is None:
+        return new
+    merged = kept.copy()
+    merged[request.searched_rows] = new
+    return merged
+
+
+def _matrix_slots(
+    request: Request, width: int, found: np.ndarray, kept: np.ndarray | None
+) -> Slots:
+    rows = request.searched_rows
+    starts = (np.arange(request.rows) if rows is None else rows) * width
+    written = np.minimum(found, width)
+    padding = starts + written, starts + width
+    return Slots(width, None, _merged(request, written, kept), starts, written, padding)
+
+
+def _list_slots(request: Request, size: int, found: np.ndarray, kept: np.ndarray | None) -> Slots:
+    rows, ptr = request.searched_rows, np.zeros(request.rows + 1, np.int64)
+    np.minimum(_merged(request, found, kept).cumsum(dtype=np.int64), size, out=ptr[1:])
+    counts = (ptr[1:] - ptr[:-1]).astype(np.int32)
+    starts, written = (ptr, counts) if rows is None else (ptr[rows], counts[rows])
+    return Slots(size, ptr, counts, starts, written, (ptr[-1:], np.array([size])))
+
+
+def _segment_slots(
+    request: Request,
+    layout: Layout,
+    found: np.ndarray,
+    kept: np.ndarray | None,
+    rewritten: np.ndarray,
+) -> Slots:
+    assert layout.size is not None and layout.segment_ptr is not None
+    begins, ends = layout.segment_ptr[:-1], layout.segment_ptr[1:]
+    if layout.usable_segments is not None:
+        begins, ends = begins * layout.usable_segments, ends * layout.usable_segments
+    starts, written, cursors = np.empty(len(found), np.int64), np.empty_like(found), begins.copy()
+    _pack_segments.run(found, _searched_row_systems(request), cursors, ends, starts, written)
+    segment_counts, padding = cursors - begins, (cursors[rewritten], ends[rewritten])
+    if kept is None:
+        ptr = np.append(starts, layout.size)
+    else:
+        ptr = _merged(request, starts, layout.out.ptr)
+        segment_counts += layout.out.segment_counts * ~rewritten
+    counts = _merged(request, written, kept)
+    return Slots(layout.size, ptr, counts, starts, written, padding, segment_counts)
+
+
+def _searched_row_systems(request: Request) -> np.ndarray:
+    sizes, atoms = request.batch.sizes(), request.searched_atoms
+    if request.row_atoms is not None and atoms is not None:
+        return np.arange(len(sizes)).repeat(sizes)[atoms]
+    return np.arange(len(sizes)).repeat(
+        sizes if atoms is None else sizes * request.searched_systems
     )
 
 
-def _damaged_systems(
-    layout: Layout, placement: Placement, row_systems: np.ndarray, searched: np.ndarray
-) -> np.ndarray:
-    """The kept systems whose bookkeeping in `out` points at slots that are not theirs."""
-    out = layout.out
-    wrong = out.counts != placement.counts
-    if layout.segment_ptr is not None:
-        wrong |= out.ptr[:-1] != placement.ptr[:-1]
-    elif not layout.matrix:  # these rows move, and may be cut short by the rows before them
-        begins, ends = out.ptr[:-1], out.ptr[1:]
-        wrong = (
-            (begins < 0)
-            | (out.counts < 0)
-            | (ends - begins != out.counts)
-            | (ends > placement.size)
+def _keep(request: Request, layout: Layout, searched: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The counts of `out` that still stand, and flags of the kept systems whose pairs are lost.
+
+    They are lost if their counts or their place differ from what the last call left there.
+    """
+    out, lost = layout.out, np.zeros(len(searched), bool)
+    counts, ptr, segment_ptr, segment_counts = out._bookkeeping or (out.counts, *[None] * 3)
+    wrong = out.counts != counts
+    if segment_ptr is not None:
+        wrong |= out.ptr[:-1] != ptr[:-1]
+        begins, ends = out.segment_ptr[:-1], out.segment_ptr[1:]
+        lost = (begins != segment_ptr[:-1]) & (segment_counts > 0) | (
+            ends - begins < segment_counts
         )
-    damaged = row_systems[wrong & placement.kept_rows]
-    if layout.segment_ptr is not None:
-        miscounted = (out.segment_counts != placement.segment_counts) & ~searched
-        damaged = np.concatenate([damaged, np.flatnonzero(miscounted)])
-    return np.asarray(damaged)
+        lost |= out.segment_counts != segment_counts
+        if layout.usable_segments is not None:
+            lost |= ~layout.usable_segments
+    elif not layout.matrix:  # an exact list keeps no record, and these rows are read to be moved
+        begins, ends = out.ptr[:-1], out.ptr[1:]
+        wrong |= (counts < 0) | (begins < 0) | (ends - begins != counts) | (ends > layout.size)
+    if wrong.any():
+        lost[request.by_row(np.arange(len(lost)))[wrong]] = True
+    lost &= ~searched
+    if not lost.any():
+        return out.counts, lost
+    if request.check:
+        raise InputError(
+            f"out cannot keep the pairs of system {lost.argmax()}: its counts, ptr or segment "
+            "were changed; rebuild that system too"
+        )
+    return np.where(request.by_row(lost), 0, out.counts), lost
 
 
 def raise_unless_intact(
     request: Request, layouts: list[Layout], placements: list[Placement]
 ) -> None:
-    required = [placement.required for placement in placements]
     for layout, placement, cutoff in zip(layouts, placements, request.cutoffs, strict=True):
         if placement.intact.all():
             continue
-        need, have = placement.required, placement.size
         name = "width" if layout.matrix else "capacity"
-        shortage = f"{name} is {have}, but {need} slots are required" if np.any(need > have) else ""
-        if layout.segment_ptr is not None and isinstance(need, np.ndarray):
-            name, sizes = "segments", np.diff(layout.segment_ptr)
+        what, size, need = name, placement.slots.size, placement.required
+        if layout.segment_ptr is not None:
+            sizes = np.diff(layout.segment_ptr)
             system = (need - sizes).argmax()
-            shortage = f"the segment of system {system} has {sizes[system]} slots, but {need[system]} are required"
-            shortage *= bool(need[system] > sizes[system])
-        if not shortage:
+            name, what = "segments", f"the segment of system {system}"
+            size, need = sizes[system], need[system]
+        if need <= size:
             raise InputError(
                 f"out is not ok for system {placement.intact.argmin()}, so its pairs cannot be "
                 "kept; rebuild that system too"
             )
+        where = f" for cutoff {cutoff:g}" if request.several else ""
         raise CapacityError(
-            f"{shortage}{f' for cutoff {cutoff:g}' * request.several}; "
-            f"pass {name}=error.required or more{', without out' * (layout.out is not None)}",
-            tuple(required) if request.several else need,
+            f"{what} is {size}, but {need} slots are required{where}; pass {name}=error.required "
+            f"or more{'' if layout.out is None else ', without out'}",
+            tuple(each.required for each in placements) if request.several else placement.required,
         )

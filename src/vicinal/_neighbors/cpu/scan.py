@@ -1,24 +1,17 @@
-"""The third phase: test each group of rows against the candidates that its method gathers.
-
-A float32 filter keeps what is within the cutoff plus its error bound. If one of a row's hits
-is within that bound of the cutoff, the float64 predicate settles the row.
-"""
+"""The third phase: test each group of rows against the candidates that its method gathers."""
 
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, window
-from ..._runtime.simd import LANES, splat
-from ..geometry import distance
+from ..._runtime.simd import LANES
 from .access import claim_task, first_at_least, system_index
-from .candidates import site
-from .frame import LONGEST_SAFE, searched_length
-from .pairs import pair_vector
+from .frame import searched_length
+from .row_filter import close_candidates, doubtful_below, filter_row
 from .state import SKIPPED, Hits, Job, System, Worker
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
-_NOWHERE = 1e18
-_SIGN = 2**31
+_HITS_BYTES = 16
 
 
 @kernel
@@ -34,7 +27,7 @@ def scan(job: Job, worker: Worker) -> int:
         system = job.systems[index]
         limit = first_at_least(job.queue, worker.next, worker.stop, system.end)
         if system.method == SKIPPED:
-            for channel in range(job.channels):
+            for channel in range(job.channels if system.fault else 0):
                 for row in range(worker.next, limit):
                     job.hits[channel * job.atom_count + job.queue[row]].count = 0
             worker.next = limit
@@ -74,68 +67,28 @@ def _set_cutoff(system: System, worker: Worker, cutoff: float) -> None:
 
 
 @helper
-def _scan_group(job: Job, index: int, worker: Worker, end: int, all_hits: Span[Hits]) -> None:
-    system, candidates, count = job.systems[index], worker.candidates, worker.candidate_count
-    xs, ys, zs, codes, block = (
-        candidates.x,
-        candidates.y,
-        candidates.z,
-        candidates.codes,
-        worker.block,
-    )
-    simd.store(xs, count, splat(_NOWHERE))
-    simd.store(ys, count, splat(0.0))
-    simd.store(zs, count, splat(0.0))
-    sure = min(worker.cutoff, LONGEST_SAFE) / system.unit - system.slack - system.filter_slack
-    outer = worker.radius * worker.radius
-    limit = splat(-outer)
-    # As integers, negative floats fall as they near zero, and they are below all positive ones.
-    doubtful = simd.bits(splat(sure * sure - outer if sure > 0.0 else -2.0 * outer))
-    home_image = system.image_count >> 1
-
-    for row in range(worker.next, end):
-        code = job.sites.codes[job.queue[row]]
-        simd.prefetch(all_hits.address + 16 * (system.begin + (code >> system.image_bits)))
-    used = worker.used
-    for row in range(worker.next, end):
-        slot = job.queue[row]
-        x, y, z = site(job.sites, slot)
-        own = job.sites.codes[slot] + home_image
-        # Counting on from the pivot, modulo 2**32, the pivot comes last and lower codes just
-        # before it. So one comparison drops the atom itself, or half of the list. No code is -1.
-        pivot = (own - 1 if job.half else -1) if job.self_pairs else own
-        rebase = splat(_SIGN - pivot - 1)
-        first_dropped = splat(_SIGN - 1 - max(pivot, 0) * job.half)
-        nearest_to_limit = splat(0)
-        first, k = used, 0
-        while k < count:
-            excess = simd.add_square(limit, simd.load(xs, k) - splat(x))
-            excess = simd.add_square(excess, simd.load(ys, k) - splat(y))
-            excess = simd.bits(simd.add_square(excess, simd.load(zs, k) - splat(z)))
-            found = simd.load(codes, k)
-            nearest_to_limit = simd.minimum(nearest_to_limit, excess)
-            kept = simd.negative(excess & simd.less(found + rebase, first_dropped))
-            simd.store(block, used, simd.compress(found, kept))
-            used += simd.count_lanes(kept)
-            k += LANES
-        atom = system.begin + (own >> system.image_bits)
-        if simd.negative(simd.less(nearest_to_limit, doubtful)):
-            used = _settle(job, system, worker, atom, first, used)
-        if job.refines:
-            used = call(job.refiner, (job, system, worker, atom, first, used))
-        hits = all_hits[atom]
-        hits.address, hits.count, hits.system = block.address + 4 * first, used - first, index
-    if not job.count_only:
-        worker.found += used - worker.used
-        worker.used = used
+def _atom(job: Job, system: System, row: int) -> int:
+    return system.begin + (job.sites.codes[job.queue[row]] >> system.image_bits)
 
 
 @helper
-def _settle(job: Job, system: System, worker: Worker, atom: int, first: int, end: int) -> int:
-    """Keep the hits that the predicate accepts; returns their new end."""
-    block, kept = worker.block, first
-    for hit in range(first, end):
-        code = block[hit]
-        block[kept] = code
-        kept += distance(pair_vector(job, system, atom, code)) < worker.cutoff
-    return kept
+def _scan_group(job: Job, index: int, worker: Worker, end: int, all_hits: Span[Hits]) -> None:
+    system, used = job.systems[index], worker.used
+    close_candidates(worker)
+    doubtful = doubtful_below(system, worker)
+    for row in range(worker.next, end):
+        simd.prefetch(all_hits.address + _HITS_BYTES * _atom(job, system, row))
+    for row in range(worker.next, end):
+        atom, first = _atom(job, system, row), used
+        used = filter_row(job, system, worker, job.queue[row], first, doubtful)
+        if job.refines:
+            used = call(job.refiner, (job, system, worker, atom, first, used))
+        hits = all_hits[atom]
+        hits.address, hits.count, hits.system = (
+            worker.block.address + 4 * first,
+            used - first,
+            index,
+        )
+    if not job.count_only:
+        worker.found += used - worker.used
+        worker.used = used

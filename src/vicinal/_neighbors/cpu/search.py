@@ -201,7 +201,7 @@ class Search(Workspace):
             self.reserve(rules, self.job.atom_count, "reach")
 
     def scan(self, atoms: np.ndarray | None, count_only: bool) -> None:
-        """Find the hits of these atoms, in place of earlier ones. Only a first scan may be of all."""
+        """Find the hits of these atoms, dropping earlier ones. Only a first scan may be of all."""
         job = self.job
         rows, cost = job.atom_count, job.expected_cost
         if atoms is not None and rows:
@@ -234,7 +234,7 @@ class Search(Workspace):
             self._reserve_candidates(worker, worker.candidates.x.size)
         while (status := scan.scan.run(self.address, address)) != scan.DONE and not self._abandoned:
             if status == scan.NEEDS_CANDIDATES:
-                size = max(worker.wanted + worker.wanted // 4 + LANES, _FEWEST_CANDIDATES)
+                size = max(worker.wanted + worker.wanted // 4 + candidates.STEP, _FEWEST_CANDIDATES)
                 self._reserve_candidates(worker, size)
             elif status == scan.NEEDS_BLOCK:
                 self._add_block(worker, threads)

@@ -158,7 +158,7 @@ class Job:
     weights: Annotated[Span[np.float64], len(METHODS) * TERMS]  # of the cost model
     methods_used: int  # a bit for each
     expected_pairs: float
-    expected_cost: float
+    expected_cost: float  # nanoseconds, but for writing the result
     searched_atoms: int
     sorted_atoms: int
     image_total: int

@@ -9,6 +9,7 @@ from ..lattice import periodic_axes_first
 from ..methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
 from . import cell_list, cluster_tile, naive
 from .access import claim_task
+from .candidates import GROUP_ROWS, LARGEST_GROUP
 from .density import estimate_density
 from .frame import choose_basis, count_images, measure_atoms
 from .state import SKIPPED, SOUND, Job, System, Worker
@@ -89,6 +90,7 @@ def _choose_method(job: Job, system: System) -> None:
             runs, sites, candidates = cell_list.effort(system, share)
         else:
             runs, sites, candidates = cluster_tile.effort(system, share)
+        group_rows = LARGEST_GROUP if method == NAIVE else GROUP_ROWS
         amounts = (
             1.0,
             atoms,
@@ -96,7 +98,7 @@ def _choose_method(job: Job, system: System) -> None:
             rows * runs,
             rows * sites,
             rows * candidates,
-            job.sorts * rows * min(sites, candidates),
+            job.sorts * rows * candidates / max(1.0, share * group_rows),
             job.refines * pairs,
             job.bytes_per_pair * pairs,
         )
@@ -136,7 +138,8 @@ def add_up(job: Job) -> int:
                 job.box_total += system.box_floats * (system.method == CLUSTER_TILE)
             job.methods_used |= 1 << system.method
             job.expected_pairs += system.pairs
-            job.expected_cost += system.costs[system.method]
+            writing = job.weights[system.method * TERMS + TERMS - 1] * job.bytes_per_pair
+            job.expected_cost += system.costs[system.method] - writing * system.pairs
             job.any_unwrapped |= system.unwrapped
             job.any_reduced |= system.reduced
             job.largest_shift = max(job.largest_shift, system.largest_shift)

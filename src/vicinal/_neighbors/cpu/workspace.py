@@ -12,7 +12,7 @@ from ..._runtime.threads import get_num_threads, share_work
 from .state import Job, Worker
 
 # Waking a thread takes 30 to 50 µs, so each must get at least this much work.
-_NANOSECONDS_PER_THREAD = 60_000
+_NANOSECONDS_PER_THREAD = 100_000
 _TASKS_PER_THREAD = 16
 _KEPT_BYTES = 2**24
 
@@ -39,7 +39,9 @@ class Workspace:
         """Make these spans of a record at least so long. Their content is lost if they grow."""
         for field in fields:
             if getattr(owner, field).size < size:
-                self.attach(owner, field, memory.empty((size,), element_dtype(type(owner), field)))
+                self.attach(
+                    owner, field, memory.empty((size,), element_dtype(owner.__class__, field))
+                )
 
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
         """Aim a span at an array, and keep that alive."""

@@ -1,0 +1,116 @@
+"""One row against its group's candidates: the float32 filter, and the float64 second opinion.
+
+The filter computes each candidate's "excess", its squared distance minus the squared radius, and
+reads the result as an integer. A hit is then negative, and the lower the nearer to the radius.
+"""
+
+import numpy as np
+
+from ..._runtime import simd
+from ..._runtime.compiler import helper
+from ..._runtime.native import Span
+from ..._runtime.simd import LANES, Lanes, splat
+from ..geometry import Vector, distance
+from .candidates import STEP, site
+from .frame import LONGEST_SAFE
+from .pairs import pair_vector
+from .state import Job, System, Worker
+
+Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
+_NOWHERE = 1e18
+_SIGN = 2**31
+_BYTES_AHEAD = 512
+
+
+@helper
+def close_candidates(worker: Worker) -> None:
+    """Fill the last step with points that are near nothing."""
+    candidates, count = worker.candidates, worker.candidate_count
+    for k in range(count, count + STEP, LANES):
+        simd.store(candidates.x, k, splat(_NOWHERE))
+        simd.store(candidates.y, k, splat(0.0))
+        simd.store(candidates.z, k, splat(0.0))
+
+
+@helper
+def doubtful_below(system: System, worker: Worker) -> Lanes:
+    """The excess below which rounding may have made a hit of what is no pair."""
+    sure = min(worker.cutoff, LONGEST_SAFE) / system.unit - system.slack - system.filter_slack
+    outer = worker.radius * worker.radius
+    return simd.bits(splat(sure * sure - outer if sure > 0.0 else -2.0 * outer))
+
+
+@helper
+def _code_window(job: Job, own: int) -> tuple[Lanes, Lanes]:
+    """For `_hits`: what to add to a code, and what the sum must stay below.
+
+    Counting on from a pivot, modulo 2**32, the pivot comes last and lower codes just before it.
+    So one comparison drops the atom itself, or half of the list. No code is -1.
+    """
+    pivot = (own - 1 if job.half else -1) if job.self_pairs else own
+    return splat(_SIGN - pivot - 1), splat(_SIGN - 1 - max(pivot, 0) * job.half)
+
+
+@helper
+def _excess(points: Points, k: int, centre: Vector, limit: Lanes) -> Lanes:
+    excess = simd.add_square(limit, simd.load(points[0], k) - splat(centre[0]))
+    excess = simd.add_square(excess, simd.load(points[1], k) - splat(centre[1]))
+    return simd.bits(simd.add_square(excess, simd.load(points[2], k) - splat(centre[2])))
+
+
+@helper
+def _hits(codes: Lanes, excess: Lanes, window: tuple[Lanes, Lanes]) -> tuple[Lanes, int]:
+    return codes, simd.negative(excess & simd.less(codes + window[0], window[1]))
+
+
+@helper
+def _append(block: Span[np.uint32], used: int, hits: tuple[Lanes, int]) -> int:
+    codes, mask = hits
+    simd.store(block, used, simd.compress(codes, mask))
+    return used + simd.count_lanes(mask)
+
+
+@helper
+def filter_row(
+    job: Job, system: System, worker: Worker, slot: int, first: int, doubtful: Lanes
+) -> int:
+    """Write the codes of a slot's neighbors to the block from `first` on; returns their end."""
+    candidates, block, count = worker.candidates, worker.block, worker.candidate_count
+    points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
+    centre, own = site(job.sites, slot), job.sites.codes[slot] + (system.image_count >> 1)
+    limit, window = splat(-worker.radius * worker.radius), _code_window(job, own)
+
+    used, lowest, k = first, splat(0), 0
+    while k < count:
+        # Four vectors at once, loads before stores, measured a tenth faster than one.
+        a, b = _excess(points, k, centre, limit), _excess(points, k + 8, centre, limit)
+        c, d = _excess(points, k + 16, centre, limit), _excess(points, k + 24, centre, limit)
+        lowest = simd.minimum(lowest, simd.minimum(simd.minimum(a, b), simd.minimum(c, d)))
+        hits_a, hits_b = (
+            _hits(simd.load(codes, k), a, window),
+            _hits(simd.load(codes, k + 8), b, window),
+        )
+        hits_c, hits_d = (
+            _hits(simd.load(codes, k + 16), c, window),
+            _hits(simd.load(codes, k + 24), d, window),
+        )
+        simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
+        used = _append(block, _append(block, used, hits_a), hits_b)
+        used = _append(block, _append(block, used, hits_c), hits_d)
+        k += STEP
+    if not simd.negative(simd.less(lowest, doubtful)):
+        return used
+
+    # Rare but for crystals with a shell on the cutoff: go again, and ask the predicate.
+    used, atom = first, system.begin + (own >> system.image_bits)
+    for k in range(0, count, LANES):
+        excess = _excess(points, k, centre, limit)
+        found, mask = _hits(simd.load(codes, k), excess, window)
+        unsure = mask & simd.negative(simd.less(excess, doubtful))
+        while unsure:
+            lane = simd.first_lane(unsure)
+            is_pair = distance(pair_vector(job, system, atom, codes[k + lane])) < worker.cutoff
+            mask ^= (not is_pair) << lane
+            unsure &= unsure - 1
+        used = _append(block, used, (found, mask))
+    return used
