@@ -42,7 +42,7 @@ def test_summary_and_saved_list(command):
         assert (saved["format_version"], saved["cutoff"], saved["half"]) == (1, 3.0, True)
         assert saved["batch_ptr"].tolist() == [0, 1, 4] and "vectors" not in saved
 
-    _, text = command("mysql@two.traj", "--cutoff", 3, "--half", "--explain")
+    _, text = command("mysql@two.traj", "--cutoff", 3, "--half", "--explain", "--method=naive")
     for line in (
         "structures +2 ",
         "atoms +4",
