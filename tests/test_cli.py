@@ -78,10 +78,14 @@ def test_files_as_people_save_them(command, tmp_path, name, content):
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
-        (None, [], "no such file"),
+        (None, [], "No such file"),
         ("", [], "empty"),
         ("what?\n", [], "cannot read in.xyz"),
-        (TWO_FRAMES[:-8], [], "cannot read in.xyz"),
+        (TWO_FRAMES[:-8], [], "line 5 announces 3 atoms"),
+        ("9999999999\n\nH 0 0 0\n", [], "line 1 announces"),
+        ("hello\n", ["--format", "proteindatabank"], "no atoms"),
+        (TWO_FRAMES, ["-o", "/"], "not a regular file"),
+        (TWO_FRAMES, ["-o", "p" * 300], "cannot write"),
         (TWO_FRAMES.replace("3\n", "\n3\n"), [], "line 5 is blank"),
         (TWO_FRAMES.replace("0 1 0", "0 nan 0"), [], r"atom 4 \(system 1"),
         (TWO_FRAMES, ["--cutoff", "-1"], "cutoff must be positive"),
@@ -100,6 +104,13 @@ def test_errors_leave_the_earlier_output(command, tmp_path, content, arguments, 
     assert re.fullmatch(f"error: .*{message}.*", status) and not text
     assert {path.name for path in tmp_path.iterdir()} <= {"in.xyz", "pairs.npz"}
     assert (tmp_path / "pairs.npz").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(("side", "pairs"), [(4.0, 2), (1.0, 0)])
+def test_pdb_cell_behind_a_byte_order_mark_or_as_a_placeholder(command, tmp_path, side, pairs):
+    ase.io.write("a.pdb", ase.Atoms("H2", [[0.2, 0, 0], [3.8, 0, 0]], cell=[side] * 3, pbc=True))
+    (tmp_path / "a.pdb").write_text((tmp_path / "a.pdb").read_text(), "utf-8-sig")
+    assert re.search(f"^pairs +{pairs} ", command("a.pdb", "--cutoff", 2)[1], re.MULTILINE)
 
 
 def test_error_is_one_line_and_a_failing_status():

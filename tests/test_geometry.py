@@ -95,10 +95,25 @@ def test_clumps_that_fold_onto_each_other(gap):
     check(Structure(np.concatenate([clump + k * gap - 3 * k for k in range(3)]), *OPEN), 3.0)
 
 
-def test_clump_across_the_corner_of_a_vast_cell():
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_clump_across_the_corner_of_a_vast_cell(wrapped):
     clump = liquid(300).positions - 7
+    clump[:, 0] += 1e8 * wrapped * (clump[:, 0] < 0)
     check(
         Structure(clump, 1e8 * np.array([[1, 0, 0], [0.3, 1, 0], [0, 0.2, 1]]), np.ones(3, bool)),
+        3.0,
+    )
+
+
+@pytest.mark.parametrize("vacuum", [2.9, np.nextafter(3, 0), 3.0, 3.005, 3.02, 9.0])
+def test_vacuum_about_as_wide_as_the_cutoff(vacuum):
+    positions = np.array(list(np.ndindex(4, 4, 4))) * 2.0 - 1
+    check(
+        Structure(
+            positions,
+            np.array([[8, 0, 0], [3, 6 + vacuum, 0], [0, 0, 6 + vacuum]]),
+            np.ones(3, bool),
+        ),
         3.0,
     )
 

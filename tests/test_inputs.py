@@ -185,7 +185,26 @@ BAD_INPUT = [
     ({"half": "no"}, "half must be True or False"),
     ({"method": "kd_tree"}, "one of 'auto', 'naive'"),
     ({"capacity": -1}, "capacity must be an integer"),
-    ({"capacity": 10**13}, "do not fit in memory"),
+    ({"capacity": 10**13}, "capacity of .* does not fit in memory"),
+    ({"segments": 10**13}, "segments of .* does not fit in memory"),
+    ({"batch_idx": [0] * 12, "num_systems": 2**31 - 1}, "num_systems=.* does not fit in memory"),
+    (
+        {
+            "positions": [[0, -0.05, 0], [0, 0.05, 0]],
+            "cutoff": 1.2,
+            "cell": [[1, 0, 0], [1.5e9, 1, 0], [0, 0, 1]],
+        },
+        "shifts must fit int32",
+    ),
+    ({"cutoff": 1e4, "cell": CUBE, "nearest": 10**9}, "pairs.* do not fit in memory"),
+    (
+        {"cutoff": 1e4, "cell": CUBE, "nearest": 12, "tie_tolerance": 1e4},
+        "pairs.* do not fit in memory",
+    ),
+    (
+        {"positions": np.zeros((10**6, 3)), "nearest": 1, "tie_tolerance": 0},
+        "pairs.* do not fit in memory",
+    ),
     ({"capacity": 5, "segments": [5]}, "only one"),
     ({"segments": [5, 5]}, r"segments must have shape \(1,\)"),
     ({"segments": [-5]}, "must not be negative"),

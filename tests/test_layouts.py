@@ -22,7 +22,9 @@ each_layout = pytest.mark.parametrize(("search", "name", "size"), FIXED, ids=[f[
 
 
 def arrays_of(result):
-    return {n: a for n, a in vars(result).items() if n[0] != "_" and isinstance(a, np.ndarray)}
+    computed = ("_",) if np.ndim(result.required) else ("_", "segment_")
+    fields = vars(result).items()
+    return {n: a for n, a in fields if not n.startswith(computed) and isinstance(a, np.ndarray)}
 
 
 def guarded(result):
@@ -54,9 +56,31 @@ def test_fields_of_a_plain_list():
     assert pairs.edge_index.dtype == np.int64
     np.testing.assert_array_equal(pairs.edge_index, [pairs.i, pairs.j])
     assert pairs.ok and pairs.mask.all() and pairs.required == pairs.num_pairs == pairs.ptr[-1]
-    assert pairs.vectors is pairs.distances is pairs.segment_ptr is None
+    assert pairs.vectors is pairs.distances is None
     with pytest.raises(AttributeError):
         pairs.i = pairs.j
+
+
+def test_systems_of_a_list_without_segments():
+    pairs = vicinal.neighbor_list(**BATCH, capacity=4000)
+    np.testing.assert_array_equal(pairs.segment_ptr, pairs.ptr[BATCH["batch_ptr"]])
+    np.testing.assert_array_equal(pairs.segment_counts, np.diff(pairs.segment_ptr))
+    interleaved = vicinal.neighbor_list(np.eye(5, 3), 2.0, batch_idx=[2, 0, 2, 0, 2])
+    assert interleaved.segment_ptr is None and interleaved.segment_counts.tolist() == [2, 0, 6]
+
+
+def test_default_fill_value_follows_the_atoms_of_a_reused_matrix():
+    positions, options = PARTS[2].positions, {"cutoff": 3.0, "targets": [0, 1]}
+    for fill_value, expected in ((None, 30), (-1, -1)):
+        out = vicinal.neighbor_matrix(positions[:9], **options, width=40, fill_value=fill_value)
+        assert vicinal.neighbor_matrix(positions, **options, out=out).indices[0, -1] == expected
+
+
+def test_conversions_refuse_what_cannot_fit():
+    with pytest.raises(vicinal.InputError, match="width of"):
+        vicinal.neighbor_list(**BATCH).to_matrix(2**31 - 1)
+    with pytest.raises(vicinal.InputError, match="capacity of"):
+        vicinal.neighbor_matrix(**BATCH).to_pairs(2**62)
 
 
 @each_layout
@@ -127,6 +151,7 @@ def test_unchecked_faults_stay_in_their_segment():
     whole = vicinal.neighbor_list(**BATCH)
     assert pairs.required[0] == whole.ptr[20]
     assert pairs.segment_counts.tolist() == [10, 0, 0, whole.num_pairs - whole.ptr[50], 0]
+    assert np.isnan(pairs.to_matrix().distances).all()
     assert np.isnan(pairs.distances[:60]).all() and np.isfinite(pairs.distances[60:]).all()
 
     pairs = vicinal.neighbor_list(
@@ -195,6 +220,8 @@ def frozen(array):
         (lambda p: {"segment_ptr": p.segment_ptr[1:]}, {}, "out.segment_ptr has shape"),
         (lambda p: {"i": frozen(p.i)}, {}, "writable and contiguous"),
         (lambda p: {"i": p.i.repeat(2)[::2]}, {}, "writable and contiguous"),
+        (lambda p: {"segment_ptr": None}, {}, "no segment_ptr"),
+        (lambda p: {"i": [[1], [1, 2]]}, {}, "out"),
         (lambda p: {"i": p.j}, {}, "share memory"),
         (lambda p: {}, {"vectors": True}, "no vectors"),
         (lambda p: {}, {"positions": BATCH["positions"].astype(np.float32)}, "dtype float32"),

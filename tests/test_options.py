@@ -226,6 +226,43 @@ def test_nearest_with_too_few_atoms_or_all_at_one_point():
     ]
 
 
+def test_chunks_keep_the_cell_that_they_were_given():
+    positions = np.concatenate([liquid(300, density=10).positions, [[10, 10, 19], [10, 10, 0.5]]])
+    cell = 20 * np.eye(3)
+    expected = table(vicinal.neighbor_list(positions, 15.0, cell, nearest=2))
+    chunks = vicinal.iter_neighbor_list(positions, 15.0, cell, nearest=2, max_pairs=50)
+    cell *= 2
+    np.testing.assert_array_equal(np.concatenate([table(chunk) for chunk in chunks]), expected)
+
+
+def test_nearest_stops_at_the_cutoff_of_each_row():
+    rule = vicinal.TypeCutoffs([1, 8], {(1, 1): 1e4})
+    assert vicinal.neighbor_list(np.eye(2, 3), rule, 4 * np.eye(3), nearest=4).counts.tolist() == [
+        4,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(("cutoff", "count"), [(vicinal.Radii([0, 0]), 0), (2.0, 1)])
+def test_nearest_beside_a_hopeless_cell(cutoff, count):
+    cells = [np.eye(3), 1e-160 * np.eye(3)]
+    pairs = vicinal.neighbor_list(
+        np.zeros((2, 3)), cutoff, cells, batch_ptr=[0, 1, 2], nearest=1, check=False
+    )
+    assert pairs.counts.tolist() == [count, 0] and not pairs.ok
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_few_large_cutoffs_among_small_ones(method):
+    structure = liquid(3000)._asdict()
+    types = np.arange(3000) % 500 == 0
+    full = vicinal.neighbor_list(cutoff=15.0, **structure, sort=True, distances=True)
+    wanted = full.distances < np.where(types[full.i] & types[full.j], 15.0, 2.0)
+    rule = vicinal.TypeCutoffs(types.astype(int).astype(object), {(1, 1): 15.0}, default=2.0)
+    pairs = vicinal.neighbor_list(cutoff=rule, **structure, sort=True, method=method)
+    np.testing.assert_array_equal(table(pairs), table(full)[wanted])
+
+
 def test_tie_tolerance_keeps_a_shell_whole():
     fcc = 1.805 * (1 - np.eye(3))
     counts = [

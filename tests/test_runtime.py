@@ -2,6 +2,9 @@
 
 import multiprocessing
 import os
+import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -55,7 +58,29 @@ def test_error_in_a_pool_thread_reaches_the_caller():
         failed.wait(60)
 
     with pytest.raises(ZeroDivisionError):
-        threads.share_work(work, 2)
+        threads.share_work(work, 2, stop=lambda: None)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_waits_for_the_threads_that_still_write():
+    begun, stopped, finished = threading.Event(), threading.Event(), []
+
+    def work(share):
+        if share:
+            begun.set()
+            time.sleep(0.1)  # by now the caller is waiting for this share
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            finished.append(stopped.wait(60))
+        else:
+            begun.wait(60)
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threads.share_work(work, 2, stop=stopped.set)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert finished == [True]
 
 
 def test_a_surviving_view_keeps_its_memory():

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import os
+import sys
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -19,32 +20,50 @@ NPZ_FORMAT_VERSION = 1
 
 def read_structures(path: Path, file_format: str | None) -> list[Any]:
     """Every structure in a file that ASE reads."""
-    import ase.io
-    from ase.io.formats import UnknownFileTypeError, filetype, get_ioformat
+    from ase.io.formats import UnknownFileTypeError
 
-    if not path.exists():
-        raise InputError(f"cannot read {path}: no such file")
-    name = str(path.absolute())  # ASE takes some relative names for database addresses
     try:
-        with contextlib.ExitStack() as stack, warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            reader = get_ioformat(file_format or filetype(name))
-            source: Any = name
-            if reader.name in ("xyz", "extxyz"):
-                source = stack.enter_context(_open_text(name))
-                _refuse_gaps_between_frames(source)
-                source.seek(0)
-            structures = ase.io.read(source, ":", reader.name, do_not_split_by_at_sign=True)
+        path.stat()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("default", UserWarning)
+            # ASE takes some relative names for database addresses.
+            structures = _read(str(path.absolute()), file_format)
     except UnknownFileTypeError as error:
         raise InputError(
             f"cannot read {path}: empty, or not a format that ASE knows ({error}); "
             "name one with --format"
         ) from None
     except Exception as error:  # ASE's readers raise whatever they happen to run into
-        raise InputError(f"cannot read {path}: {str(error) or type(error).__name__}") from None
-    if not structures:
-        raise InputError(f"cannot read {path}: it holds no {reader.name} structure")
-    return list(structures)
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"cannot read {path}: {cause}") from None
+    for warning in caught:
+        print("warning:", *str(warning.message).split(), file=sys.stderr)
+    return structures
+
+
+def _read(name: str, file_format: str | None) -> list[Any]:
+    import ase.io
+    from ase.io.formats import filetype, get_ioformat
+
+    reader = get_ioformat(file_format or filetype(name))
+    # Read by name, a byte-order mark would hide the first record: an atom, or the cell.
+    is_text = reader.acceptsfd and not reader.isbinary
+    source: Any
+    with _open_text(name) if is_text else contextlib.nullcontext(name) as source:
+        if reader.name in ("xyz", "extxyz"):
+            _check_frames(source)
+            source.seek(0)
+        structures = list(ase.io.read(source, ":", reader.name, do_not_split_by_at_sign=True))
+    if not any(map(len, structures)):
+        raise ValueError(
+            f"read as {reader.name}, it has no atoms; name another format with --format"
+        )
+    for atoms in structures:
+        # By the PDB's convention, a unit cube stands for a structure that is no crystal.
+        if reader.name == "proteindatabank" and np.allclose(atoms.cell.array, np.eye(3)):
+            atoms.pbc = False
+    return structures
 
 
 def _open_text(name: str) -> IO[str]:
@@ -53,13 +72,16 @@ def _open_text(name: str) -> IO[str]:
     return io.TextIOWrapper(open_with_compression(name, "rb"), "utf-8-sig", errors="replace")
 
 
-def _refuse_gaps_between_frames(text: IO[str]) -> None:
+def _check_frames(text: IO[str]) -> None:
     """ASE takes a blank line for the end of an XYZ file, and drops later frames in silence."""
     lines = enumerate(text, 1)
     for number, line in lines:
         if line.strip().isdecimal():
-            for _ in itertools.islice(lines, int(line) + 1):
-                pass
+            following = sum(1 for _ in itertools.islice(lines, min(int(line) + 1, sys.maxsize)))
+            if following <= int(line):
+                raise ValueError(
+                    f"line {number} announces {int(line)} atoms, but the file ends early"
+                )
         elif not line.strip() and any(later.strip() for _, later in lines):
             raise ValueError(f"line {number} is blank where an atom count belongs; remove it")
 
@@ -67,11 +89,11 @@ def _refuse_gaps_between_frames(text: IO[str]) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
-    target = path.resolve()
-    draft = target.with_name(f".vicinal-{uuid.uuid4().hex}.tmp")
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it exists and is not a regular file")
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".vicinal-{uuid.uuid4().hex}.tmp"
     try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it exists and is not a regular file")
         with draft.open("xb") as file:
             yield file
             file.flush()

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,7 +44,7 @@ def neighbors(
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz
     """
     as_length("cutoff", cutoff)
-    if output is not None and output.resolve() == file.resolve():
+    if output is not None and os.path.realpath(output) == os.path.realpath(file):
         raise InputError(f"the output would overwrite the input, {file}; choose another name")
     options: dict[str, Any] = {
         "half": half,

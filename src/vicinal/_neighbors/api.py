@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from numpy.typing import ArrayLike
 
 from .._arrays.scalars import as_count
+from ..errors import InputError
 from .cutoffs import Radii, TypeCutoffs
 from .layout import EXACT_LIST, read_layouts
 from .planning import Plan
@@ -150,6 +151,8 @@ def plan(
         if name in options
     }
     request = _request("plan", positions, cutoff, cell, pbc, options)
+    if layout.get("width") is not None and layout.get("capacity") is not None:
+        raise InputError("capacity is for a list and width for a matrix; pass only one")
     out = layout.get("out")
     matrix = "width" in layout or isinstance(
         out[0] if isinstance(out, tuple) else out, NeighborMatrix

@@ -7,11 +7,13 @@ import numpy as np
 
 from .._arrays.host import as_flags, as_floats, as_integers
 from .._arrays.scalars import as_count
+from .._runtime import memory
 from ..errors import InputError
 
 MAX_ATOMS = 2**31 - 2
 _PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
 # Each system costs memory even if empty, so a stray label must not conjure up billions.
+_BYTES_PER_SYSTEM = 1024
 _MOST_UNANNOUNCED_EMPTY_SYSTEMS = 2**18
 
 
@@ -64,6 +66,7 @@ def make_batch(
 
     if num_systems is not None:
         num_systems = as_count("num_systems", num_systems)
+        memory.require(_BYTES_PER_SYSTEM * num_systems, f"num_systems={num_systems}")
     count, offsets, labels, places = 1, None, None, None
     if batch_idx is not None:
         if batch_ptr is not None:

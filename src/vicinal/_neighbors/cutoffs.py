@@ -45,12 +45,7 @@ class PairRule(NamedTuple):
     radii: np.ndarray | None
     types: np.ndarray | None
     table: np.ndarray | None
-
-    def largest(self) -> float:
-        if self.radii is not None:
-            return 2 * float(self.radii.max(initial=0))
-        assert self.table is not None
-        return float(self.table.max(initial=0))
+    limits: np.ndarray  # by atom: no pair of its row is as long
 
     def cutoffs(self, i: np.ndarray, j: np.ndarray) -> Any:
         if self.radii is not None:
@@ -69,7 +64,7 @@ def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairRu
         return tuple(as_length(f"cutoff[{k}]", each) for k, each in enumerate(cutoff)), None
     if isinstance(cutoff, Radii | TypeCutoffs):
         rule = _radii(cutoff, batch) if isinstance(cutoff, Radii) else _types(cutoff, batch)
-        return (as_length("the largest cutoff", rule.largest() or NO_CUTOFF),), rule
+        return (as_length("the largest cutoff", rule.limits.max(initial=0) or NO_CUTOFF),), rule
     if isinstance(cutoff, list | dict) or getattr(cutoff, "shape", ()) != ():
         raise InputError(
             f"cutoff must be a number, got a {type(cutoff).__name__}; pass a tuple for several "
@@ -94,11 +89,16 @@ def _radii(cutoff: Radii, batch: Batch) -> PairRule:
         raise InputError(
             f"radii must be finite and not negative, but {batch.atom_name(atom)} has {radii[atom]}"
         )
-    return PairRule(radii, None, None)
+    sizes = batch.sizes()[batch.sizes() > 0]
+    with np.errstate(over="ignore"):
+        limits = radii + np.maximum.reduceat(radii, sizes.cumsum() - sizes).repeat(sizes)
+    return PairRule(radii, None, None, limits)
 
 
 def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
     types = as_array("types", cutoff.types)
+    if types.dtype.kind in "OT":  # Python objects, as pandas has them, or NumPy 2 strings
+        types = as_array("types", types.tolist())
     named = types.dtype.kind == "U"
     types = _per_atom("types", types if named else as_integers("types", types), batch)
     if not isinstance(cutoff.cutoffs, Mapping):
@@ -130,4 +130,5 @@ def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
     for (first, second), length in lengths.items():
         if first in rows and second in rows:
             table[rows[first], rows[second]] = length
-    return PairRule(None, np.array([rows[name] for name in names], np.int64)[types], table)
+    types = np.array([rows[name] for name in names], np.int64)[types]
+    return PairRule(None, types, table, table.max(axis=1, initial=0)[types])

@@ -71,7 +71,12 @@ def read_layouts(
             segment_ptr = _segment_ptr(sizes, request)
             layout = Layout(matrix, int(segment_ptr[-1]), segment_ptr)
         if matrix:
-            default = getattr(earlier, "fill_value", len(request.batch.positions))
+            default = len(request.batch.positions)
+            if (
+                isinstance(earlier, NeighborMatrix)
+                and earlier.fill_value != earlier._origin.num_atoms
+            ):
+                default = earlier.fill_value
             layout = layout._replace(fill_value=read_fill_value(fill_value, default))
         layouts.append(layout if earlier is None else _reuse(earlier, layout, request))
     if out is not None:
@@ -125,7 +130,8 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
     kind = NeighborMatrix if asked.matrix else NeighborList
     if not isinstance(out, kind):
         raise InputError(f"out must be a {kind.__name__}, got a {type(out).__name__}")
-    size = (np.shape(out.indices if isinstance(out, NeighborMatrix) else out.i) or (0,))[-1]
+    first = out.indices if isinstance(out, NeighborMatrix) else out.i
+    size = (getattr(first, "shape", ()) or (0,))[-1]
     if asked.size not in (None, size):
         raise InputError(
             f"out has room for {size}, but the call asks for {asked.size}; pass only one of them"
@@ -144,11 +150,15 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
     if request.searched_systems is not None:
         _check_same_rows(out, asked, request)
 
-    segment_ptr = getattr(out, "segment_ptr", None)
+    segment_ptr = vars(out)["segment_ptr"] if _is_segmented(out) else None
     if asked.segment_ptr is not None and not _same(asked.segment_ptr, segment_ptr):
         raise InputError("segments differs from the segments of out; pass only one of them")
     usable = None if segment_ptr is None else _usable_segments(segment_ptr, size, request.check)
     return Layout(asked.matrix, size, segment_ptr, usable, asked.fill_value, out)
+
+
+def _is_segmented(out: Any) -> bool:
+    return getattr(out, "_segments_needed", None) is not None
 
 
 def _expected_arrays(out: Any, size: int, request: Request) -> dict[str, tuple[Any, np.dtype]]:
@@ -160,7 +170,7 @@ def _expected_arrays(out: Any, size: int, request: Request) -> dict[str, tuple[A
     else:
         slots = (size,)
         arrays |= {"i": (slots, INT32), "j": (slots, INT32), "ptr": ((rows + 1,), INT64)}
-        if out.segment_ptr is not None:
+        if _is_segmented(out):
             arrays |= {
                 "segment_ptr": ((systems + 1,), INT64),
                 "segment_counts": ((systems,), INT64),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.scalars import as_count
+from .._runtime import memory
 from ..errors import CapacityError
 
 
@@ -56,6 +57,10 @@ class _Result:
     def _needed_by_row(self) -> np.ndarray:
         return self.counts if self._needed is None else self._needed
 
+    def _bytes_per_slot(self) -> int:
+        measures = ((self.vectors, 3), (self.distances, 1))
+        return 20 + sum(array.itemsize * width for array, width in measures if array is not None)
+
     def _moved(self, source: Any, target: Any, shape: tuple[int, ...]) -> dict[str, Any]:
         """The fields that both layouts have, with flat slots `source` moved to `target`."""
         fields: dict[str, Any] = {"_origin": self._origin}
@@ -69,7 +74,47 @@ class _Result:
         if not np.all(self.ok):
             assert self._intact is not None
             fields |= {"_needed": self._needed_by_row().copy(), "_intact": self._intact.copy()}
+            spoil_all(fields, fields["_intact"])
         return fields | {"counts": self.counts.copy()}
+
+
+def spoil_all(arrays: dict[str, Any], intact: np.ndarray) -> None:
+    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
+    for name in ("vectors", "distances"):
+        if arrays[name] is not None:
+            arrays[name][...] = np.nan
+            intact[:] = False  # no system can be kept by a later rebuild
+
+
+class _UnlessSet:
+    """A dataclass field that is computed for the instances that were not given a value."""
+
+    def __init__(self, compute: Any) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: Any) -> Any:
+        return None if instance is None else self._compute(instance)
+
+
+def _row_systems(pairs: "NeighborList") -> np.ndarray:
+    origin = pairs._origin
+    sizes = [origin.num_atoms] if origin.offsets is None else np.diff(origin.offsets)
+    systems = np.arange(len(sizes)).repeat(sizes)
+    if origin.labels is not None:
+        systems[origin.labels] = systems.copy()
+    return np.asarray(systems[pairs.row_atoms])
+
+
+def _packed_segment_counts(pairs: "NeighborList") -> np.ndarray:
+    offsets = pairs._origin.offsets
+    systems = 1 if offsets is None else len(offsets) - 1
+    return np.bincount(_row_systems(pairs), pairs.counts, systems).astype(np.int64)
+
+
+def _packed_segment_ptr(pairs: "NeighborList") -> np.ndarray | None:
+    if (np.diff(_row_systems(pairs)) < 0).any():
+        return None
+    return np.concatenate([[0], _packed_segment_counts(pairs).cumsum()])
 
 
 def padding_values(cutoff: float) -> dict[str, Any]:
@@ -101,16 +146,16 @@ class NeighborList(_Result):
         counts: `(rows,)` int32 pairs of each row.
         vectors: `(P, 3)` vectors `D` in the dtype of the positions, or `None`.
         distances: `(P,)` their lengths, or `None`.
-        segment_ptr: `(B + 1,)` int64 first slot of each system; `None` without `segments`.
-        segment_counts: `(B,)` int64 pairs of each system; `None` without `segments`.
+        segment_ptr: `(B + 1,)` int64 first slot of each system; `None` if systems interleave.
+        segment_counts: `(B,)` int64 pairs of each system.
     """
 
     i: np.ndarray
     j: np.ndarray
     ptr: np.ndarray
-    segment_ptr: np.ndarray | None = None
-    segment_counts: np.ndarray | None = None
-    _segments_needed: np.ndarray | None = None
+    segment_ptr: Any = _UnlessSet(_packed_segment_ptr)
+    segment_counts: Any = _UnlessSet(_packed_segment_counts)
+    _segments_needed: np.ndarray | None = None  # None unless the list was made with `segments`
 
     @property
     def edge_index(self) -> np.ndarray:
@@ -121,7 +166,7 @@ class NeighborList(_Result):
     def mask(self) -> np.ndarray:
         """`(P,)` bool: which slots hold a pair."""
         mask = np.zeros(len(self.i), bool)
-        if self.segment_ptr is None or self.segment_counts is None:
+        if self._segments_needed is None:
             mask[: self.num_pairs] = True
         else:
             mask[slots_of(self.segment_ptr[:-1], self.segment_counts)] = True
@@ -137,7 +182,7 @@ class NeighborList(_Result):
     @property
     def ok(self) -> Any:
         """Whether every pair is here; with segments, `(B,)` for each system."""
-        if self.segment_ptr is None or self._intact is None:
+        if self._segments_needed is None or self._intact is None:
             return super().ok
         return self._intact.copy()
 
@@ -149,6 +194,7 @@ class NeighborList(_Result):
         width = longest if width is None else as_count("width", width)
         if width < longest:
             raise CapacityError(f"width is {width}, but a row has {longest} pairs", longest)
+        memory.require(rows * width * self._bytes_per_slot(), f"width of {width} slots")
         fill_value = read_fill_value(fill_value, self._origin.num_atoms)
         source = slots_of(self.ptr[:-1], self.counts)
         target = slots_of(np.arange(rows) * width, self.counts)
@@ -197,6 +243,7 @@ class NeighborMatrix(_Result):
         capacity = pairs if capacity is None else as_count("capacity", capacity, most=2**62)
         if capacity < pairs:
             raise CapacityError(f"capacity is {capacity}, but there are {pairs} pairs", pairs)
+        memory.require(capacity * self._bytes_per_slot(), f"capacity of {capacity} slots")
         source, target = np.flatnonzero(self.mask), slice(pairs)
         i, j = np.zeros(capacity, np.int32), np.zeros(capacity, np.int32)
         i[target], j[target] = self.row_atoms.repeat(self.counts), self.indices.reshape(-1)[source]

@@ -16,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError
+
 SMALL_BYTES = 2**17  # malloc recycles smaller blocks by itself
 _POOL_BYTES = 2**28
 _POOL_BLOCKS = 128
@@ -62,6 +64,15 @@ def _give_back(block: np.ndarray) -> None:
 
 def _idle_bytes() -> int:
     return sum(block.size for block in _idle.copy().values())
+
+
+def require(size: int, what: str) -> None:
+    """Refuse an argument that asks for more bytes than there are."""
+    if size > _POOL_BYTES and size > available_bytes():
+        raise InputError(
+            f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
+            f"({available_bytes() / 1e9:.3g} GB available)"
+        )
 
 
 def available_bytes() -> int:

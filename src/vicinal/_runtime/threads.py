@@ -48,10 +48,11 @@ def get_num_threads() -> int:
 class _Share:
     """One thread's part of a job. Whoever takes `turn` first decides whether it runs."""
 
-    def __init__(self, work: Callable[[int], object], index: int) -> None:
+    def __init__(
+        self, work: Callable[[int], object], index: int, fail: Callable[[BaseException], None]
+    ) -> None:
         self.work: Callable[[int], object] | None = work
-        self.index = index
-        self.error: BaseException | None = None
+        self.index, self.fail = index, fail
         self.turn = threading.Lock()
 
     def run(self) -> None:
@@ -60,7 +61,7 @@ class _Share:
                 if self.work is not None:
                     self.work(self.index)
             except BaseException as error:
-                self.error = error
+                self.fail(error)
 
     def finish(self) -> None:
         """Wait for the share if it is running, and call it off if it has not begun."""
@@ -100,22 +101,33 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_pool)
 
 
-def share_work(work: Callable[[int], object], threads: int) -> None:
+def share_work(work: Callable[[int], object], threads: int, stop: Callable[[], object]) -> None:
     """Run `work(0)` here, and `work(1)` to `work(threads - 1)` on pool threads that are free.
 
     Each call must keep claiming tasks from a common supply until none is left. A busy pool then
-    costs speed only, because the caller never waits for a share that has not begun.
+    costs speed only, because the caller never waits for a share that has not begun. On an error
+    or Ctrl-C, `stop` must make the others return soon: they are waited for all the same, since
+    they write to memory that the caller is about to let go.
     """
-    pool = _pool
+    pool, errors = _pool, list[BaseException]()
+
+    def fail(error: BaseException) -> None:
+        errors.append(error)
+        stop()
+
     pool.grow(threads - 1)
-    shares = [_Share(work, index) for index in range(1, threads)]
+    shares = [_Share(work, index, fail) for index in range(1, threads)]
     try:
         for share in shares:
             pool.shares.put(share)
         work(0)
-    finally:
-        for share in shares:
-            share.finish()
-    for share in shares:
-        if share.error is not None:
-            raise share.error
+    except BaseException as error:
+        fail(error)
+    while shares:
+        try:
+            shares[-1].finish()
+            shares.pop()
+        except BaseException as error:
+            fail(error)
+    if errors:
+        raise errors[0]

@@ -59,7 +59,7 @@ def clamp(fraction: float) -> float:
 
 
 @helper
-def _split(axis: Axis, fraction: float) -> tuple[float, float]:
+def _wrap(axis: Axis, fraction: float) -> tuple[float, float]:
     cells = floor(fraction) if axis.images else 0.0
     return cells, clamp(fraction - cells) - axis.origin
 
@@ -68,7 +68,7 @@ def _split(axis: Axis, fraction: float) -> tuple[float, float]:
 def locate(job: Job, system: System, atom: int) -> tuple[Vector, Vector]:
     """The whole cells between an atom and the home cell, and its place within that."""
     a, b, c = project(position(job, atom), system.dual)
-    cells_a, a = _split(system.axes[0], a)
-    cells_b, b = _split(system.axes[1], b)
-    cells_c, c = _split(system.axes[2], c)
+    cells_a, a = _wrap(system.axes[0], a)
+    cells_b, b = _wrap(system.axes[1], b)
+    cells_c, c = _wrap(system.axes[2], c)
     return (cells_a, cells_b, cells_c), (a, b, c)

@@ -11,7 +11,7 @@ from ..._runtime import memory
 from ..cutoffs import NO_CUTOFF
 from ..layout import EXACT_LIST, Layout
 from ..request import Request
-from ..results import NeighborList, NeighborMatrix, Origin, slots_of
+from ..results import NeighborList, NeighborMatrix, Origin, slots_of, spoil_all
 from . import faults, fill
 from .placement import Placement, Slots, place, raise_unless_intact
 from .search import Search
@@ -20,6 +20,7 @@ from .state import SOUND
 # Rough nanoseconds, which only decide whether filling is worth more threads.
 _PER_ROW, _PER_BYTE = 4, 0.07
 _TAIL_PIECES = 32
+_LONGEST = {4: float(np.finfo(np.float32).max), 8: math.inf}  # of padding, by item size
 _LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
 _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
@@ -69,19 +70,15 @@ def count_rows(
 
 def _origin(request: Request, cutoff: float) -> Origin:
     batch = request.batch
-    return Origin(
-        len(batch.positions),
-        1.0 if cutoff == NO_CUTOFF else cutoff,
-        request.targets,
-        batch.offsets,
-        batch.labels,
-    )
+    length = 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[batch.positions.itemsize])
+    return Origin(len(batch.positions), length, request.targets, batch.offsets, batch.labels)
 
 
 def _exact_list(
     request: Request, searches: list[Search], channel: int, cutoff: float
 ) -> NeighborList:
     counts, ptr, total = count_rows(request, searches, channel)
+    faults.check_fits(request, total, total)
     arrays = _allocate(request, (total,), total, False)
     _fill(request, searches, channel, ptr, counts, total, arrays)
     return NeighborList(**arrays, ptr=ptr, counts=counts, _origin=_origin(request, cutoff))
@@ -90,7 +87,6 @@ def _exact_list(
 def _allocate(request: Request, shape: tuple[int, ...], slots: int, matrix: bool) -> dict[str, Any]:
     empty, dtype = np.empty, request.batch.positions.dtype
     if 24 * slots >= memory.SMALL_BYTES:
-        faults.check_fits(request, slots, slots)
         empty = memory.empty  # type: ignore[assignment]
     arrays = {
         "shifts": empty((*shape, 3), INT32),
@@ -149,6 +145,10 @@ def _fixed(
     out, slots, origin = layout.out, placement.slots, _origin(request, cutoff)
     if out is None:
         shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
+        name = (
+            "width" if layout.matrix else "capacity" if layout.segment_ptr is None else "segments"
+        )
+        memory.require(math.prod(shape) * request.bytes_per_pair, f"{name} of {slots.size} slots")
         arrays = _allocate(request, shape, math.prod(shape), layout.matrix)
     else:
         names = _MATRIX_ARRAYS if layout.matrix else _LIST_ARRAYS
@@ -183,6 +183,8 @@ def _fixed(
     for name, array in written.items():
         getattr(out, name)[:] = array
     vars(out).update(record)
+    for name in books.keys() - written.keys():  # `dataclasses.replace` may have pinned them
+        vars(out).pop(name, None)
     return out
 
 
@@ -218,13 +220,11 @@ def _pad(
 
 
 def _poison(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
-    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
-    spoiled: Any = slice(None)
-    if layout.segment_ptr is not None:
-        systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
-        spoiled = slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
+    if layout.segment_ptr is None:
+        spoil_all(arrays, intact)
+        return
+    systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
+    spoiled = slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
     for name in ("vectors", "distances"):
         if arrays[name] is not None:
             arrays[name][spoiled] = np.nan
-            if layout.segment_ptr is None:
-                intact[:] = False  # no system can be kept by a later rebuild

@@ -1,5 +1,6 @@
 """What the public functions ask of the CPU."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +14,14 @@ from .assemble import assemble, count_rows
 from .sampling import sampled_pairs
 from .search import Search
 
+_BLOCK_GROWTH = 4
+
 
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
     search = _surveyed(request)
-    if search.job.expected_pairs > faults.SURELY_FITS and not request.nearest:
+    if search.job.expected_pairs > faults.SURELY_FITS and not (
+        request.nearest and nearest.bounds_the_result(request)
+    ):
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
     atoms = None if request.targets is None else request.searched_atoms
     try:
@@ -24,7 +29,7 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
         searches = _scan([search], atoms, False)
         result = assemble(request, layouts, searches)
     except MemoryError:
-        raise faults.too_many_pairs(request, search.job.expected_pairs) from None
+        raise faults.out_of_memory(request, search.job.expected_pairs) from None
     for search in searches:
         search.release()
     return result
@@ -43,24 +48,30 @@ def plan(request: Request) -> Plan:
 
 
 def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
-    # The caller may move the atoms between two chunks.
-    request.batch = request.batch._replace(positions=request.batch.positions.copy())
+    # The caller may change its arrays between two chunks.
+    batch = request.batch
+    request.batch = batch._replace(
+        positions=batch.positions.copy(), cells=copy.copy(batch.cells), pbc=batch.pbc.copy()
+    )
     search = _surveyed(request)
     search.build_index(True)
-    return _chunks(request, [search], max_pairs)
+    return _chunks(request, search, max_pairs)
 
 
-def _chunks(request: Request, searches: list[Search], max_pairs: int) -> Iterator[Any]:
-    counted = _scan(searches, None if request.targets is None else request.row_atoms, True)
-    _, ptr, _ = count_rows(request, counted, 0)
-    begin = 0
-    while begin < request.rows:
-        end = max(begin + 1, int(np.searchsorted(ptr, ptr[begin] + max_pairs, "right")) - 1)
-        part = request.part(begin, end)
-        yield assemble(
-            part, [EXACT_LIST] * len(request.cutoffs), _scan(searches, part.row_atoms, False)
-        )
-        begin = end
+def _chunks(request: Request, search: Search, max_pairs: int) -> Iterator[Any]:
+    # Counting many rows at once is faster per row, but the first chunk should not wait for all.
+    first, layouts = 0, [EXACT_LIST] * len(request.cutoffs)
+    rows = 1 + int(2 * request.rows * min(max_pairs / max(search.job.expected_pairs, 1), 1))
+    while first < request.rows:
+        searches, block = [search], request.part(first, min(first + rows, request.rows))
+        _, ptr, _ = count_rows(block, _scan(searches, block.row_atoms, True), 0)
+        begin = 0
+        while begin < block.rows:
+            end = max(begin + 1, int(np.searchsorted(ptr, ptr[begin] + max_pairs, "right")) - 1)
+            part = block.part(begin, end)
+            yield assemble(part, layouts, _scan(searches, part.row_atoms, False))
+            begin = end
+        first, rows = first + rows, _BLOCK_GROWTH * rows
 
 
 def _surveyed(request: Request, explains: bool = False) -> Search:

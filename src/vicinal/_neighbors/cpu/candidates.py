@@ -7,6 +7,7 @@ from ..._runtime.compiler import helper, kernel
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from .density import BALL_VOLUME
+from .frame import searched_length
 from .state import Job, Sites, System, Worker
 
 GROUP_ROWS = 16  # where rows are neighbors in space: more would widen the box, fewer share less
@@ -27,11 +28,27 @@ def volume_near_box(sides: Vector) -> float:
 
 
 @helper
-def open_group(job: Job, worker: Worker, end: int) -> None:
+def row_atom(job: Job, system: System, row: int) -> int:
+    return system.begin + (job.sites.codes[job.queue[row]] >> system.image_bits)
+
+
+@helper
+def set_cutoff(system: System, worker: Worker, cutoff: float) -> None:
+    worker.cutoff = cutoff
+    worker.exact_radius = searched_length(cutoff) / system.unit + system.slack
+    worker.radius = worker.exact_radius + system.filter_slack
+
+
+@helper
+def open_group(job: Job, system: System, worker: Worker, end: int) -> None:
     """Make the queue's rows from `worker.next` to `end` the group at hand, with no candidates."""
     low, high = EMPTY_BOX
+    limit = 0.0 if job.rules.has_limits else job.cutoff
     for row in range(worker.next, end):
         low, high = extend_box(low, high, site(job.sites, job.queue[row]))
+        if job.rules.has_limits:
+            limit = max(limit, job.rules.limits[row_atom(job, system, row)])
+    set_cutoff(system, worker, min(limit, job.cutoff))
     worker.low, worker.high = low, high
     worker.candidate_count = worker.wanted = 0
 

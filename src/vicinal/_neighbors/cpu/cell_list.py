@@ -55,7 +55,7 @@ def effort(system: System, row_share: float) -> tuple[float, float, float]:
     side_a, bins_a, length_a = _axis_effort(system.axes[0], 1.0)
     side_b, bins_b, length_b = _axis_effort(system.axes[1], 1.0)
     side_c, bins_c, length_c = _axis_effort(system.axes[2], float(_GROUP_BINS - 1))
-    runs = bins_a * bins_b * (1.0 + bins_c / system.axes[2].bins * (system.periodic == 3))
+    runs = bins_a * bins_b * (1.0 + bins_c / system.axes[2].bins * (system.axes[2].images > 0))
     sites = length_a * length_b * length_c
     atoms = float(system.end - system.begin)
     in_column = side_a * side_b * side_c
@@ -119,7 +119,7 @@ def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     while end < limit and job.slot_keys[job.queue[end]] < beyond:
         last_key = job.slot_keys[job.queue[end]]
         end += 1
-    open_group(job, worker, end)
+    open_group(job, system, worker, end)
 
     own_a = column // axis_b.bins
     own_b = column - own_a * axis_b.bins

@@ -60,7 +60,11 @@ def choose_grid(system: System) -> None:
 @helper
 def effort(system: System, row_share: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
-    atoms, density = float(system.end - system.begin), system.density
+    # Its boxes are float32, so a vast system blurs them as a longer cutoff would.
+    atoms, density = (
+        float(system.end - system.begin),
+        system.density * (1.0 + system.filter_slack) ** 3.0,
+    )
     everything = atoms * system.image_count
     rows = max(1.0, min(atoms, float(GROUP_ROWS)) * row_share)
     spacing = density ** (-1.0 / 3.0)
@@ -155,13 +159,18 @@ def _build_level(job: Job, system: System, level: int) -> None:
 
 @helper
 def _near_children(
-    system: System, worker: Worker, boxes: Span[np.float32], entry: int, low: Vector, high: Vector
+    system: System,
+    trail: Span[np.int32],
+    entry: int,
+    boxes: Span[np.float32],
+    low: Vector,
+    high: Vector,
+    radius: float,
 ) -> int:
     """The mask of the children of a trail's entry that are within the radius of a box."""
-    trail = worker.trail
     image = float(trail[entry + 1]), float(trail[entry + 2]), float(trail[entry + 3])
     offset, first = combine(image, system.upright), _first_float(LANES * trail[entry])
-    excess = splat(-worker.radius * worker.radius)
+    excess = splat(-radius * radius)
     for k in range(3):
         above = simd.load(boxes, first + k * LANES) + splat(offset[k]) - splat(high[k])
         below = splat(low[k]) - (simd.load(boxes, first + (k + 3) * LANES) + splat(offset[k]))
@@ -184,8 +193,11 @@ def _follow_trail(job: Job, system: System, worker: Worker, slot: int) -> None:
     """Bring the list of each level, from the root's down to level 1, up to date for a slot."""
     ends, top, axes = worker.trail_ends, system.levels, system.axes
     last_slot, worker.trail_slot = worker.trail_slot, slot
+    if 2.0 * worker.radius < worker.trail_radius:  # pair cutoffs vary the radius
+        last_slot = -1
     changed = (slot - system.begin) ^ (last_slot - system.begin)
-    if not system.begin <= last_slot < system.end:
+    if not system.begin <= last_slot < system.end or worker.radius > worker.trail_radius:
+        worker.trail_radius = worker.radius
         changed, end = 1 << 62, 0
         for a in range(-axes[0].images, axes[0].images + 1):
             for b in range(-axes[1].images, axes[1].images + 1):
@@ -200,7 +212,7 @@ def _follow_trail(job: Job, system: System, worker: Worker, slot: int) -> None:
             boxes, end = _boxes(job, system, level), ends[level + 1]
             low, high = _box(boxes, (slot - system.begin) >> shift)
             for entry in range(ends[level + 2], ends[level + 1], _ENTRY):
-                near = _near_children(system, worker, boxes, entry, low, high)
+                near = _near_children(system, trail, entry, boxes, low, high, worker.trail_radius)
                 while near:
                     child = LANES * trail[entry] + simd.first_lane(near)
                     end = _extend_trail(
@@ -218,14 +230,14 @@ def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     end = worker.next + 1
     while end < limit and job.queue[end] < beyond:
         end += 1
-    open_group(job, worker, end)
+    open_group(job, system, worker, end)
     _follow_trail(job, system, worker, slot)
     if worker.wanted:
         return end
 
     boxes, trail = _boxes(job, system, 0), worker.trail
     for entry in range(worker.trail_ends[2], worker.trail_ends[1], _ENTRY):
-        near = _near_children(system, worker, boxes, entry, worker.low, worker.high)
+        near = _near_children(system, trail, entry, boxes, worker.low, worker.high, worker.radius)
         first = system.begin + LANES * LANES * trail[entry]
         image = trail[entry + 1], trail[entry + 2], trail[entry + 3]
         while near:

@@ -17,21 +17,26 @@ _MIXER = 0x2545F4914F6CDD1D
 @helper
 def estimate_density(job: Job, system: System, worker: Worker) -> None:
     atoms = system.end - system.begin
+    open_axes = (
+        (system.axes[0].images == 0) + (system.axes[1].images == 0) + (system.axes[2].images == 0)
+    )
     # A thin open axis counts as thick enough to make a sheet, a wire or a point come out right.
-    thinnest = 1.2 + 0.137 * (3 - system.periodic)
+    thinnest = 1.2 + 0.137 * open_axes
     room = abs(volume(system.upright))
     boxes = 1.0
     for k in range(3):
         axis = system.axes[k]
-        if k >= system.periodic:
-            room *= max(axis.extent + 0.375, thinnest)
-        axis.bins = int(axis.extent / axis.per_unit) + (k >= system.periodic or axis.per_unit > 1.0)
-        axis.bin_scale = axis.bins / (axis.extent * (1.0 + 1e-9) + 1e-9)
+        thickness = axis.extent / axis.per_unit
+        if not axis.images:
+            room *= max(thickness + 0.375, thinnest) * axis.per_unit
+        axis.bins = int(thickness) + (axis.images == 0 or thickness < 1.0)
+        axis.bin_scale = axis.bins / (axis.extent + 1e-9 * (axis.extent + axis.per_unit))
         boxes *= axis.bins
     density = atoms / room
     if atoms >= SAMPLE_FROM_ATOMS and boxes > 8.0:
         density *= max(1.0, boxes * _chance_to_share_a_box(job, system, worker))
-    system.neighbors = min(density * BALL_VOLUME, float(atoms) * system.image_count)
+    most = min(float(atoms) * system.image_count, job.most_neighbors)
+    system.neighbors = min(density * BALL_VOLUME, most)
     system.density = system.neighbors / BALL_VOLUME
 
 

@@ -85,6 +85,8 @@ def shift_errors(
         dual = system["dual"].T @ system["to_given"]
         cells = batch.positions[system["begin"] : system["end"]] @ dual
         largest = np.ptp(cells, axis=0) + np.linalg.norm(cutoff * dual, axis=0)
+        # The table of images has to hold their shifts too, even where no pair uses them.
+        largest = np.maximum(largest, system["axes"]["images"] @ np.abs(system["to_given"]))
         axis = largest.argmax()
         if largest[axis] > LARGEST_SHIFT:
             first = batch.atom_name(system["begin"] + cells[:, axis].argmin())
@@ -111,8 +113,20 @@ def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputErro
     )
 
 
+def out_of_memory(request: Request, pairs: float) -> InputError:
+    """For an allocation that failed though the memory seemed to be there, as under `ulimit -v`."""
+    return InputError(
+        f"the search ran out of memory: cutoff {max(request.cutoffs):g} gives about {pairs:.2g} "
+        f"pairs; {_UNITS}, or use iter_neighbor_list"
+    )
+
+
+def fits(request: Request, pairs: int) -> bool:
+    return pairs <= SURELY_FITS or pairs <= _most_pairs(request)
+
+
 def check_fits(request: Request, pairs: int, expected: float) -> None:
-    if pairs > SURELY_FITS and pairs > _most_pairs(request):
+    if not fits(request, pairs):
         raise too_many_pairs(request, expected)
 
 

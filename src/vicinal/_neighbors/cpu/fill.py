@@ -91,7 +91,7 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
     begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
 
     k = 0  # the last vector of a row overlaps the one before
-    if count >= LANES and not (system.periodic or labels.size):
+    if count >= LANES and not (system.image_bits or labels.size):
         while k < count:
             k = min(k, count - LANES)
             simd.store(i, k, splat(atom))

@@ -24,6 +24,7 @@ SHORTEST_SAFE, LONGEST_SAFE, LONGEST_FINITE = 1e-150, 1e150, 1e155
 CODE_BITS = 32
 _FLOAT64_ERROR = 2.0**-47  # 64 roundings
 _FLOAT32_ERROR = 2.0**-24
+_NEARLY_ONE = 1.0 - 2.0**-50  # origin plus extent may round to just below the highest coordinate
 _ONES = (1.0, 1.0, 1.0)
 
 
@@ -81,7 +82,7 @@ def choose_basis(job: Job, system: System) -> int:
 
 @helper
 def measure_atoms(job: Job, system: System) -> int:
-    """Set what depends on where the atoms are: extents and rounding errors."""
+    """Set what depends on where the atoms are: extents and the float64 rounding error."""
     dual, cell = system.dual, system.cell
     cell = absolute(cell[0]), absolute(cell[1]), absolute(cell[2])
     # A component that no periodic vector has cannot round into a periodic coordinate.
@@ -98,43 +99,43 @@ def measure_atoms(job: Job, system: System) -> int:
     if not finite:
         return NOT_FINITE
 
-    system.unwrapped = False
     system.largest_shift = 0.0
-    # In units: the longest sum of cell vectors that any step forms, and the other coordinates.
-    longest_sum, coordinates, diameter, skew = 0.0, 1.0, 0.0, 0.0
+    # In units: the longest sum of cell vectors that any step forms, and the open coordinates.
+    longest_sum, coordinates, skew = 0.0, 1.0, 0.0
     for k in range(3):
-        axis, steepness, length = system.axes[k], norm(dual[k]), norm(system.upright[k])
+        axis, steepness = system.axes[k], norm(dual[k])
         axis.per_unit = steepness * system.unit
+        axis.origin = clamp(low[k])
+        axis.extent = clamp(high[k]) - axis.origin
+        skew += axis.per_unit * norm(system.upright[k])
         if k < system.periodic:
             if magnitude * steepness > FARTHEST:
                 return TOO_FAR
-            axis.origin, axis.extent = 0.0, 1.0
-            system.unwrapped |= (low[k] < 0.0) | (high[k] >= 1.0)
-            cells = scaled(
-                absolute(system.to_given[k]), 2.0 * magnitude * steepness + axis.per_unit + 2.0
-            )
+            farthest = 2.0 * magnitude * steepness + axis.per_unit + 2.0
+            cells = scaled(absolute(system.to_given[k]), farthest)
             system.largest_shift += dot(cells, _ONES)
             longest_sum += norm(combine(cells, cell)) / system.unit
         else:
-            axis.origin = clamp(low[k])
-            axis.extent = clamp(high[k]) - axis.origin
             coordinates += abs(axis.origin) + axis.extent
-        diameter += axis.extent * length
-        skew += axis.per_unit * length
     system.slack = _FLOAT64_ERROR * (skew * longest_sum + coordinates)
-    system.filter_slack = _FLOAT32_ERROR * (4.0 * diameter + 16.0 * (1.0 + system.slack))
     return SOUND
 
 
 @helper
 def count_images(system: System) -> int:
-    """Set how many periodic images can hold a neighbor of a wrapped atom."""
-    images = 1.0
+    """Set which periodic images can hold a neighbor, and the filter's rounding error."""
+    images, diameter, system.unwrapped = 1.0, 0.0, False
     for k in range(3):
         axis = system.axes[k]
-        cells = axis.per_unit * (1.0 + system.slack)
-        axis.images = math.ceil(cells if cells < FARTHEST else FARTHEST) * (k < system.periodic)
+        cells, axis.images = axis.per_unit * (1.0 + system.slack), 0
+        # No pair crosses a vacuum that is wider than the cutoff, so its axis is as good as open.
+        if k < system.periodic and not axis.extent + cells < 0.999:
+            axis.images = math.ceil(cells if cells < FARTHEST else FARTHEST)
+            system.unwrapped |= (axis.origin < 0.0) | (axis.origin + axis.extent > _NEARLY_ONE)
+            axis.origin, axis.extent = 0.0, 1.0
         images *= 2 * axis.images + 1
+        diameter += axis.extent * norm(system.upright[k])
+    system.filter_slack = _FLOAT32_ERROR * (4.0 * diameter + 16.0 * (1.0 + system.slack))
     if not images < 2.0**CODE_BITS:
         return TOO_MANY_IMAGES
     system.image_count = int(images)

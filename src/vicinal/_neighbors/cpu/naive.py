@@ -10,8 +10,8 @@ def effort(system: System, row_share: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
     atoms = float(system.end - system.begin)
     candidates = atoms
-    for k in range(system.periodic):
-        candidates *= 1.0 + 2.0 * system.axes[k].per_unit
+    for k in range(3):
+        candidates *= 1.0 + 2.0 * system.axes[k].per_unit * (system.axes[k].images > 0)
     runs = system.image_count / max(1.0, min(atoms * row_share, float(LARGEST_GROUP)))
     return runs, runs * atoms, candidates
 
@@ -20,7 +20,7 @@ def effort(system: System, row_share: float) -> tuple[float, float, float]:
 def gather(job: Job, system: System, worker: Worker, limit: int) -> int:
     """Collect the candidates of the next group of rows, which ends where this returns."""
     end = min(limit, worker.next + LARGEST_GROUP)
-    open_group(job, worker, end)
+    open_group(job, system, worker, end)
     images_a, images_b, images_c = (
         system.axes[0].images,
         system.axes[1].images,

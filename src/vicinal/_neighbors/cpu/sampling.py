@@ -21,8 +21,8 @@ def sampled_pairs(request: Request, systems: np.ndarray, expected: float) -> tup
     row_share = request.rows / len(request.batch.positions)
     trials = (atoms**2.0 * _windows(systems[searched]).prod(axis=1)).sum() * row_share
     samples = int(np.clip(400 * trials / expected, 2**12, 2**19))
-    if request.targets is not None and request.row_atoms is not None:
-        i = random.choice(request.row_atoms, samples)
+    if request.targets is not None:
+        i = random.choice(request.batch.grouped(request.targets), samples)
         chosen = np.searchsorted(systems["end"], i, side="right")
         return _estimate(request, systems, chosen, i, float(request.rows) * searched[chosen])
     chances = np.where(searched, systems["pairs"], 0.0)
@@ -61,7 +61,8 @@ def _estimate(
         images = lowest + np.floor(random.random((samples, 3)) * windows)
         apart += images * (np.arange(3) < systems["periodic"][chosen, None])
         vectors = np.einsum("nk,nkc->nc", apart, systems["upright"][chosen])
-        within = np.linalg.norm(vectors, axis=1) < cutoffs / systems["unit"][chosen]
+        # The first round of `nearest` is surveyed at less than the cutoff.
+        within = np.linalg.norm(vectors, axis=1) < np.minimum(cutoffs / systems["unit"][chosen], 1)
         weights = weights * (end - begin) * windows.prod(axis=1) / (1 + request.half)
         trials = np.where(within & (weights > 0), weights, 0.0)
         return float(trials.mean()), float(trials.std()) / math.sqrt(samples)

@@ -5,9 +5,9 @@ from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, window
 from ..._runtime.simd import LANES
 from .access import claim_task, first_at_least, system_index
-from .frame import searched_length
+from .candidates import row_atom, set_cutoff
 from .row_filter import close_candidates, doubtful_below, filter_row
-from .state import SKIPPED, Hits, Job, System, Worker
+from .state import SKIPPED, Hits, Job, Worker
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
@@ -32,7 +32,6 @@ def scan(job: Job, worker: Worker) -> int:
                     job.hits[channel * job.atom_count + job.queue[row]].count = 0
             worker.next = limit
         while worker.next < limit:
-            _set_cutoff(system, worker, job.cutoff)
             end = call(job.gatherers[system.method], (job, system, worker, limit))
             if worker.wanted:
                 return NEEDS_CANDIDATES
@@ -44,7 +43,7 @@ def scan(job: Job, worker: Worker) -> int:
                 call(job.sorter, (job, system, worker))
             for channel in range(job.channels):
                 if channel:
-                    _set_cutoff(system, worker, job.cutoffs[channel])
+                    set_cutoff(system, worker, job.cutoffs[channel])
                     call(job.narrower, (job, system, worker))
                 _scan_group(
                     job,
@@ -60,26 +59,14 @@ def scan(job: Job, worker: Worker) -> int:
 
 
 @helper
-def _set_cutoff(system: System, worker: Worker, cutoff: float) -> None:
-    worker.cutoff = cutoff
-    worker.exact_radius = searched_length(cutoff) / system.unit + system.slack
-    worker.radius = worker.exact_radius + system.filter_slack
-
-
-@helper
-def _atom(job: Job, system: System, row: int) -> int:
-    return system.begin + (job.sites.codes[job.queue[row]] >> system.image_bits)
-
-
-@helper
 def _scan_group(job: Job, index: int, worker: Worker, end: int, all_hits: Span[Hits]) -> None:
     system, used = job.systems[index], worker.used
     close_candidates(worker)
     doubtful = doubtful_below(system, worker)
     for row in range(worker.next, end):
-        simd.prefetch(all_hits.address + _HITS_BYTES * _atom(job, system, row))
+        simd.prefetch(all_hits.address + _HITS_BYTES * row_atom(job, system, row))
     for row in range(worker.next, end):
-        atom, first = _atom(job, system, row), used
+        atom, first = row_atom(job, system, row), used
         used = filter_row(job, system, worker, job.queue[row], first, doubtful)
         if job.refines:
             used = call(job.refiner, (job, system, worker, atom, first, used))

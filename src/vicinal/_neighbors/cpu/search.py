@@ -1,5 +1,8 @@
 """One search on the CPU, phase by phase. Each phase handles a whole batch in native code."""
 
+import functools
+import math
+
 import numpy as np
 
 from ..._runtime import memory
@@ -36,6 +39,7 @@ _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4
 _KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE = 6, 5, 10, 3
 
 _idle: list["Search"] = []
+_weights = functools.cache(cost_weights)
 
 
 class Search(Workspace):
@@ -46,19 +50,20 @@ class Search(Workspace):
 
     def __init__(self) -> None:
         super().__init__()
-        self.job.weights[:] = cost_weights()  # type: ignore[index, assignment]
+        self.job.weights[:] = _weights()  # type: ignore[index, assignment]
         self.job.hilbert_steps[:] = _HILBERT_STEPS  # type: ignore[index, assignment]
         self.any_faulty = False
         self._system_room = self._atom_room = self._image_room = self._methods_ready = 0
         self._blocks: list[np.ndarray] = []
-        self._abandoned = False
 
     @staticmethod
     def acquire() -> "Search":
         try:
-            return _idle.pop()
+            search = _idle.pop()
         except IndexError:
-            return Search()
+            search = Search()
+        search.job.explains, search.job.most_neighbors = False, math.inf
+        return search
 
     def release(self) -> None:
         """Offer it to later calls. After an error, drop it: a thread may still be at work in it."""
@@ -182,6 +187,7 @@ class Search(Workspace):
         if job.refines:
             job.refiner = refine.refine_row.address
             self._bind_rules()
+        job.rules.has_limits = self.request.rule is not None
 
     def _bind_rules(self) -> None:
         request = self.request
@@ -215,24 +221,16 @@ class Search(Workspace):
         if threads == 1:
             self._scan_share(0, 1)
             return
-
-        def work(share: int) -> None:
-            try:
-                self._scan_share(share, threads)
-            except BaseException:
-                self._abandoned = True
-                raise
-
         for worker in self.workers:
             worker.found = 0
-        share_work(work, threads)
+        share_work(lambda share: self._scan_share(share, threads), threads, self.abandon)
 
     def _scan_share(self, share: int, threads: int) -> None:
         job, worker, address = self.job, self.workers[share], self.worker_addresses[share]
         worker.found = worker.used = 0
         if job.sorts or job.refines:
             self._reserve_candidates(worker, worker.candidates.x.size)
-        while (status := scan.scan.run(self.address, address)) != scan.DONE and not self._abandoned:
+        while (status := scan.scan.run(self.address, address)) != scan.DONE and not self.abandoned:
             if status == scan.NEEDS_CANDIDATES:
                 size = max(worker.wanted + worker.wanted // 4 + candidates.STEP, _FEWEST_CANDIDATES)
                 self._reserve_candidates(worker, size)
@@ -241,6 +239,7 @@ class Search(Workspace):
 
     def _reserve_candidates(self, worker: Worker, size: int) -> None:
         job = self.job
+        faults.check_fits(self.request, size, size)
         self.reserve(worker.candidates, size, *_SITE_FIELDS)
         if job.methods_used >> CLUSTER_TILE & 1:
             self.reserve(worker, size, "trail")

@@ -26,9 +26,9 @@ class Axis:
     """One axis of a system's search basis."""
 
     origin: float  # the lowest fractional coordinate, after wrapping
-    extent: float  # the range of fractional coordinates: 1 if periodic
+    extent: float  # the range of fractional coordinates: 1 if there are images
     per_unit: float  # the most that the fractional coordinate changes over one unit of length
-    images: int  # images on each side of the home cell: 0 if open
+    images: int  # on each side of the home cell; 0 makes the axis open for the search
     bins: int
     bin_scale: float  # bins per fractional unit
 
@@ -121,6 +121,8 @@ class Rules:
     types: Span[np.int64]
     table: Span[np.float64]
     type_count: int
+    has_limits: bool
+    limits: Span[np.float64]  # by atom: its largest cutoff
     exclusion_keys: Span[np.int64]
     exclusion_shifts: Span[np.int64]
     nearest: int
@@ -143,6 +145,7 @@ class Job:
     refines: bool
     rules: Rules
     explains: bool  # whether the costs of all methods are wanted
+    most_neighbors: float  # per row, where more is known than sampling would tell
     row_share: float  # rows per atom
     bytes_per_pair: int
 
@@ -219,6 +222,7 @@ class Worker:
     trail: Span[np.int32]
     trail_ends: Annotated[Span[np.int64], MOST_LEVELS + 2]
     trail_slot: int
+    trail_radius: float
 
     # For refining a row.
     lengths: Span[np.float64]

@@ -26,6 +26,7 @@ class Workspace:
         self.workers: list[Worker] = []
         self.worker_addresses: list[int] = []
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
+        self.abandoned = False
         self._bytes = 0
         self._claimed = self.job.claimed
         self._add_workers(1)
@@ -70,7 +71,13 @@ class Workspace:
         if threads == 1:
             run(self.address, self.worker_addresses[0])
         else:
-            share_work(lambda index: run(self.address, self.worker_addresses[index]), threads)
+            share_work(
+                lambda index: run(self.address, self.worker_addresses[index]), threads, self.abandon
+            )
+
+    def abandon(self) -> None:
+        """Leave no task to claim. The workspace is of no use afterwards."""
+        self.abandoned, self._claimed[0] = True, self.job.task_items
 
     def _add_workers(self, count: int) -> None:
         while len(self.workers) < count:
