@@ -32,6 +32,18 @@ def test_cutoff_on_a_random_pair(structure, seed):
     cutoff = random.choice([3.0, *distances[distances > 0.1]])
     for length in (cutoff, np.nextafter(cutoff, 4)):
         check(structure, length, wide[distances < length])
+    several = (
+        cutoff,
+        3.5,
+        np.nextafter(cutoff, 4),
+        cutoff,
+        distances[distances > 0].min(initial=1),
+    )
+    for length, pairs in zip(
+        several, vicinal.neighbor_list(cutoff=several, **structure._asdict()), strict=True
+    ):
+        if length <= 3.5:
+            assert_same_pairs(pairs, wide[distances < length])
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -77,6 +89,20 @@ def test_extreme_cutoffs(cutoff):
         check(Structure(positions, *OPEN), cutoff)
     if cutoff < 1:
         check(Structure(positions, *liquid(30)[1:]), cutoff)
+
+
+def test_cutoffs_many_orders_of_magnitude_apart():
+    positions = liquid(60).positions
+    positions[30:] = positions[:30] + np.logspace(-12, 0, 30)[:, None]
+    structure = Structure(positions, *liquid(60)[1:])
+    wide = structure.reference(9.0)
+    distances = lengths(structure.vectors(wide))
+    shortest = np.unique(distances)[:30]
+    cutoffs = (9.0, *shortest, *np.nextafter(shortest, 9))
+    for cutoff, pairs in zip(
+        cutoffs, vicinal.neighbor_list(cutoff=cutoffs, **structure._asdict()), strict=True
+    ):
+        assert_same_pairs(pairs, wide[distances < cutoff])
 
 
 @pytest.mark.parametrize("far", [1e7, -1e12, 1e20, 1e200, -1.7e308])

@@ -3,11 +3,11 @@
 import math
 
 from ..._runtime import simd
-from ..._runtime.compiler import helper, kernel
+from ..._runtime.compiler import helper
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from .density import BALL_VOLUME
-from .frame import searched_length
+from .frame import exact_radius
 from .state import Job, Sites, System, Worker
 
 GROUP_ROWS = 16  # where rows are neighbors in space: more would widen the box, fewer share less
@@ -33,13 +33,6 @@ def row_atom(job: Job, system: System, row: int) -> int:
 
 
 @helper
-def set_cutoff(system: System, worker: Worker, cutoff: float) -> None:
-    worker.cutoff = cutoff
-    worker.exact_radius = searched_length(cutoff) / system.unit + system.slack
-    worker.radius = worker.exact_radius + system.filter_slack
-
-
-@helper
 def open_group(job: Job, system: System, worker: Worker, end: int) -> None:
     """Make the queue's rows from `worker.next` to `end` the group at hand, with no candidates."""
     low, high = EMPTY_BOX
@@ -48,7 +41,9 @@ def open_group(job: Job, system: System, worker: Worker, end: int) -> None:
         low, high = extend_box(low, high, site(job.sites, job.queue[row]))
         if job.rules.has_limits:
             limit = max(limit, job.rules.limits[row_atom(job, system, row)])
-    set_cutoff(system, worker, min(limit, job.cutoff))
+    worker.cutoff = min(limit, job.cutoff)
+    worker.exact_radius = exact_radius(system, worker.cutoff)
+    worker.radius = worker.exact_radius + system.filter_slack
     worker.low, worker.high = low, high
     worker.candidate_count = worker.wanted = 0
 
@@ -101,11 +96,3 @@ def gather_image(
     number = job.images[4 * (system.images_begin + place) + 3]
     offset = combine((float(a), float(b), float(c)), system.upright)
     gather_run(job.sites, begin, end, offset, number, worker)
-
-
-@kernel
-def narrow(job: Job, system: System, worker: Worker) -> int:
-    """Drop the candidates that a smaller radius leaves too far from the box."""
-    count, worker.candidate_count = worker.candidate_count, 0
-    gather_run(worker.candidates, 0, count, (0.0, 0.0, 0.0), 0, worker)
-    return 0

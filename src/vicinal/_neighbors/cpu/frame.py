@@ -35,6 +35,12 @@ def searched_length(cutoff: float) -> float:
 
 
 @helper
+def exact_radius(system: System, cutoff: float) -> float:
+    """In units, a length that no pair exceeds in the search's float64 coordinates."""
+    return searched_length(cutoff) / system.unit + system.slack
+
+
+@helper
 def choose_basis(job: Job, system: System) -> int:
     """Set the unit and the search basis from `cell` and the periodic axes in `to_given`."""
     periodic, cell = system.periodic, system.cell

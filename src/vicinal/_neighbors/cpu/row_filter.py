@@ -4,21 +4,24 @@ The filter computes each candidate's "excess", its squared distance minus the sq
 reads the result as an integer. A hit is then negative, and the lower the nearer to the radius.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..._runtime import simd
-from ..._runtime.compiler import helper
+from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import Vector, distance
 from .candidates import STEP, site
-from .frame import LONGEST_SAFE
+from .frame import LONGEST_SAFE, exact_radius
 from .pairs import pair_vector
 from .state import Job, System, Worker
 
 Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
 _NOWHERE = 1e18
 _SIGN = 2**31
+_EXCESS_ERROR = 2.0**-21  # eight float32 roundings
 _BYTES_AHEAD = 512
 
 
@@ -33,11 +36,11 @@ def close_candidates(worker: Worker) -> None:
 
 
 @helper
-def doubtful_below(system: System, worker: Worker) -> Lanes:
+def doubtful_below(system: System, worker: Worker, cutoff: float, margin: float) -> Lanes:
     """The excess below which rounding may have made a hit of what is no pair."""
-    sure = min(worker.cutoff, LONGEST_SAFE) / system.unit - system.slack - system.filter_slack
+    sure = min(cutoff, LONGEST_SAFE) / system.unit - system.slack - system.filter_slack
     outer = worker.radius * worker.radius
-    return simd.bits(splat(sure * sure - outer if sure > 0.0 else -2.0 * outer))
+    return simd.bits(splat(sure * sure - outer - margin if sure > 0.0 else -2.0 * outer))
 
 
 @helper
@@ -59,26 +62,46 @@ def _excess(points: Points, k: int, centre: Vector, limit: Lanes) -> Lanes:
 
 
 @helper
-def _hits(codes: Lanes, excess: Lanes, window: tuple[Lanes, Lanes]) -> tuple[Lanes, int]:
-    return codes, simd.negative(excess & simd.less(codes + window[0], window[1]))
+def _hits(
+    codes: Span[np.uint32], k: int, excess: Lanes, window: tuple[Lanes, Lanes]
+) -> tuple[Lanes, int]:
+    found = simd.load(codes, k)
+    return found, simd.negative(excess & simd.less(found + window[0], window[1]))
 
 
 @helper
-def _append(block: Span[np.uint32], used: int, hits: tuple[Lanes, int]) -> int:
-    codes, mask = hits
-    simd.store(block, used, simd.compress(codes, mask))
+def _append(values: Span[Any], used: int, lanes: Lanes, mask: int) -> int:
+    simd.store(values, used, simd.compress(lanes, mask))
     return used + simd.count_lanes(mask)
+
+
+@helper
+def _settle(
+    job: Job, system: System, atom: int, codes: Span[np.uint32], k: int, unsure: int, cutoff: float
+) -> int:
+    """Of the `unsure` lanes of the codes from `k` on, the mask of those that are no pairs."""
+    refused = 0
+    while unsure:
+        lane = simd.first_lane(unsure)
+        is_pair = distance(pair_vector(job, system, atom, codes[k + lane])) < cutoff
+        refused |= (not is_pair) << lane
+        unsure &= unsure - 1
+    return refused
 
 
 @helper
 def filter_row(
     job: Job, system: System, worker: Worker, slot: int, first: int, doubtful: Lanes
 ) -> int:
-    """Write the codes of a slot's neighbors to the block from `first` on; returns their end."""
+    """Write the codes of a slot's neighbors to the block from `first` on; returns their end.
+
+    With several cutoffs, their excesses go to `worker.excesses` for `narrow_row`.
+    """
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
     centre, own = site(job.sites, slot), job.sites.codes[slot] + (system.image_count >> 1)
     limit, window = splat(-worker.radius * worker.radius), _code_window(job, own)
+    excesses, several = worker.excesses, job.channels > 1
 
     used, lowest, k = first, splat(0), 0
     while k < count:
@@ -86,17 +109,16 @@ def filter_row(
         a, b = _excess(points, k, centre, limit), _excess(points, k + 8, centre, limit)
         c, d = _excess(points, k + 16, centre, limit), _excess(points, k + 24, centre, limit)
         lowest = simd.minimum(lowest, simd.minimum(simd.minimum(a, b), simd.minimum(c, d)))
-        hits_a, hits_b = (
-            _hits(simd.load(codes, k), a, window),
-            _hits(simd.load(codes, k + 8), b, window),
-        )
-        hits_c, hits_d = (
-            _hits(simd.load(codes, k + 16), c, window),
-            _hits(simd.load(codes, k + 24), d, window),
-        )
+        codes_a, mask_a = _hits(codes, k, a, window)
+        codes_b, mask_b = _hits(codes, k + 8, b, window)
+        codes_c, mask_c = _hits(codes, k + 16, c, window)
+        codes_d, mask_d = _hits(codes, k + 24, d, window)
+        if several:
+            kept = _append(excesses, _append(excesses, used - first, a, mask_a), b, mask_b)
+            _append(excesses, _append(excesses, kept, c, mask_c), d, mask_d)
         simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
-        used = _append(block, _append(block, used, hits_a), hits_b)
-        used = _append(block, _append(block, used, hits_c), hits_d)
+        used = _append(block, _append(block, used, codes_a, mask_a), codes_b, mask_b)
+        used = _append(block, _append(block, used, codes_c, mask_c), codes_d, mask_d)
         k += STEP
     if not simd.negative(simd.less(lowest, doubtful)):
         return used
@@ -105,12 +127,36 @@ def filter_row(
     used, atom = first, system.begin + (own >> system.image_bits)
     for k in range(0, count, LANES):
         excess = _excess(points, k, centre, limit)
-        found, mask = _hits(simd.load(codes, k), excess, window)
+        found, mask = _hits(codes, k, excess, window)
         unsure = mask & simd.negative(simd.less(excess, doubtful))
-        while unsure:
-            lane = simd.first_lane(unsure)
-            is_pair = distance(pair_vector(job, system, atom, codes[k + lane])) < worker.cutoff
-            mask ^= (not is_pair) << lane
-            unsure &= unsure - 1
-        used = _append(block, used, (found, mask))
+        mask ^= _settle(job, system, atom, codes, k, unsure, worker.cutoff)
+        if several:
+            _append(excesses, used - first, excess, mask)
+        used = _append(block, used, found, mask)
+    return used
+
+
+@kernel
+def narrow_row(
+    job: Job,
+    system: System,
+    worker: Worker,
+    atom: int,
+    first: int,
+    end: int,
+    used: int,
+    cutoff: float,
+) -> int:
+    """Append the hits of `first:end` that are within a smaller cutoff to the block at `used`."""
+    block, excesses, outer = worker.block, worker.excesses, worker.radius * worker.radius
+    radius = exact_radius(system, cutoff) + system.filter_slack
+    margin = _EXCESS_ERROR * outer  # an excess is rounded on the scale of the larger radius
+    beyond = simd.bits(splat(-max(outer - radius * radius - margin, 0.0)))
+    doubtful = doubtful_below(system, worker, cutoff, margin)
+    for k in range(first, end, LANES):
+        excess = simd.load(excesses, k - first)
+        mask = simd.negative(simd.less(beyond, excess)) & ((1 << min(end - k, LANES)) - 1)
+        unsure = mask & simd.negative(simd.less(excess, doubtful))
+        mask ^= _settle(job, system, atom, block, k, unsure, cutoff)
+        used = _append(block, used, simd.load(block, k), mask)
     return used

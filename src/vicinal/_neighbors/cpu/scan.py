@@ -2,12 +2,11 @@
 
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
-from ..._runtime.native import Span, window
 from ..._runtime.simd import LANES
 from .access import claim_task, first_at_least, system_index
-from .candidates import row_atom, set_cutoff
+from .candidates import row_atom
 from .row_filter import close_candidates, doubtful_below, filter_row
-from .state import SKIPPED, Hits, Job, Worker
+from .state import SKIPPED, Job, Worker
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
@@ -41,17 +40,7 @@ def scan(job: Job, worker: Worker) -> int:
                 return NEEDS_BLOCK
             if job.sorts:
                 call(job.sorter, (job, system, worker))
-            for channel in range(job.channels):
-                if channel:
-                    set_cutoff(system, worker, job.cutoffs[channel])
-                    call(job.narrower, (job, system, worker))
-                _scan_group(
-                    job,
-                    index,
-                    worker,
-                    end,
-                    window(job.hits, channel * job.atom_count, job.atom_count),
-                )
+            _scan_group(job, index, worker, end)
             worker.next = end
             tests += most_hits
             if tests > _TESTS_BETWEEN_PAUSES:
@@ -59,23 +48,39 @@ def scan(job: Job, worker: Worker) -> int:
 
 
 @helper
-def _scan_group(job: Job, index: int, worker: Worker, end: int, all_hits: Span[Hits]) -> None:
+def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
     system, used = job.systems[index], worker.used
     close_candidates(worker)
-    doubtful = doubtful_below(system, worker)
-    for row in range(worker.next, end):
-        simd.prefetch(all_hits.address + _HITS_BYTES * row_atom(job, system, row))
+    doubtful = doubtful_below(system, worker, worker.cutoff, 0.0)
+    for channel in range(job.channels):
+        for row in range(worker.next, end):
+            entry = channel * job.atom_count + row_atom(job, system, row)
+            simd.prefetch(job.hits.address + _HITS_BYTES * entry)
     for row in range(worker.next, end):
         atom, first = row_atom(job, system, row), used
-        used = filter_row(job, system, worker, job.queue[row], first, doubtful)
-        if job.refines:
-            used = call(job.refiner, (job, system, worker, atom, first, used))
-        hits = all_hits[atom]
-        hits.address, hits.count, hits.system = (
-            worker.block.address + 4 * first,
-            used - first,
-            index,
-        )
+        used = last = filter_row(job, system, worker, job.queue[row], first, doubtful)
+        # The smaller cutoffs come first, as recording may thin the hits that they are taken from.
+        for channel in range(1, job.channels):
+            begin = used
+            used = call(
+                job.narrower, (job, system, worker, atom, first, last, begin, job.cutoffs[channel])
+            )
+            used = _record(job, index, worker, channel, atom, begin, used)
+        kept = _record(job, index, worker, 0, atom, first, last)
+        if used == last:
+            used = kept
     if not job.count_only:
         worker.found += used - worker.used
         worker.used = used
+
+
+@helper
+def _record(
+    job: Job, index: int, worker: Worker, channel: int, atom: int, first: int, end: int
+) -> int:
+    """Thin a row's hits as the options ask, and note where they are; returns their end."""
+    if job.refines:
+        end = call(job.refiner, (job, job.systems[index], worker, atom, first, end))
+    hits = job.hits[channel * job.atom_count + atom]
+    hits.address, hits.count, hits.system = worker.block.address + 4 * first, end - first, index
+    return end

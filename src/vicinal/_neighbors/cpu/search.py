@@ -18,6 +18,7 @@ from . import (
     index,
     naive,
     refine,
+    row_filter,
     scan,
     sorting,
     survey,
@@ -179,7 +180,7 @@ class Search(Workspace):
             self._methods_ready |= job.methods_used
         job.channels = len(self.cutoffs)
         if len(self.cutoffs) > 1:
-            job.narrower = candidates.narrow.address
+            job.narrower = row_filter.narrow_row.address
             self.attach(job, "cutoffs", np.array(self.cutoffs))
             self.reserve(job, len(self.cutoffs) * job.atom_count, "hits")
         if job.sorts:
@@ -228,7 +229,7 @@ class Search(Workspace):
     def _scan_share(self, share: int, threads: int) -> None:
         job, worker, address = self.job, self.workers[share], self.worker_addresses[share]
         worker.found = worker.used = 0
-        if job.sorts or job.refines:
+        if job.sorts or job.refines or job.channels > 1:
             self._reserve_candidates(worker, worker.candidates.x.size)
         while (status := scan.scan.run(self.address, address)) != scan.DONE and not self.abandoned:
             if status == scan.NEEDS_CANDIDATES:
@@ -246,6 +247,8 @@ class Search(Workspace):
         if job.sorts:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
+        if job.channels > 1:
+            self.reserve(worker, size, "excesses")
         if job.refines:
             self.reserve(worker, size, "lengths", "heap")
 

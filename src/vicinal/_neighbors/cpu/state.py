@@ -217,6 +217,7 @@ class Worker:
 
     block: Span[np.uint32]  # takes the hits
     used: int
+    excesses: Span[np.int32]  # of the last row's hits, if there are several cutoffs
 
     # For cluster tiles: lists of nodes, level below level, valid for the ancestors of a slot.
     trail: Span[np.int32]
