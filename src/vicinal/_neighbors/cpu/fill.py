@@ -13,8 +13,8 @@ from .access import claim_task
 from .pairs import pair_vector
 from .state import Job, System, Worker
 
-_ROWS_AHEAD = 4
-_CACHE_LINE = 64
+_ROWS_AHEAD = 12
+_CODES_AHEAD = 64  # of such a row; five prefetches reach each of their cache lines
 
 
 @helper
@@ -72,8 +72,9 @@ def fill(job: Job, worker: Worker) -> None:
             count = min(output.counts[row], hits[atom].count)
             if count > 0:
                 ahead = hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))]
-                for line in range(4):
-                    simd.prefetch(ahead.address + _CACHE_LINE * line)
+                length = 4 * min(ahead.count, _CODES_AHEAD)
+                for quarter in range(5):
+                    simd.prefetch(ahead.address + (quarter * length >> 2))
                 system = job.systems[hits[atom].system]
                 codes = span_at(job.sites.codes, hits[atom].address, count)
                 _write_row(job, system, atom, codes, output.starts[row])
