@@ -33,10 +33,10 @@ def _contiguous(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def as_floats(name: str, value: object, keep_float32: bool = False) -> np.ndarray:
     """Real numbers as float64. With `keep_float32` that dtype is left as it is."""
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.flags.carray:
+        return value
     array = as_array(name, value)
     dtype = array.dtype
-    if dtype is FLOAT64:
-        return _contiguous(array, dtype)
     if dtype.kind not in "iu" and (dtype.kind != "f" or dtype.itemsize not in (4, 8)):
         raise InputError(
             f"{name} must hold float32, float64 or integer values, got {_describe(value, dtype)}"
@@ -57,6 +57,8 @@ def as_integers(name: str, value: object) -> np.ndarray:
 
 def as_flags(name: str, value: object) -> np.ndarray:
     """Booleans, or integers that are 0 or 1, as booleans."""
+    if type(value) is np.ndarray and value.dtype is BOOL and value.flags.carray:
+        return value
     array = as_array(name, value)
     kind = array.dtype.kind
     if kind != "b" and array.size and (kind not in "iu" or array.min() < 0 or array.max() > 1):

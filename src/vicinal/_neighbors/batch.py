@@ -1,7 +1,8 @@
 """The systems of a call: their atoms, cells and periodicity, checked and grouped."""
 
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ _BYTES_PER_SYSTEM = 1024
 _MOST_UNANNOUNCED_EMPTY_SYSTEMS = 2**18
 
 
-class Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     positions: np.ndarray  # (N, 3), grouped by system
     cells: np.ndarray | None  # (3, 3) or (B, 3, 3), float64
     pbc: np.ndarray  # (3,) or (B, 3)

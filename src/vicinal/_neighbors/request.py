@@ -15,6 +15,7 @@ from .planning import Plan
 from .selection import read_exclusions, read_targets
 
 _METHOD_NUMBERS = {name: METHODS.index(FAMILIES.get(name, name)) for name in (*METHODS, *FAMILIES)}
+_SWITCHES = ("half", "self_pairs", "sort", "vectors", "distances")
 
 
 class SearchOptions(TypedDict, total=False):
@@ -61,11 +62,17 @@ class Request:
         batch = self.batch = make_batch(positions, cell, pbc, batch_ptr, batch_idx, num_systems)
         self.several = isinstance(cutoff, tuple)
         self.cutoffs, self.rule = read_cutoff(cutoff, batch)
-        self.half = as_switch("half", half)
-        self.self_pairs = as_switch("self_pairs", self_pairs)
-        self.sort = as_switch("sort", sort)
-        self.vectors = as_switch("vectors", vectors)
-        self.distances = as_switch("distances", distances)
+        switches: tuple[bool, ...] = half, self_pairs, sort, vectors, distances
+        if (
+            not type(half)
+            is type(self_pairs)
+            is type(sort)
+            is type(vectors)
+            is type(distances)
+            is bool
+        ):
+            switches = tuple(map(as_switch, _SWITCHES, switches))
+        self.half, self.self_pairs, self.sort, self.vectors, self.distances = switches
         self.exclusions = None if exclude is None else read_exclusions(exclude, batch)
         self.methods = _read_method(method, batch.num_systems)
 

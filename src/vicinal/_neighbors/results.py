@@ -1,7 +1,7 @@
 """What a search returns, and the conversions between its two layouts."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from .._runtime import memory
 from ..errors import CapacityError
 
 
-class Origin(NamedTuple):
+@dataclass(slots=True)
+class Origin:
     """What a result remembers of its call, for conversions and for reuse."""
 
     num_atoms: int

@@ -50,8 +50,10 @@ def plan(request: Request) -> Plan:
 def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
     # The caller may change its arrays between two chunks.
     batch = request.batch
-    request.batch = batch._replace(
-        positions=batch.positions.copy(), cells=copy.copy(batch.cells), pbc=batch.pbc.copy()
+    batch.positions, batch.cells, batch.pbc = (
+        batch.positions.copy(),
+        copy.copy(batch.cells),
+        batch.pbc.copy(),
     )
     search = _surveyed(request)
     search.build_index(True)

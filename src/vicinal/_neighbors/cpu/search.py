@@ -39,6 +39,7 @@ _KEPT_SEARCHES = 8
 _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4
 _KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE = 6, 5, 10, 3
 
+_NO_REQUEST = Request([], 1.0, None, None)
 _idle: list["Search"] = []
 _weights = functools.cache(cost_weights)
 
@@ -68,7 +69,7 @@ class Search(Workspace):
 
     def release(self) -> None:
         """Offer it to later calls. After an error, drop it: a thread may still be at work in it."""
-        del self.request
+        self.request = _NO_REQUEST  # lets go of the caller's arrays
         self._blocks.clear()
         if self.worth_keeping() and len(_idle) < _KEPT_SEARCHES:
             _idle.append(self)
