@@ -5,17 +5,27 @@ import numpy as np
 from ..._runtime.compiler import fetch_add, floor, helper
 from ..._runtime.native import Span
 from ..geometry import Vector, project
-from .state import Axis, Job, System
+from .state import CLAIM_STRIDE, Axis, Job, System, Worker
 
 # Coordinates on open axes are clamped here. That only brings points closer, so no pair is lost.
 FARTHEST = 2.0**40
 
 
 @helper
-def claim_task(job: Job) -> tuple[int, int]:
-    """The next range of items for this thread; empty when none is left."""
-    begin = fetch_add(job.claimed, 0, job.task_size)
-    return begin, min(begin + job.task_size, job.task_items)
+def claim_task(job: Job, worker: Worker) -> tuple[int, int]:
+    """The next range of items for this thread; empty when none is left.
+
+    A thread works through its own part of the items before it helps with the others. So it meets
+    the same systems in every phase, and finds their data in its own cache.
+    """
+    for turn in range(job.threads):
+        part = (worker.share + turn) % job.threads
+        begin = job.task_items * part // job.threads
+        begin += fetch_add(job.claimed, CLAIM_STRIDE * part, job.task_size)
+        end = job.task_items * (part + 1) // job.threads
+        if begin < end:
+            return begin, min(begin + job.task_size, end)
+    return 0, 0
 
 
 @helper
@@ -31,8 +41,11 @@ def first_at_least(values: Span[np.int64], begin: int, end: int, target: int) ->
 
 
 @helper
-def system_index(job: Job, atom: int) -> int:
-    """The system of an atom, or of a slot."""
+def system_index(job: Job, atom: int, previous: int) -> int:
+    """The system of an atom, or of a slot; mostly it is the one after the `previous`."""
+    index = previous + 1
+    if index < job.system_count and job.systems[index].begin <= atom < job.systems[index].end:
+        return index
     return first_at_least(job.system_ends, 0, job.system_count, atom + 1)
 
 
@@ -55,13 +68,15 @@ def position(job: Job, atom: int) -> Vector:
 
 @helper
 def clamp(fraction: float) -> float:
-    return -FARTHEST if fraction < -FARTHEST else FARTHEST if fraction > FARTHEST else fraction
+    fraction = fraction if fraction > -FARTHEST else -FARTHEST
+    return fraction if fraction < FARTHEST else FARTHEST
 
 
 @helper
 def _wrap(axis: Axis, fraction: float) -> tuple[float, float]:
-    cells = floor(fraction) if axis.images else 0.0
-    return cells, clamp(fraction - cells) - axis.origin
+    if axis.images:
+        return floor(fraction), fraction - floor(fraction)
+    return 0.0, clamp(fraction) - axis.origin
 
 
 @helper

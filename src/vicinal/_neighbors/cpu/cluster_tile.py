@@ -128,7 +128,7 @@ def _box(boxes: Span[np.float32], node: int) -> tuple[Vector, Vector]:
 @kernel
 def build_boxes(job: Job, worker: Worker) -> None:
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
         for index in range(begin, end):

@@ -9,9 +9,10 @@ from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, span_at, window
 from ..._runtime.simd import LANES, splat
 from ..geometry import distance
+from ..methods import NAIVE
 from .access import claim_task
 from .pairs import pair_vector
-from .state import Job, System, Worker
+from .state import Hits, Job, System, Worker
 
 _ROWS_AHEAD = 12
 _CODES_AHEAD = 64  # of such a row; five prefetches reach each of their cache lines
@@ -64,22 +65,27 @@ def fill(job: Job, worker: Worker) -> None:
     output = job.output
     hits, row_atoms = window(job.hits, output.first_hits, job.atom_count), output.row_atoms
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
         for row in range(begin, end):
             atom = _row_atom(row_atoms, row)
             count = min(output.counts[row], hits[atom].count)
             if count > 0:
-                ahead = hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))]
-                length = 4 * min(ahead.count, _CODES_AHEAD)
-                for quarter in range(5):
-                    simd.prefetch(ahead.address + (quarter * length >> 2))
                 system = job.systems[hits[atom].system]
+                if system.method != NAIVE:  # whose hits lie in row order
+                    _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
                 codes = span_at(job.sites.codes, hits[atom].address, count)
                 _write_row(job, system, atom, codes, output.starts[row])
                 if output.measurer:
                     call(output.measurer, (job, system, atom, codes, output.starts[row]))
+
+
+@helper
+def _prefetch_codes(hits: Hits) -> None:
+    length = 4 * min(hits.count, _CODES_AHEAD)
+    for quarter in range(5):
+        simd.prefetch(hits.address + (quarter * length >> 2))
 
 
 @helper
@@ -201,7 +207,7 @@ def pad(job: Job, worker: Worker) -> None:
     output = job.output
     index, length = output.padding_index, output.padding_length
     while True:
-        first, last = claim_task(job)
+        first, last = claim_task(job, worker)
         if first >= last:
             return
         for item in range(first, last):

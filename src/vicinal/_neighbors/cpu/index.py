@@ -18,11 +18,13 @@ _PREFETCH_AHEAD = 16
 @kernel
 def assign_keys(job: Job, worker: Worker) -> None:
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
+        index = -1
         while begin < end:
-            system = job.systems[system_index(job, begin)]
+            index = system_index(job, begin, index)
+            system = job.systems[index]
             stop = min(end, system.end)
             if system.method > NAIVE:
                 for atom in range(begin, stop):
@@ -37,7 +39,7 @@ def assign_keys(job: Job, worker: Worker) -> None:
 @kernel
 def sort_atoms(job: Job, worker: Worker) -> None:
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
         for index in range(begin, end):
@@ -57,11 +59,13 @@ def sort_atoms(job: Job, worker: Worker) -> None:
 @kernel
 def place_sites(job: Job, worker: Worker) -> None:
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
+        index = -1
         while begin < end:
-            system = job.systems[system_index(job, begin)]
+            index = system_index(job, begin, index)
+            system = job.systems[index]
             stop, queue = min(end, system.end), job.queue
             for slot in range(begin, stop):
                 queue[slot] = slot
@@ -77,7 +81,9 @@ def place_sites(job: Job, worker: Worker) -> None:
 
 @helper
 def _place(job: Job, system: System, begin: int, end: int) -> None:
-    sites, axes = job.sites, system.axes
+    axes, upright, sites = system.axes, system.upright, job.sites
+    xs, ys, zs, codes = sites.x, sites.y, sites.z, sites.codes
+    middle = 0.5 * axes[0].extent, 0.5 * axes[1].extent, 0.5 * axes[2].extent
     for slot in range(begin, end):
         atom = slot
         if system.method > NAIVE:
@@ -89,9 +95,9 @@ def _place(job: Job, system: System, begin: int, end: int) -> None:
         if job.records_slots:
             job.slots[atom] = slot
         cells, (a, b, c) = locate(job, system, atom)
-        centred = a - 0.5 * axes[0].extent, b - 0.5 * axes[1].extent, c - 0.5 * axes[2].extent
-        sites.x[slot], sites.y[slot], sites.z[slot] = combine(centred, system.upright)
-        sites.codes[slot] = (atom - system.begin) << system.image_bits
+        centred = a - middle[0], b - middle[1], c - middle[2]
+        xs[slot], ys[slot], zs[slot] = combine(centred, upright)
+        codes[slot] = (atom - system.begin) << system.image_bits
         if system.unwrapped:
             # Kept modulo 2**32: only differences matter, and those are known to fit.
             a, b, c = combine(cells, system.to_given)

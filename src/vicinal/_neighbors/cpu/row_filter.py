@@ -13,6 +13,7 @@ from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import Vector, distance
+from ..methods import NAIVE
 from .candidates import STEP, site
 from .frame import LONGEST_SAFE, exact_radius
 from .pairs import pair_vector
@@ -104,6 +105,9 @@ def filter_row(
     excesses, several = worker.excesses, job.channels > 1
 
     used, lowest, k = first, splat(0), 0
+    in_atom_order = system.method == NAIVE and system.image_count == 1
+    if job.half and in_atom_order and count == system.end - system.begin:
+        k = slot - system.begin  # a molecule's half list need not look at earlier atoms
     while k < count:
         # Four vectors at once, loads before stores, measured a tenth faster than one.
         a, b = _excess(points, k, centre, limit), _excess(points, k + 8, centre, limit)

@@ -16,15 +16,17 @@ _HITS_BYTES = 16
 @kernel
 def scan(job: Job, worker: Worker) -> int:
     """Scan until no task is left, or until Python has to act; another call then goes on."""
-    tests, worker.trail_slot = 0, -1
+    tests, index, worker.trail_slot = 0, -1, -1
     while True:
         if worker.next >= worker.stop:
-            worker.next, worker.stop = claim_task(job)
+            worker.next, worker.stop = claim_task(job, worker)
             if worker.next >= worker.stop:
                 return DONE
-        index = system_index(job, job.queue[worker.next])
+        index = system_index(job, job.queue[worker.next], index)
         system = job.systems[index]
-        limit = first_at_least(job.queue, worker.next, worker.stop, system.end)
+        limit = min(worker.stop, worker.next + system.end - job.queue[worker.next])
+        if job.queue[limit - 1] >= system.end:  # the queue leaves slots out
+            limit = first_at_least(job.queue, worker.next, limit, system.end)
         if system.method == SKIPPED:
             for channel in range(job.channels if system.fault else 0):
                 for row in range(worker.next, limit):

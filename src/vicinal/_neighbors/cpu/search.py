@@ -256,8 +256,7 @@ class Search(Workspace):
     def _add_block(self, worker: Worker, threads: int) -> None:
         job = self.job
         found = sum(other.found for other in self.workers[:threads])
-        done = max(worker.next, 1) / job.task_items
-        faults.check_fits(self.request, found, found / done)
+        faults.check_fits(self.request, found, found / self.claimed_share())
         if worker.used:
             self._blocks.append(self.buffer(worker, "block"))
         share = 0 if job.count_only else max(1.2 * job.expected_pairs, found) / threads

@@ -16,6 +16,7 @@ from ..methods import METHODS, TERMS
 
 SKIPPED = -2  # the method of a system that is empty, faulty or not to be searched
 MOST_LEVELS = 11
+CLAIM_STRIDE = 16  # keeps the counters on cache lines of their own
 
 # What the survey can find wrong with a system.
 SOUND, NOT_FINITE, DEPENDENT_CELL, TOO_FAR, TOO_MANY_IMAGES = range(5)
@@ -149,8 +150,9 @@ class Job:
     row_share: float  # rows per atom
     bytes_per_pair: int
 
-    # Threads claim `task_size` items at a time, of `task_items`, by adding to `claimed[0]`.
-    claimed: Annotated[Span[np.int64], 1]
+    # Threads claim `task_size` of the `task_items` at a time, by adding to a part's counter.
+    claimed: Span[np.int64]
+    threads: int
     task_size: int
     task_items: int
 
@@ -201,6 +203,7 @@ class Job:
 class Worker:
     """What one thread keeps while it scans, so that it can stop for memory and go on."""
 
+    share: int  # which thread this is
     next: int
     stop: int
     found: int

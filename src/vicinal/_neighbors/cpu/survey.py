@@ -53,7 +53,7 @@ def _row(cells: Span[np.float64], first: int, periodic: bool) -> Vector:
 @kernel
 def survey(job: Job, worker: Worker) -> None:
     while True:
-        begin, end = claim_task(job)
+        begin, end = claim_task(job, worker)
         if begin >= end:
             return
         for index in range(begin, end):
@@ -80,7 +80,8 @@ def _choose_method(job: Job, system: System) -> None:
     for method in range(_METHOD_COUNT):
         # For a molecule estimates take as long as the scan, so skip those that cannot win.
         weights = window(job.weights, method * TERMS, TERMS)
-        least = weights[0] + weights[1] * atoms + weights[TERMS - 1] * job.bytes_per_pair * pairs
+        least = weights[0] + weights[1] * atoms + weights[2] * rows
+        least += weights[TERMS - 1] * job.bytes_per_pair * pairs
         if method and not job.explains and system.method == AUTO and least > system.costs[best]:
             continue
         if method == NAIVE:

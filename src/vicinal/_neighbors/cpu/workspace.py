@@ -9,7 +9,7 @@ from ..._runtime import memory
 from ..._runtime.compiler import Kernel
 from ..._runtime.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
-from .state import Job, Worker
+from .state import CLAIM_STRIDE, Job, Worker
 
 # Waking a thread takes 30 to 50 µs, so each must get at least this much work.
 _NANOSECONDS_PER_THREAD = 100_000
@@ -28,7 +28,6 @@ class Workspace:
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self.abandoned = False
         self._bytes = 0
-        self._claimed = self.job.claimed
         self._add_workers(1)
         self.reserve(self.job, 1, "systems")
 
@@ -57,12 +56,13 @@ class Workspace:
     def share_out(self, items: int, nanoseconds: float) -> int:
         """Cut a phase of about this cost into tasks; returns how many threads should work on it."""
         job, threads = self.job, 1
-        self._claimed[0] = 0
         job.task_size = job.task_items = items
         if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
             threads = int(min(get_num_threads(), items, nanoseconds / _NANOSECONDS_PER_THREAD))
             job.task_size = -(-items // (threads * _TASKS_PER_THREAD))
             self._add_workers(threads)
+            self._claimed.fill(0)
+        job.threads, self._claimed[0] = threads, 0
         return threads
 
     def run(self, kernel: Kernel, threads: int) -> None:
@@ -77,9 +77,21 @@ class Workspace:
 
     def abandon(self) -> None:
         """Leave no task to claim. The workspace is of no use afterwards."""
-        self.abandoned, self._claimed[0] = True, self.job.task_items
+        self.abandoned = True
+        self._claimed.fill(self.job.task_items)
+
+    def claimed_share(self) -> float:
+        """About how much of the running phase has been begun."""
+        claimed = int(self._claimed[: CLAIM_STRIDE * self.job.threads].sum())
+        return min(max(claimed, 1) / self.job.task_items, 1.0)
 
     def _add_workers(self, count: int) -> None:
-        while len(self.workers) < count:
-            self.workers.append(Worker())
-            self.worker_addresses.append(address_of(self.workers[-1]))
+        if count <= len(self.workers):
+            return
+        self._claimed = np.zeros(CLAIM_STRIDE * count, np.int64)
+        self.attach(self.job, "claimed", self._claimed)
+        for share in range(len(self.workers), count):
+            worker = Worker()
+            worker.share = share
+            self.workers.append(worker)
+            self.worker_addresses.append(address_of(worker))
