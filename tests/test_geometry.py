@@ -18,7 +18,7 @@ OPEN = np.zeros((3, 3)), np.zeros(3, bool)
 
 def check(structure, cutoff, expected=None):
     expected = structure.reference(cutoff) if expected is None else expected
-    for method in METHODS:
+    for method in (*METHODS, "auto"):
         assert_same_pairs(
             vicinal.neighbor_list(cutoff=cutoff, **structure._asdict(), method=method), expected
         )

@@ -195,6 +195,22 @@ def test_any_combination(use_threads, data, seed):
             check_rows(result, rows, [later if flags[s] else scene for s in row_systems], options)
 
 
+@given(st.data(), st.booleans(), st.booleans(), st.booleans())
+def test_small_calls_equal_the_general_path(data, half, vectors, distances):
+    dtype = data.draw(st.sampled_from([np.float64, np.float32]))
+    parts = data.draw(st.lists(structures(dtype=dtype), min_size=1, max_size=3))
+    arguments = as_batch(parts) | {
+        "cutoff": 3.0,
+        "half": half,
+        "vectors": vectors,
+        "distances": distances,
+    }
+    short = vicinal.neighbor_list(**arguments)
+    general = vicinal.neighbor_list(**arguments, method=vicinal.plan(**arguments))
+    for field in ("i", "j", "shifts", "ptr", "counts", "vectors", "distances"):
+        np.testing.assert_array_equal(getattr(short, field), getattr(general, field), strict=True)
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("periodic", [True, False])
 def test_nearest_in_rounds_equals_the_head_of_each_full_row(method, periodic):

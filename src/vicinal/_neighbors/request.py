@@ -99,6 +99,11 @@ class Request:
         self.searched_atoms = self.row_atoms  # of those rows; None if row r is atom r
         self.searched_count = self.rows
 
+    def is_plain(self) -> bool:
+        """Whether no option is used beyond `half`, `vectors` and `distances`."""
+        chosen = self.several or self.rule or self.exclusions or self.nearest or self.self_pairs
+        return not (chosen or self.sort) and self.row_atoms is None and self.methods is None
+
     def search_only(self, systems: np.ndarray) -> None:
         """Leave out the rows of the systems whose flag is false."""
         rows = np.flatnonzero(self.by_row(systems))

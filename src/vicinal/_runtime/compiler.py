@@ -32,7 +32,7 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._function, self.name = function, function.__name__
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
@@ -45,7 +45,7 @@ class Kernel:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        name = f"{self._function.__module__}.{self._function.__name__}"
+        name = f"{self._function.__module__}.{self.name}"
         with global_compiler_lock:
             compiled = cache.load(name)
             if compiled is None:
@@ -69,7 +69,10 @@ def _announce_compilation() -> None:
 
 @intrinsic
 def call(_context: Any, address: Any, arguments: Any) -> Any:
-    """Call the kernel at `address`, which must take these arguments and return an integer."""
+    """Call the kernel at `address`, which must take these arguments.
+
+    It returns an integer, or `None`, in which case the value of the call means nothing.
+    """
     parameters = [types.unliteral(argument) for argument in arguments]
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays.host import FLOAT32, INT32, INT64
+from ..._arrays.host import INT32, INT64
 from ..._runtime import memory
 from ..cutoffs import NO_CUTOFF
 from ..layout import EXACT_LIST, Layout
@@ -68,7 +68,7 @@ def count_rows(
     return counts, ptr, total
 
 
-def _origin(request: Request, cutoff: float) -> Origin:
+def origin_of(request: Request, cutoff: float) -> Origin:
     batch = request.batch
     length = 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[batch.positions.itemsize])
     return Origin(len(batch.positions), length, request.targets, batch.offsets, batch.labels)
@@ -81,7 +81,7 @@ def _exact_list(
     faults.check_fits(request, total, total)
     arrays = _allocate(request, (total,), total, False)
     _fill(request, searches, channel, ptr, counts, total, arrays)
-    return NeighborList(**arrays, ptr=ptr, counts=counts, _origin=_origin(request, cutoff))
+    return NeighborList(**arrays, ptr=ptr, counts=counts, _origin=origin_of(request, cutoff))
 
 
 def _allocate(request: Request, shape: tuple[int, ...], slots: int, matrix: bool) -> dict[str, Any]:
@@ -114,22 +114,9 @@ def _fill(
     cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
         job = search.address
-        fill.bind_output.run(
-            job,
-            channel,
-            request.batch.labels,
-            request.searched_atoms,
-            ptr,
-            counts,
-            i,
-            j,
-            arrays["shifts"],
-        )
-        if request.vectors or request.distances:
-            measures = arrays["vectors"], arrays["distances"]
-            single = request.batch.positions.dtype == FLOAT32
-            spans = (*measures, None, None) if single else (None, None, *measures)
-            fill.bind_measures.run(job, fill.measure_row.address, *spans)
+        measurer = fill.aim_measures(job, arrays["vectors"], arrays["distances"])
+        rows = request.batch.labels, request.searched_atoms, ptr, counts
+        fill.bind_output.run(job, channel, *rows, i, j, arrays["shifts"], measurer)
         search.run(fill.fill, search.share_out(len(counts), cost))
 
 
@@ -142,7 +129,7 @@ def _fixed(
     placement: Placement,
     found: int,
 ) -> Any:
-    out, slots, origin = layout.out, placement.slots, _origin(request, cutoff)
+    out, slots, origin = layout.out, placement.slots, origin_of(request, cutoff)
     if out is None:
         shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
         name = (

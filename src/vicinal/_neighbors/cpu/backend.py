@@ -9,7 +9,7 @@ import numpy as np
 from ..layout import EXACT_LIST, Layout
 from ..planning import Plan, make_plan
 from ..request import Request
-from . import faults, nearest
+from . import faults, nearest, small
 from .assemble import assemble, count_rows
 from .sampling import sampled_pairs
 from .search import Search
@@ -18,6 +18,10 @@ _BLOCK_GROWTH = 4
 
 
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
+    if layouts[0] is EXACT_LIST and request.is_plain():
+        pairs = small.neighbor_list(request)
+        if pairs is not None:
+            return pairs
     search = _surveyed(request)
     if search.job.expected_pairs > faults.SURELY_FITS and not (
         request.nearest and nearest.bounds_the_result(request)

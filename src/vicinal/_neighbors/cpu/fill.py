@@ -53,11 +53,12 @@ def bind_output(
     i: Span[np.int32],
     j: Span[np.int32],
     shifts: Span[np.int32],
+    measurer: int,
 ) -> None:
     output = job.output
     output.first_hits, output.labels, output.row_atoms = channel * job.atom_count, labels, row_atoms
     output.starts, output.counts, output.i, output.j, output.shifts = starts, counts, i, j, shifts
-    output.measurer = 0
+    output.measurer = measurer
 
 
 @kernel
@@ -83,7 +84,7 @@ def fill(job: Job, worker: Worker) -> None:
 
 @helper
 def _prefetch_codes(hits: Hits) -> None:
-    length = 4 * min(hits.count, _CODES_AHEAD)
+    length = 4 * min(int(hits.count), _CODES_AHEAD)
     for quarter in range(5):
         simd.prefetch(hits.address + (quarter * length >> 2))
 
@@ -133,18 +134,28 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
 
 
 @kernel
-def bind_measures(
+def _bind_measures(
     job: Job,
-    measurer: int,
     vectors32: Span[np.float32],
     distances32: Span[np.float32],
     vectors64: Span[np.float64],
     distances64: Span[np.float64],
 ) -> None:
     output = job.output
-    output.measurer = measurer
     output.vectors32, output.distances32 = vectors32, distances32
     output.vectors64, output.distances64 = vectors64, distances64
+
+
+def aim_measures(job: int, vectors: np.ndarray | None, distances: np.ndarray | None) -> int:
+    """Say where a job's vectors and distances go; returns the `measurer` for `bind_output`."""
+    either = distances if vectors is None else vectors
+    if either is None:
+        return 0
+    if either.itemsize == 4:
+        _bind_measures.run(job, vectors, distances, None, None)
+    else:
+        _bind_measures.run(job, None, None, vectors, distances)
+    return measure_row.address
 
 
 @helper

@@ -29,7 +29,7 @@ from .workspace import Workspace
 
 _GATHERERS = (naive.gather, cell_list.gather, cluster_tile.gather)
 _HILBERT_STEPS = cluster_tile.hilbert_steps()
-_SITE_FIELDS = ("x", "y", "z", "codes")
+SITE_FIELDS = ("x", "y", "z", "codes")
 _UINT32 = np.dtype(np.uint32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
@@ -141,7 +141,7 @@ class Search(Workspace):
         job, request = self.job, self.request
         atoms, images, methods = job.atom_count, job.image_total, job.methods_used
         if atoms > self._atom_room:
-            self.reserve(job.sites, atoms + LANES, *_SITE_FIELDS)
+            self.reserve(job.sites, atoms + LANES, *SITE_FIELDS)
             self.reserve(job, atoms, "queue", "hits")
             self._atom_room = atoms
         if images > self._image_room:
@@ -242,7 +242,7 @@ class Search(Workspace):
     def _reserve_candidates(self, worker: Worker, size: int) -> None:
         job = self.job
         faults.check_fits(self.request, size, size)
-        self.reserve(worker.candidates, size, *_SITE_FIELDS)
+        self.reserve(worker.candidates, size, *SITE_FIELDS)
         if job.methods_used >> CLUSTER_TILE & 1:
             self.reserve(worker, size, "trail")
         if job.sorts:
