@@ -28,11 +28,11 @@ def amounts(structures, cutoff, options) -> np.ndarray:
     request = Request(cutoff=cutoff, **contenders.batch_arguments(structures), **options)
     search, columns = Search(), []
     search.job.explains = True
-    for unit in np.eye(len(TERM_NAMES)):
+    for unit in np.eye(len(TERM_NAMES) + 1, len(TERM_NAMES)):  # the last has no weight at all
         search.job.weights[:] = np.tile(unit, len(METHODS)).tolist()
         search.survey(request, cutoff, None, request.rows)
         columns.append(search.systems()["costs"].sum(axis=0))
-    return np.transpose(columns)
+    return np.transpose(columns[:-1] - columns[-1])
 
 
 def random_call(rng):

@@ -15,6 +15,8 @@ from .frame import choose_basis, count_images, measure_atoms
 from .state import SKIPPED, SOUND, Job, System, Worker
 
 _METHOD_COUNT = len(METHODS)
+# Nanoseconds of Python per call for the phases that sort. Too small for the fit to resolve.
+_SORTING_CALL = 15_000.0
 
 
 @kernel
@@ -80,7 +82,8 @@ def _choose_method(job: Job, system: System) -> None:
     for method in range(_METHOD_COUNT):
         # For a molecule estimates take as long as the scan, so skip those that cannot win.
         weights = window(job.weights, method * TERMS, TERMS)
-        least = weights[0] + weights[1] * atoms + weights[2] * rows
+        cost = _SORTING_CALL * (method != NAIVE) * atoms / job.atom_count
+        least = cost + weights[0] + weights[1] * atoms + weights[2] * rows
         least += weights[TERMS - 1] * job.bytes_per_pair * pairs
         if method and not job.explains and system.method == AUTO and least > system.costs[best]:
             continue
@@ -103,7 +106,6 @@ def _choose_method(job: Job, system: System) -> None:
             job.refines * pairs,
             job.bytes_per_pair * pairs,
         )
-        cost = 0.0
         for term in range(TERMS):
             cost += weights[term] * amounts[term]
         system.costs[method] = cost
