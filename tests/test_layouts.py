@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import METHODS, as_batch, liquid, row_slots, table
+from support import METHODS, ROOT, as_batch, liquid, row_slots, table
 
 import vicinal
 
@@ -90,6 +90,15 @@ def test_pickled_result_can_be_rebuilt(search, name, size):
     for each in (result, twin):
         search(**MOVED, out=each, rebuild=[True, True, False, False, False])
     np.testing.assert_equal(arrays_of(twin), arrays_of(result))
+
+
+def test_pickle_of_format_1_opens():
+    stored = (ROOT / "tests/results-format-1.pickle").read_bytes()
+    assert b"_neighbors" not in stored + pickle.dumps(vicinal.neighbor_matrix(**BATCH))
+    pairs, matrix = pickle.loads(stored)
+    assert table(pairs).tolist() == table(matrix).tolist() == [[0, 1, 0, 0, 0], [1, 0, 0, 0, 0]]
+    vicinal.neighbor_list(np.eye(3), 2.0, batch_ptr=[0, 2, 3], out=pairs, rebuild=[False, True])
+    assert pairs.segment_counts.tolist() == [2, 0] and pairs.ok.all()
 
 
 def test_padding():

@@ -9,6 +9,10 @@ from .errors import CapacityError, InputError, VicinalError
 
 __version__ = "0.1.0"
 
+# Pickles name these classes by their public path, which will not move.
+for _class in (NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs):
+    _class.__module__ = __name__
+
 __all__ = [
     "CapacityError",
     "InputError",

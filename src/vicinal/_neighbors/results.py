@@ -1,13 +1,16 @@
 """What a search returns, and the conversions between its two layouts."""
 
 from dataclasses import dataclass
+from dataclasses import fields as fields_of
 from typing import Any
 
 import numpy as np
 
 from .._arrays.scalars import as_count
 from .._runtime import memory
-from ..errors import CapacityError
+from ..errors import CapacityError, VicinalError
+
+_PICKLE_VERSION = 1
 
 
 @dataclass(slots=True)
@@ -34,6 +37,17 @@ class _Result:
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)  # a frozen dataclass's own __init__ is a tenth of a small call
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Arrays and built-in types only, so that a pickle outlives changes to private names."""
+        origin = {field.name: getattr(self._origin, field.name) for field in fields_of(Origin)}
+        return vars(self) | {"_origin": origin, "format_version": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format_version"] > _PICKLE_VERSION:
+            raise VicinalError("this result was pickled by a later release; upgrade vicinal")
+        vars(self).update(state, _origin=Origin(**state["_origin"]))
+        del vars(self)["format_version"]
 
     @property
     def num_pairs(self) -> int:
