@@ -24,6 +24,11 @@ class Layout(NamedTuple):
     fill_value: int = 0
     out: Any = None
 
+    @property
+    def size_name(self) -> str:
+        """The argument that fixes this layout's size."""
+        return "width" if self.matrix else "capacity" if self.segment_ptr is None else "segments"
+
 
 EXACT_LIST = Layout()
 
@@ -51,7 +56,7 @@ def read_layouts(
     if request.several and out is not None and not isinstance(out, tuple | list):
         raise InputError("with a tuple of cutoffs, out must be a tuple of results too")
 
-    size_name, layouts = "width" if matrix else "capacity", []
+    size_name, layouts = Layout(matrix).size_name, []
     outs = _per_cutoff("out", out, request)
     for earlier in outs:
         request.vectors |= getattr(earlier, "vectors", None) is not None

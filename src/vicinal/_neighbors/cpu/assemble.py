@@ -27,14 +27,13 @@ _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
 def assemble(request: Request, layouts: list[Layout], searches: list[Search]) -> Any:
     cutoffs = request.cutoffs
-    if layouts[0] is EXACT_LIST and not request.several:
-        return _exact_list(request, searches, 0, cutoffs[0])
     falling = sorted(cutoffs, reverse=True)
     channels = [falling.index(cutoff) for cutoff in cutoffs]
     if layouts[0] is EXACT_LIST:
-        return tuple(
+        lists = [
             _exact_list(request, searches, *each) for each in zip(channels, cutoffs, strict=True)
-        )
+        ]
+        return tuple(lists) if request.several else lists[0]
 
     sound = np.ones(request.batch.num_systems, bool)
     for search in searches:
@@ -79,14 +78,14 @@ def _exact_list(
 ) -> NeighborList:
     counts, ptr, total = count_rows(request, searches, channel)
     faults.check_fits(request, total, total)
-    arrays = _allocate(request, (total,), total, False)
+    arrays = _allocate(request, (total,), False)
     _fill(request, searches, channel, ptr, counts, total, arrays)
     return NeighborList(**arrays, ptr=ptr, counts=counts, _origin=origin_of(request, cutoff))
 
 
-def _allocate(request: Request, shape: tuple[int, ...], slots: int, matrix: bool) -> dict[str, Any]:
+def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[str, Any]:
     empty, dtype = np.empty, request.batch.positions.dtype
-    if 24 * slots >= memory.SMALL_BYTES:
+    if 24 * math.prod(shape) >= memory.SMALL_BYTES:
         empty = memory.empty  # type: ignore[assignment]
     arrays = {
         "shifts": empty((*shape, 3), INT32),
@@ -132,11 +131,10 @@ def _fixed(
     out, slots, origin = layout.out, placement.slots, origin_of(request, cutoff)
     if out is None:
         shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
-        name = (
-            "width" if layout.matrix else "capacity" if layout.segment_ptr is None else "segments"
+        memory.require(
+            math.prod(shape) * request.bytes_per_pair, f"{layout.size_name} of {slots.size} slots"
         )
-        memory.require(math.prod(shape) * request.bytes_per_pair, f"{name} of {slots.size} slots")
-        arrays = _allocate(request, shape, math.prod(shape), layout.matrix)
+        arrays = _allocate(request, shape, layout.matrix)
     else:
         names = _MATRIX_ARRAYS if layout.matrix else _LIST_ARRAYS
         arrays = {name: getattr(out, name) for name in names}

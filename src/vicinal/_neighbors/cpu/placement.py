@@ -170,12 +170,12 @@ def raise_unless_intact(
     for layout, placement, cutoff in zip(layouts, placements, request.cutoffs, strict=True):
         if placement.intact.all():
             continue
-        name = "width" if layout.matrix else "capacity"
+        name = layout.size_name
         what, size, need = name, placement.slots.size, placement.required
         if layout.segment_ptr is not None:
             sizes = np.diff(layout.segment_ptr)
             system = (need - sizes).argmax()
-            name, what = "segments", f"the segment of system {system}"
+            what = f"the segment of system {system}"
             size, need = sizes[system], need[system]
         if need <= size:
             raise InputError(
