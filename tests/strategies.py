@@ -1,6 +1,7 @@
 """Hypothesis strategies for awkward systems."""
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 from support import Structure
 
@@ -36,3 +37,8 @@ def structures(draw, most_atoms=40, dtype=np.float64):
         cell[first] += random.integers(-3, 4) * cell[second]
     cell[~pbc] = draw(st.sampled_from([0.0, 1.0, np.nan]))
     return Structure(positions.astype(dtype), cell, pbc)
+
+
+def fewer(divisor):
+    """Settings for a property whose examples are that much slower than most."""
+    return settings(max_examples=max(1, settings().max_examples // divisor))

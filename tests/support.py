@@ -78,6 +78,32 @@ def first_half(pairs):
     return (pairs[:, 0] < pairs[:, 1]) | ((pairs[:, 0] == pairs[:, 1]) & (signs >= 0))
 
 
+def on_host(result):
+    """Any framework's result with NumPy's arrays."""
+
+    def viewed(value):
+        if not hasattr(value, "shape") or isinstance(value, np.ndarray):
+            return value
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+    return type(result)(**{name: viewed(value) for name, value in vars(result).items()})
+
+
+def converted(arguments, convert, keep=()):
+    """A call's arguments with `convert` applied to NumPy's arrays, but for those named."""
+
+    def visit(value):
+        if isinstance(value, vicinal.Radii):
+            return vicinal.Radii(visit(value.radii))
+        if isinstance(value, vicinal.TypeCutoffs):
+            return vicinal.TypeCutoffs(visit(value.types), value.cutoffs, value.default)
+        if isinstance(value, tuple):
+            return tuple(map(visit, value))
+        return convert(value) if isinstance(value, np.ndarray) else value
+
+    return {name: value if name in keep else visit(value) for name, value in arguments.items()}
+
+
 def row_slots(result):
     """The flat slots of a result's pairs, row after row."""
     if isinstance(result, vicinal.NeighborMatrix):
@@ -90,6 +116,7 @@ def row_slots(result):
 
 def table(result):
     """A result's pairs as rows `i, j, Sa, Sb, Sc`, row after row."""
+    result = on_host(result)
     slots = row_slots(result)
     if isinstance(result, vicinal.NeighborMatrix):
         i, j = result.row_atoms.repeat(result.counts), result.indices.reshape(-1)[slots]
@@ -99,6 +126,7 @@ def table(result):
 
 
 def assert_same_pairs(result, expected):
+    result = on_host(result)
     np.testing.assert_array_equal(result.row_atoms.repeat(result.counts), expected[:, 0])
     np.testing.assert_array_equal(in_order(table(result)), expected)
 

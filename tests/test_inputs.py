@@ -121,7 +121,7 @@ BAD_INPUT = [
     ({"positions": POSITIONS.astype(np.float16)}, "positions must hold .*float16"),
     ({"positions": POSITIONS + 1j}, "complex"),
     ({"positions": "water.xyz"}, "got a str"),
-    ({"positions": ForeignArray()}, "only NumPy arrays"),
+    ({"positions": ForeignArray()}, "cannot be read as an array"),
     ({"positions": np.ma.masked_greater(POSITIONS, 2)}, "masked"),
     ({"positions": ase.Atoms("H")}, "cell cannot be passed with ase.Atoms"),
     ({"positions": [ase.Atoms("H"), 3], "cell": None}, "item 1 is a int"),

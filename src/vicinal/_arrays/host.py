@@ -1,26 +1,56 @@
 """Arguments as contiguous NumPy arrays, with no value changed on the way and no input touched."""
 
+from typing import Any
+
 import numpy as np
 
 from ..errors import InputError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, BOOL = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
+_DLPACK_HOST = 1
+
+
+def is_foreign(value: object) -> bool:
+    """Whether this is an array of a framework other than NumPy, in which results can be made."""
+    kind = type(value)
+    if isinstance(value, (np.ndarray, np.generic)):
+        return False
+    return (
+        hasattr(kind, "__torch_function__")
+        or hasattr(value, "__array_namespace__")
+        or kind.__module__.partition(".")[0] == "cupy"
+    )
+
+
+def through_dlpack(name: str, value: Any) -> np.ndarray:
+    """A view of any array on the host; one on another device is asked for a copy."""
+    try:
+        if not hasattr(value, "__dlpack__"):
+            return np.asarray(value)
+        if value.__dlpack_device__()[0] == _DLPACK_HOST:
+            return np.from_dlpack(value)
+        return np.from_dlpack(value, device="cpu")
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be read as an array on the host: {error}") from None
 
 
 def as_array(name: str, value: object) -> np.ndarray:
     if type(value) is np.ndarray:
         return value
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        kind = f"{type(value).__module__}.{type(value).__name__}"
+    if isinstance(value, np.ndarray):
+        if np.any(getattr(value, "mask", False)):
+            raise InputError(f"{name} has masked entries; fill or remove them")
+    elif is_foreign(value):
+        package = type(value).__module__.partition(".")[0]
         raise InputError(
-            f"{name} is a {kind}, but only NumPy arrays and lists are supported; convert it"
+            f"{name} comes from {package}, but positions does not; convert one of them"
         )
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise InputError(f"{name} has masked entries; fill or remove them")
+    elif hasattr(value, "__dlpack__"):
+        return through_dlpack(name, value)
     try:
         return np.asarray(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not a rectangular array of numbers: {error}") from None
 
 

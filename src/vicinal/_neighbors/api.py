@@ -1,20 +1,25 @@
 """The public neighbor-list functions."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from .._arrays.framework import framework_of, register_pytrees
 from .._arrays.scalars import as_count
 from ..errors import InputError
+from .bindings import dispatch
+from .calls import LAYOUT_NAMES, Arguments, host_backend, read_call
 from .cutoffs import Radii, TypeCutoffs
 from .layout import EXACT_LIST, read_layouts
 from .planning import Plan
-from .request import Request, SearchOptions
+from .request import SWITCHES, Request, SearchOptions
 from .results import NeighborList, NeighborMatrix
 
 Cutoff = float | Radii | TypeCutoffs | tuple[float, ...]
+_SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
+_DEFAULTS = dict.fromkeys(SWITCHES, False) | {"method": "auto"}
 
 
 def neighbor_list(
@@ -47,8 +52,8 @@ def neighbor_list(
     The test is made in float64, so every method, dtype and thread count gives the same pairs.
 
     Args:
-        positions: `(N, 3)`, wrapped or not. Or an `ase.Atoms`, or a list of them, which bring
-            their own cell and pbc.
+        positions: `(N, 3)`, wrapped or not, from NumPy, PyTorch, JAX or any array-API library.
+            Or an `ase.Atoms`, or a list of them, which bring their own cell and pbc.
         cutoff: a length, `Radii`, `TypeCutoffs`, or a tuple of lengths.
         cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows.
         pbc: a bool, `(3,)` or `(B, 3)`. By default every axis is periodic if a cell is given.
@@ -73,12 +78,24 @@ def neighbor_list(
         method: `"auto"`, `"naive"`, `"cell_list"`, `"cluster_tile"`, a finer name, or a `Plan`.
 
     Returns:
-        A `NeighborList`; for a tuple of cutoffs, a tuple of them.
+        A `NeighborList` of arrays like the positions; for a tuple of cutoffs, a tuple of them.
 
     Raises:
         InputError: an argument cannot be used, or the result cannot fit in memory.
         CapacityError: there are too few slots; `.required` tells how many would do.
     """
+    if type(positions) is not np.ndarray and (framework := framework_of(positions)) is not None:
+        options = {
+            "batch_ptr": batch_ptr, "batch_idx": batch_idx, "num_systems": num_systems,
+            "half": half, "self_pairs": self_pairs, "sort": sort, "targets": targets,
+            "exclude": exclude, "nearest": nearest, "tie_tolerance": tie_tolerance,
+            "vectors": vectors, "distances": distances, "capacity": capacity, "segments": segments,
+            "out": out, "rebuild": rebuild, "method": method,
+        }  # fmt: skip
+        return dispatch.search(
+            framework, False, _given(positions, cutoff, cell, pbc, options, check)
+        )
+    register_pytrees()
     request = Request(
         positions, cutoff, cell, pbc, batch_ptr, batch_idx, num_systems, half, self_pairs, sort,
         targets, exclude, nearest, tie_tolerance, vectors, distances, method,
@@ -87,7 +104,7 @@ def neighbor_list(
         layouts = [EXACT_LIST] * len(request.cutoffs)
     else:
         layouts = read_layouts(request, False, capacity, segments, None, out, rebuild, check)
-    return _backend().neighbors(request, layouts)
+    return host_backend().neighbors(request, layouts)
 
 
 def neighbor_matrix(
@@ -109,9 +126,13 @@ def neighbor_matrix(
         width: the slots of each row, or one width for each cutoff. By default, the longest row.
         fill_value: the index in slots that hold no pair. By default, the number of atoms.
     """
-    request = _request("neighbor_matrix", positions, cutoff, cell, pbc, options)
-    layouts = read_layouts(request, True, width, None, fill_value, out, rebuild, check)
-    return _backend().neighbors(request, layouts)
+    _check_keywords("neighbor_matrix", options)
+    layout = {"width": width, "fill_value": fill_value, "out": out, "rebuild": rebuild}
+    arguments = _given(positions, cutoff, cell, pbc, {**options, **layout}, check)
+    if (framework := framework_of(positions)) is not None:
+        return dispatch.search(framework, True, arguments)
+    register_pytrees()
+    return host_backend().neighbors(*read_call(True, arguments))
 
 
 def iter_neighbor_list(
@@ -131,9 +152,13 @@ def iter_neighbor_list(
     Args:
         max_pairs: the most pairs in a chunk. A row with more is a chunk of its own.
     """
-    request = _request("iter_neighbor_list", positions, cutoff, cell, pbc, options)
+    _check_keywords("iter_neighbor_list", options)
+    arguments = _given(positions, cutoff, cell, pbc, options)
     max_pairs = as_count("max_pairs", max_pairs, least=1, most=2**62)
-    chunks: Iterator[Any] = _backend().chunks(request, max_pairs)
+    if (framework := framework_of(positions)) is not None:
+        return framework.untraced(dispatch.chunks, positions)(framework, arguments, max_pairs)
+    register_pytrees()
+    chunks: Iterator[Any] = host_backend().chunks(Request(**arguments), max_pairs)
     return chunks
 
 
@@ -145,34 +170,39 @@ def plan(
     **options: Any,
 ) -> Plan:
     """What `neighbor_list` or `neighbor_matrix` would do with these arguments."""
-    layout = {
-        name: options.pop(name)
-        for name in ("capacity", "width", "segments", "fill_value", "out", "rebuild", "check")
-        if name in options
-    }
-    request = _request("plan", positions, cutoff, cell, pbc, options)
-    if layout.get("width") is not None and layout.get("capacity") is not None:
+    _check_keywords("plan", options.keys() - LAYOUT_NAMES)
+    check = options.pop("check", True)
+    arguments = _given(positions, cutoff, cell, pbc, options, check)
+    if "width" in arguments and "capacity" in arguments:
         raise InputError("capacity is for a list and width for a matrix; pass only one")
-    out = layout.get("out")
-    matrix = "width" in layout or isinstance(
+    out = arguments.get("out")
+    matrix = "width" in options or isinstance(
         out[0] if isinstance(out, tuple) else out, NeighborMatrix
     )
-    size = layout.pop("width", layout.pop("capacity", None))
-    read_layouts(request, matrix, size, **layout)
-    chosen: Plan = _backend().plan(request)
+    if (framework := framework_of(positions)) is not None:
+        return framework.untraced(dispatch.plan, positions)(framework, matrix, arguments)
+    chosen: Plan = host_backend().plan(read_call(matrix, arguments)[0])
     return chosen
 
 
-def _request(
-    caller: str, positions: Any, cutoff: Any, cell: Any, pbc: Any, options: Any
-) -> Request:
-    for name in options.keys() - SearchOptions.__annotations__.keys():
-        raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
-    return Request(positions, cutoff, cell, pbc, **options)
+def _check_keywords(caller: str, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _SEARCH_OPTIONS:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
 
 
-@functools.cache
-def _backend() -> Any:
-    from .cpu import backend  # importing Numba takes longer than all else
-
-    return backend
+def _given(
+    positions: Any, cutoff: Any, cell: Any, pbc: Any, options: Any, check: Any = True
+) -> Arguments:
+    """The arguments by name, positions first, but for those that are left at their default."""
+    arguments = {"positions": positions, "cutoff": cutoff}
+    if cell is not None:
+        arguments["cell"] = cell
+    if pbc is not None:
+        arguments["pbc"] = pbc
+    for name, value in options.items():
+        if value is not _DEFAULTS.get(name):
+            arguments[name] = value
+    if check is not True:
+        arguments["check"] = check
+    return arguments

@@ -74,10 +74,7 @@ def make_batch(
         if batch_ptr is not None:
             raise InputError("batch_ptr and batch_idx both describe the batch; pass only one")
         if num_systems is None:
-            stacked = (
-                cells if cells is not None and cells.ndim == 3 else pbc if pbc.ndim == 2 else None
-            )
-            num_systems = None if stacked is None else len(stacked)
+            num_systems = stacked_count(cells, pbc)
         offsets, labels = _group(batch_idx, len(positions), num_systems)
         if labels is not None:
             positions = positions.take(labels, axis=0)
@@ -98,15 +95,30 @@ def make_batch(
     return Batch(positions, cells, pbc, count, offsets, labels, places)
 
 
+def rank(value: Any) -> int:
+    """The number of axes of any array or nested list, with no look at its values."""
+    if isinstance(value, (list, tuple)):
+        return 1 + (rank(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))
+
+
+def stacked_count(cell: Any, pbc: Any) -> Any:
+    """The number of systems, if there is a cell or a pbc for each."""
+    stacked = cell if rank(cell) == 3 else pbc if rank(pbc) == 2 else None
+    if stacked is None:
+        return None
+    return len(stacked) if isinstance(stacked, (list, tuple)) else stacked.shape[0]
+
+
 def _holds_atoms(value: object) -> bool:
     ase = sys.modules.get("ase.atoms")  # if it was never imported, nothing can be an Atoms
     if ase is None:
         return False
-    return isinstance(value[0] if isinstance(value, list | tuple) and value else value, ase.Atoms)
+    return isinstance(value[0] if isinstance(value, (list, tuple)) and value else value, ase.Atoms)
 
 
 def _unpack_atoms(value: Any) -> tuple[Any, Any, Any, Any]:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return value.positions, value.cell.array, value.pbc, None
     atoms_type = sys.modules["ase.atoms"].Atoms
     for index, item in enumerate(value):

@@ -1,6 +1,7 @@
 """Cutoffs that depend on the pair."""
 
 import numbers
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from ..errors import InputError
 from .batch import Batch
 
 # Stands for a rule whose cutoffs are all zero: the shortest search finds its no pairs fastest.
-NO_CUTOFF = 5e-324
+NO_CUTOFF = sys.float_info.min
 
 
 @dataclass(frozen=True, eq=False)

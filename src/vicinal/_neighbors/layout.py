@@ -1,17 +1,20 @@
 """The arguments that say where pairs go: sizes, `out` and `rebuild`."""
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.host import INT32, INT64, as_flags, as_integers
+from .._arrays.host import BOOL, INT32, INT64, as_flags, as_integers
 from .._arrays.scalars import as_count, as_switch
 from ..errors import InputError
+from .fields import FIELDS, Extents, field_names, field_shapes
 from .request import Request
 from .results import NeighborList, NeighborMatrix, read_fill_value
 
 _MOST_SLOTS = 2**56
+_DTYPES = {"int32": INT32, "index": INT64, "bool": BOOL}
 
 
 class Layout(NamedTuple):
@@ -21,8 +24,12 @@ class Layout(NamedTuple):
     size: int | None = None  # a list's slots or a matrix's width; None for just what is needed
     segment_ptr: np.ndarray | None = None
     usable_segments: np.ndarray | None = None  # None if all are
-    fill_value: int = 0
+    fill_value: int | None = None  # None for the number of atoms
     out: Any = None
+    buffers: dict[str, np.ndarray] | None = None  # without `out`: memory to use for these arrays
+
+    def padding_index(self, atoms: int) -> int:
+        return 0 if not self.matrix else atoms if self.fill_value is None else self.fill_value
 
     @property
     def size_name(self) -> str:
@@ -45,63 +52,74 @@ def read_layouts(
 ) -> list[Layout]:
     """One layout per cutoff. Also tells the request what to search and what to compute."""
     request.check = as_switch("check", check)
-    if size is not None and segments is not None:
-        raise InputError("capacity and segments both set the number of slots; pass only one")
     if rebuild is not None:
-        if out is None:
-            raise InputError("rebuild keeps the pairs of an earlier result; pass that as out")
-        request.search_only(_per_system("rebuild", as_flags("rebuild", rebuild), request))
-    if segments is not None and request.several and not _is_nested(segments):
-        segments = [segments] * len(request.cutoffs)
-    if request.several and out is not None and not isinstance(out, tuple | list):
-        raise InputError("with a tuple of cutoffs, out must be a tuple of results too")
-
-    size_name, layouts = Layout(matrix).size_name, []
-    outs = _per_cutoff("out", out, request)
-    for earlier in outs:
+        request.search_only(read_rebuild(rebuild, out, request))
+    count = len(request.cutoffs) if request.several else None
+    choices, layouts = by_cutoff(count, matrix, size, segments, out), []
+    for _, _, earlier in choices:
         request.vectors |= getattr(earlier, "vectors", None) is not None
         request.distances |= getattr(earlier, "distances", None) is not None
-    for slots, sizes, earlier in zip(
-        _per_cutoff(size_name, size, request),
-        _per_cutoff("segments", segments, request),
-        outs,
-        strict=True,
-    ):
+    for slots, sizes, earlier in choices:
         layout = Layout(matrix)
         if slots is not None:
-            layout = Layout(
-                matrix, as_count(size_name, slots, most=2**31 - 1 if matrix else _MOST_SLOTS)
-            )
+            most = 2**31 - 1 if matrix else _MOST_SLOTS
+            layout = Layout(matrix, as_count(layout.size_name, slots, most=most))
         elif sizes is not None:
             segment_ptr = _segment_ptr(sizes, request)
             layout = Layout(matrix, int(segment_ptr[-1]), segment_ptr)
         if matrix:
-            default = len(request.batch.positions)
-            if (
-                isinstance(earlier, NeighborMatrix)
-                and earlier.fill_value != earlier._origin.num_atoms
-            ):
-                default = earlier.fill_value
-            layout = layout._replace(fill_value=read_fill_value(fill_value, default))
+            kept = getattr(earlier, "_fill_value", None)
+            chosen = kept if fill_value is None else read_fill_value(fill_value)
+            layout = layout._replace(fill_value=chosen)
         layouts.append(layout if earlier is None else _reuse(earlier, layout, request))
     if out is not None:
-        _refuse_shared_memory(outs, request)
+        _refuse_shared_memory([layout.out for layout in layouts], request)
     return layouts
 
 
+def read_rebuild(rebuild: Any, out: Any, request: Request) -> np.ndarray:
+    if out is None:
+        raise InputError("rebuild keeps the pairs of an earlier result; pass that as out")
+    return _per_system("rebuild", as_flags("rebuild", rebuild), request)
+
+
+def by_cutoff(
+    count: int | None, matrix: bool, size: Any, segments: Any, out: Any
+) -> list[tuple[Any, Any, Any]]:
+    """The size, segments and `out` of each of `count` cutoffs; `None` if they are no tuple."""
+    if size is not None and segments is not None:
+        raise InputError("capacity and segments both set the number of slots; pass only one")
+    choices = [(size, segments, out)]
+    if count is not None:
+        if segments is not None and not _is_nested(segments):
+            segments = [segments] * count
+        if out is not None and not isinstance(out, (tuple, list)):
+            raise InputError("with a tuple of cutoffs, out must be a tuple of results too")
+        sizes = _per_cutoff("width" if matrix else "capacity", size, count)
+        segments, outs = _per_cutoff("segments", segments, count), _per_cutoff("out", out, count)
+        choices = list(zip(sizes, segments, outs, strict=True))
+    kind = NeighborMatrix if matrix else NeighborList
+    for _, _, earlier in choices:
+        if out is not None and not isinstance(earlier, kind):
+            every = "" if count is None else " for every cutoff"
+            raise InputError(
+                f"out must be a {kind.__name__}{every}, got a {type(earlier).__name__}"
+            )
+    return choices
+
+
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or getattr(value, "shape", ()) != ()
+    return isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0
 
 
 def _is_nested(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return any(map(_is_sequence, value))
+    if isinstance(value, (tuple, list)):
+        return any(_is_sequence(each) for each in value)
     return getattr(value, "ndim", 0) == 2
 
 
-def _per_cutoff(name: str, value: Any, request: Request) -> list[Any]:
-    count = len(request.cutoffs)
-    if not request.several or not _is_sequence(value):
+def _per_cutoff(name: str, value: Any, count: int) -> list[Any]:
+    if not _is_sequence(value):
         return [value] * count
     if len(value) != count:
         raise InputError(
@@ -132,16 +150,15 @@ def _segment_ptr(value: object, request: Request) -> np.ndarray:
 
 def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
     """The layout of an earlier result, once it is known to be safe to write to."""
-    kind = NeighborMatrix if asked.matrix else NeighborList
-    if not isinstance(out, kind):
-        raise InputError(f"out must be a {kind.__name__}, got a {type(out).__name__}")
     first = out.indices if isinstance(out, NeighborMatrix) else out.i
     size = (getattr(first, "shape", ()) or (0,))[-1]
     if asked.size not in (None, size):
         raise InputError(
             f"out has room for {size}, but the call asks for {asked.size}; pass only one of them"
         )
-    for name, (shape, dtype) in _expected_arrays(out, size, request).items():
+    kind = asked.matrix, _is_segmented(out), request.vectors, request.distances
+    real = request.batch.positions.dtype
+    for name, shape, dtype in _public_arrays(extents_of(request, size), real, *kind):
         array = getattr(out, name)
         if not isinstance(array, np.ndarray):
             raise InputError(f"out has no {name} array; make it with the options of this call")
@@ -163,37 +180,29 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
 
 
 def _is_segmented(out: Any) -> bool:
-    return getattr(out, "_segments_needed", None) is not None
+    return out._segments_needed is not None
 
 
-def _expected_arrays(out: Any, size: int, request: Request) -> dict[str, tuple[Any, np.dtype]]:
-    rows, systems, real = request.rows, request.batch.num_systems, request.batch.positions.dtype
-    arrays: dict[str, tuple[Any, np.dtype]] = {"counts": ((rows,), INT32)}
-    if isinstance(out, NeighborMatrix):
-        slots: tuple[int, ...] = (rows, size)
-        arrays["indices"] = (slots, INT32)
-    else:
-        slots = (size,)
-        arrays |= {"i": (slots, INT32), "j": (slots, INT32), "ptr": ((rows + 1,), INT64)}
-        if _is_segmented(out):
-            arrays |= {
-                "segment_ptr": ((systems + 1,), INT64),
-                "segment_counts": ((systems,), INT64),
-            }
-    arrays["shifts"] = ((*slots, 3), INT32)
-    if request.vectors:
-        arrays["vectors"] = ((*slots, 3), real)
-    if request.distances:
-        arrays["distances"] = (slots, real)
-    return arrays
+def extents_of(request: Request, size: Any) -> Extents:
+    return Extents(size, request.rows, len(request.batch.positions), request.batch.num_systems)
+
+
+def host_dtype(name: str, real: np.dtype) -> np.dtype:
+    return _DTYPES.get(FIELDS[name][1], real)
+
+
+@functools.lru_cache(64)
+def _public_arrays(
+    extents: Extents, real: np.dtype, *kind: bool
+) -> list[tuple[str, tuple[int, ...], np.dtype]]:
+    shapes = field_shapes([name for name in field_names(*kind) if name[0] != "_"], extents)
+    return [(name, shape, host_dtype(name, real)) for name, shape in shapes.items()]
 
 
 def _refuse_shared_memory(outs: list[Any], request: Request) -> None:
     """Kernels trust what they read, so nothing that they read or write may be written twice."""
     arrays = [("positions", request.batch.positions)]
     for out in outs:
-        if out is None:
-            raise InputError("out must hold a result for every cutoff")
         fields = vars(out).items()
         arrays += [(f"out.{n}", a) for n, a in fields if n[0] != "_" and isinstance(a, np.ndarray)]
     for (name, array), (other_name, other) in itertools.combinations(arrays, 2):
@@ -208,12 +217,15 @@ def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 
 
 def _check_same_rows(out: Any, asked: Layout, request: Request) -> None:
-    origin, batch = out._origin, request.batch
+    batch, atoms = request.batch, len(request.batch.positions)
+    labels = out._labels
+    if batch.labels is None and labels is not None and (labels[1:] > labels[:-1]).all():
+        labels = None  # a pytree keeps them even if no atom was moved
     alike = {
-        "number of atoms": origin.num_atoms == len(batch.positions),
-        "batch": _same(origin.offsets, batch.offsets) and _same(origin.labels, batch.labels),
-        "targets": _same(origin.targets, request.targets),
-        "fill_value": getattr(out, "fill_value", 0) == asked.fill_value,
+        "number of atoms": out._atom_count() == atoms,
+        "batch": _same(out._offsets, batch.offsets) and _same(labels, batch.labels),
+        "targets": _same(out._targets, request.targets),
+        "fill_value": not asked.matrix or out.fill_value == asked.padding_index(atoms),
     }
     for what, same in alike.items():
         if not same:

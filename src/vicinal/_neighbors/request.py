@@ -15,7 +15,7 @@ from .planning import Plan
 from .selection import read_exclusions, read_targets
 
 _METHOD_NUMBERS = {name: METHODS.index(FAMILIES.get(name, name)) for name in (*METHODS, *FAMILIES)}
-_SWITCHES = ("half", "self_pairs", "sort", "vectors", "distances")
+SWITCHES = ("half", "self_pairs", "sort", "vectors", "distances")
 
 
 class SearchOptions(TypedDict, total=False):
@@ -43,8 +43,8 @@ class Request:
         self,
         positions: Any,
         cutoff: Any,
-        cell: Any,
-        pbc: Any,
+        cell: Any = None,
+        pbc: Any = None,
         batch_ptr: Any = None,
         batch_idx: Any = None,
         num_systems: Any = None,
@@ -71,7 +71,7 @@ class Request:
             is type(distances)
             is bool
         ):
-            switches = tuple(map(as_switch, _SWITCHES, switches))
+            switches = tuple(map(as_switch, SWITCHES, switches))
         self.half, self.self_pairs, self.sort, self.vectors, self.distances = switches
         self.exclusions = None if exclude is None else read_exclusions(exclude, batch)
         self.methods = _read_method(method, batch.num_systems)
@@ -102,7 +102,7 @@ class Request:
     def is_plain(self) -> bool:
         """Whether no option is used beyond `half`, `vectors` and `distances`."""
         chosen = self.several or self.rule or self.exclusions or self.nearest or self.self_pairs
-        return not (chosen or self.sort) and self.row_atoms is None and self.methods is None
+        return not (chosen or self.sort) and self.searched_atoms is None and self.methods is None
 
     def search_only(self, systems: np.ndarray) -> None:
         """Leave out the rows of the systems whose flag is false."""

@@ -1,104 +1,162 @@
-"""What a search returns, and the conversions between its two layouts."""
+"""What a search returns."""
 
 from dataclasses import dataclass
-from dataclasses import fields as fields_of
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from .._arrays.framework import PYTREES, Array, Framework, framework_or_numpy, register_pytrees
 from .._arrays.scalars import as_count
-from .._runtime import memory
-from ..errors import CapacityError, VicinalError
+from ..errors import VicinalError
+from . import conversion, slots
+from .fields import FIELDS, SEGMENT_FIELDS
 
-_PICKLE_VERSION = 1
-
-
-@dataclass(slots=True)
-class Origin:
-    """What a result remembers of its call, for conversions and for reuse."""
-
-    num_atoms: int
-    cutoff: float  # the length of padding vectors
-    targets: np.ndarray | None
-    offsets: np.ndarray | None
-    labels: np.ndarray | None
+_PICKLE_VERSION = 2
+_ONE_INTACT = np.array([True])
+_CONSTANTS = ("_num_atoms", "_fill_value")
+_UNSEGMENTED_FIELDS = tuple(name for name in FIELDS if name not in SEGMENT_FIELDS)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False, kw_only=True)
 class _Result:
-    shifts: np.ndarray
-    counts: np.ndarray
-    vectors: np.ndarray | None
-    distances: np.ndarray | None
-    _origin: Origin
-    _needed: np.ndarray | None = None  # by row, what would hold all; None if `counts` does
-    _bookkeeping: Any = None  # copies of counts, ptr, segment_ptr and segment_counts as written
-    _intact: np.ndarray | None = None  # by system; None if all are
+    """`fields.py` describes the arrays. A NumPy result leaves out those that tell nothing new."""
+
+    shifts: Array
+    counts: Array
+    vectors: Array = None
+    distances: Array = None
+    _num_atoms: Any = None  # None if there is a row for each
+    _fill_value: Any = None  # None for the number of atoms
+    _padding: Any = None
+    _targets: Array = None
+    _offsets: Array = None
+    _labels: Array = None
+    _needed: Array = None
+    _segments_needed: Array = None
+    _intact: Array = None
+    _written_counts: Array = None
+    _written_ptr: Array = None
+    _written_segment_ptr: Array = None
+    _written_segment_counts: Array = None
 
     def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)  # a frozen dataclass's own __init__ is a tenth of a small call
+        if fields:  # a frozen dataclass's own __init__ is a tenth of a small call
+            vars(self).update(fields)
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Arrays and built-in types only, so that a pickle outlives changes to private names."""
-        origin = {field.name: getattr(self._origin, field.name) for field in fields_of(Origin)}
-        return vars(self) | {"_origin": origin, "format_version": _PICKLE_VERSION}
+        return vars(self) | {"format_version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format_version"] > _PICKLE_VERSION:
             raise VicinalError("this result was pickled by a later release; upgrade vicinal")
-        vars(self).update(state, _origin=Origin(**state["_origin"]))
+        vars(self).update(_from_format_1(state) if state["format_version"] == 1 else state)
         del vars(self)["format_version"]
+        register_pytrees()
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, Array], constants: tuple[Any, ...]) -> Self:
+        result = cls()  # `torch.compile` cannot follow `vars` in all versions
+        for name, value in (*arrays.items(), *zip(_CONSTANTS, constants, strict=True)):
+            if value is not None:
+                object.__setattr__(result, name, value)
+        return result
+
+    def _constants(self) -> tuple[Any, ...]:
+        return self._num_atoms, self._fill_value
+
+    def _arrays(self) -> dict[str, Array]:
+        """Every array that `field_names` lists for this result. Others may be there as `None`."""
+        names = _UNSEGMENTED_FIELDS if self._segments_needed is None else FIELDS
+        arrays = {name: getattr(self, name, None) for name in names}
+        if type(self._padding) is float and type(self.counts) is np.ndarray:
+            arrays["_padding"] = None
+            self._complete(arrays)
+        return arrays
+
+    def _complete(self, arrays: dict[str, Array]) -> None:
+        measure = self.distances if self.vectors is None else self.vectors
+        if measure is not None:
+            arrays["_padding"] = np.array([self._padding], measure.dtype)
+        if self._needed is None:
+            arrays["_needed"] = self.counts.copy()
+        if self._written_counts is None:
+            arrays["_written_counts"] = self.counts.copy()
+        if self._intact is None:
+            arrays["_intact"] = _ONE_INTACT.repeat(self._system_count())
+
+    def _atom_count(self) -> Any:
+        return self.counts.shape[-1] if self._num_atoms is None else self._num_atoms
+
+    def _system_count(self) -> Any:
+        return 1 if self._offsets is None else self._offsets.shape[-1] - 1
+
+    def _needed_by_row(self) -> Array:
+        return self.counts if self._needed is None else self._needed
+
+    def _intact_systems(self, framework: Framework) -> Array:
+        if self._intact is None:
+            return framework.arange(self._system_count(), self.counts) >= 0
+        return self._intact
+
+    def _sum(self, by_row: Array) -> Any:
+        framework = framework_or_numpy(by_row)
+        return framework.total(framework.xp.sum(by_row, axis=-1, dtype=framework.index_dtype()))
 
     @property
-    def num_pairs(self) -> int:
+    def num_pairs(self) -> Any:
         """How many slots hold a pair."""
-        return int(self.counts.sum(dtype=np.int64))
+        return self._sum(self.counts)
 
     @property
-    def row_atoms(self) -> np.ndarray:
+    def row_atoms(self) -> Array:
         """`(rows,)` int32: the atom that each row belongs to."""
-        targets = self._origin.targets
-        return (
-            np.arange(len(self.counts), dtype=np.int32)
-            if targets is None
-            else targets.astype(np.int32)
-        )
+        framework, counts = framework_or_numpy(self.counts), self.counts
+        xp, atoms = framework.xp, self._targets
+        if atoms is None:
+            atoms = xp.broadcast_to(framework.arange(counts.shape[-1], counts), counts.shape)
+        return xp.astype(atoms, xp.int32)
 
     @property
     def ok(self) -> Any:
-        """Whether every pair is here. Only `check=False` returns a result where it is not."""
-        return self._intact is None or bool(self._intact.all())
+        """Whether every pair is here; with segments, `(B,)` for each system.
 
-    def _needed_by_row(self) -> np.ndarray:
-        return self.counts if self._needed is None else self._needed
+        Only `check=False` returns a result where it is not.
+        """
+        if self._intact is None:
+            return True
+        framework = framework_or_numpy(self._intact)
+        if self._segments_needed is None:
+            return framework.total(framework.xp.all(self._intact, axis=-1))
+        return framework.copy(self._intact)
 
-    def _bytes_per_slot(self) -> int:
-        measures = ((self.vectors, 3), (self.distances, 1))
-        return 20 + sum(array.itemsize * width for array, width in measures if array is not None)
-
-    def _moved(self, source: Any, target: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The fields that both layouts have, with flat slots `source` moved to `target`."""
-        fields: dict[str, Any] = {"_origin": self._origin}
-        for name, padding in padding_values(self._origin.cutoff).items():
-            array = fields[name] = getattr(self, name)
-            if array is not None:
-                tail = np.shape(padding)
-                moved = np.full((*shape, *tail), padding, array.dtype)
-                moved.reshape(-1, *tail)[target] = array.reshape(-1, *tail)[source]
-                fields[name] = moved
-        if not np.all(self.ok):
-            assert self._intact is not None
-            fields |= {"_needed": self._needed_by_row().copy(), "_intact": self._intact.copy()}
-            spoil_all(fields, fields["_intact"])
-        return fields | {"counts": self.counts.copy()}
+    def _describe(self, **sizes: Any) -> str:
+        try:
+            framework = framework_or_numpy(self.counts)
+            sizes = {"rows": self.counts.shape[-1]} | {n: a.shape[-1] for n, a in sizes.items()}
+            if not framework.is_traced(self.counts) and self.counts.ndim == 1:
+                intact = bool(framework.xp.all(self._intact_systems(framework)))
+                sizes |= {"num_pairs": int(self.num_pairs), "ok": intact}
+        except (AttributeError, TypeError):  # a pytree's leaves may be anything
+            sizes = {"counts": self.counts}
+        return f"{type(self).__name__}({', '.join(f'{n}={size}' for n, size in sizes.items())})"
 
 
-def spoil_all(arrays: dict[str, Any], intact: np.ndarray) -> None:
-    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
-    for name in ("vectors", "distances"):
-        if arrays[name] is not None:
-            arrays[name][...] = np.nan
-            intact[:] = False  # no system can be kept by a later rebuild
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    state = dict(state)
+    origin, written = state.pop("_origin"), state.pop("_bookkeeping", None) or [None] * 4
+    state |= {f"_{name}": origin[name] for name in ("targets", "offsets", "labels")}
+    state |= {"_padding": origin["cutoff"], "_written_counts": written[0]}
+    if origin["targets"] is not None:
+        state["_num_atoms"] = origin["num_atoms"]
+    if state.get("_segments_needed") is not None:
+        names = "_written_ptr", "_written_segment_ptr", "_written_segment_counts"
+        state |= dict(zip(names, written[1:], strict=True))
+    if (fill_value := state.pop("fill_value", origin["num_atoms"])) != origin["num_atoms"]:
+        state["_fill_value"] = fill_value
+    return state
 
 
 class _UnlessSet:
@@ -111,41 +169,21 @@ class _UnlessSet:
         return None if instance is None else self._compute(instance)
 
 
-def _row_systems(pairs: "NeighborList") -> np.ndarray:
-    origin = pairs._origin
-    sizes = [origin.num_atoms] if origin.offsets is None else np.diff(origin.offsets)
-    systems = np.arange(len(sizes)).repeat(sizes)
-    if origin.labels is not None:
-        systems[origin.labels] = systems.copy()
-    return np.asarray(systems[pairs.row_atoms])
+def _packed_segment_counts(pairs: "NeighborList") -> Array:
+    framework = framework_or_numpy(pairs.counts)
+    return framework.xp.diff(slots.packed_segments(framework, pairs)[0])
 
 
-def _packed_segment_counts(pairs: "NeighborList") -> np.ndarray:
-    offsets = pairs._origin.offsets
-    systems = 1 if offsets is None else len(offsets) - 1
-    return np.bincount(_row_systems(pairs), pairs.counts, systems).astype(np.int64)
+def _packed_segment_ptr(pairs: "NeighborList") -> Array:
+    framework = framework_or_numpy(pairs.counts)
+    bounds, ordered = slots.packed_segments(framework, pairs)
+    if framework.is_traced(ordered):
+        return framework.xp.where(ordered, bounds, -1)
+    return bounds if ordered else None
 
 
-def _packed_segment_ptr(pairs: "NeighborList") -> np.ndarray | None:
-    if (np.diff(_row_systems(pairs)) < 0).any():
-        return None
-    return np.concatenate([[0], _packed_segment_counts(pairs).cumsum()])
-
-
-def padding_values(cutoff: float) -> dict[str, Any]:
-    return {"shifts": (0, 0, 0), "vectors": (cutoff, 0.0, 0.0), "distances": cutoff}
-
-
-def slots_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The slots of these rows, one row after the other."""
-    packed_starts = counts.cumsum(dtype=np.int64) - counts
-    slots: np.ndarray = np.repeat(starts - packed_starts, counts)
-    slots += np.arange(len(slots))
-    return slots
-
-
-def read_fill_value(fill_value: object, default: int) -> int:
-    return default if fill_value is None else as_count("fill_value", fill_value, least=-(2**31))
+def read_fill_value(fill_value: object) -> int | None:
+    return None if fill_value is None else as_count("fill_value", fill_value, least=-(2**31))
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False, kw_only=True)
@@ -153,6 +191,7 @@ class NeighborList(_Result):
     """Pairs `(i, j, S)`, with `D = positions[j] - positions[i] + S @ cell`, row after row.
 
     A slot that holds no pair has `i = j = 0`, no shift, and the vector `(cutoff, 0, 0)`.
+    The arrays are of the positions' framework; JAX without x64 has int32 for int64.
 
     Attributes:
         i, j: `(P,)` int32 atom indices, counted through the whole batch.
@@ -161,69 +200,52 @@ class NeighborList(_Result):
         counts: `(rows,)` int32 pairs of each row.
         vectors: `(P, 3)` vectors `D` in the dtype of the positions, or `None`.
         distances: `(P,)` their lengths, or `None`.
-        segment_ptr: `(B + 1,)` int64 first slot of each system; `None` if systems interleave.
+        segment_ptr: `(B + 1,)` int64 first slot of each system. If systems interleave it is
+            `None`, or all -1 under a trace.
         segment_counts: `(B,)` int64 pairs of each system.
     """
 
-    i: np.ndarray
-    j: np.ndarray
-    ptr: np.ndarray
+    i: Array
+    j: Array
+    ptr: Array
     segment_ptr: Any = _UnlessSet(_packed_segment_ptr)
     segment_counts: Any = _UnlessSet(_packed_segment_counts)
-    _segments_needed: np.ndarray | None = None  # None unless the list was made with `segments`
 
     @property
-    def edge_index(self) -> np.ndarray:
+    def edge_index(self) -> Array:
         """A new `(2, P)` int64 array with rows `i` and `j`."""
-        return np.stack([self.i, self.j], dtype=np.int64)
+        framework = framework_or_numpy(self.i)
+        xp = framework.xp
+        return xp.astype(xp.stack([self.i, self.j], axis=-2), framework.index_dtype())
 
     @property
-    def mask(self) -> np.ndarray:
+    def mask(self) -> Array:
         """`(P,)` bool: which slots hold a pair."""
-        mask = np.zeros(len(self.i), bool)
+        framework, size = framework_or_numpy(self.i), self.i.shape[-1]
         if self._segments_needed is None:
-            mask[: self.num_pairs] = True
-        else:
-            mask[slots_of(self.segment_ptr[:-1], self.segment_counts)] = True
-        return mask
+            return framework.arange(size, self.i) < self.ptr[..., -1:]
+        return slots.in_segments(framework, self.segment_ptr[..., :-1], self.segment_counts, size)
 
     @property
     def required(self) -> Any:
         """The `capacity` that would hold every pair; with segments, the `(B,)` `segments`."""
-        if self._segments_needed is not None:
-            return self._segments_needed.copy()
-        return int(self._needed_by_row().sum(dtype=np.int64))
-
-    @property
-    def ok(self) -> Any:
-        """Whether every pair is here; with segments, `(B,)` for each system."""
-        if self._segments_needed is None or self._intact is None:
-            return super().ok
-        return self._intact.copy()
+        if self._segments_needed is None:
+            return self._sum(self._needed_by_row())
+        return framework_or_numpy(self.i).copy(self._segments_needed)
 
     def to_matrix(
-        self, width: int | None = None, fill_value: int | None = None
+        self, width: int | None = None, fill_value: int | None = None, *, check: bool = True
     ) -> "NeighborMatrix":
-        """The same rows as a padded matrix, by default as wide as the longest."""
-        rows, longest = len(self.counts), int(self.counts.max(initial=0))
-        width = longest if width is None else as_count("width", width)
-        if width < longest:
-            raise CapacityError(f"width is {width}, but a row has {longest} pairs", longest)
-        memory.require(rows * width * self._bytes_per_slot(), f"width of {width} slots")
-        fill_value = read_fill_value(fill_value, self._origin.num_atoms)
-        source = slots_of(self.ptr[:-1], self.counts)
-        target = slots_of(np.arange(rows) * width, self.counts)
-        indices = np.full((rows, width), fill_value, np.int32)
-        indices.reshape(-1)[target] = self.j[source]
-        return NeighborMatrix(
-            indices=indices, fill_value=fill_value, **self._moved(source, target, (rows, width))
-        )
+        """The same rows as a padded matrix, by default as wide as the longest.
+
+        Too small a width raises; with `check=False` it clears `ok` and makes the floats NaN.
+        """
+        fill_value = read_fill_value(fill_value)
+        arrays = conversion.matrix_arrays(self, width, fill_value, check)
+        return NeighborMatrix._from_arrays(arrays, (self._num_atoms, fill_value))
 
     def __repr__(self) -> str:
-        return (
-            f"NeighborList(rows={len(self.counts)}, num_pairs={self.num_pairs}, "
-            f"slots={len(self.i)}, ok={bool(np.all(self.ok))})"
-        )
+        return self._describe(slots=self.i)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False, kw_only=True)
@@ -238,35 +260,38 @@ class NeighborMatrix(_Result):
         distances: `(rows, width)` or `None`; the cutoff in the padding.
     """
 
-    indices: np.ndarray
-    fill_value: int
+    indices: Array
 
     @property
-    def mask(self) -> np.ndarray:
+    def fill_value(self) -> Any:
+        """The index in slots that hold no pair."""
+        return self._atom_count() if self._fill_value is None else self._fill_value
+
+    @property
+    def mask(self) -> Array:
         """`(rows, width)` bool: which slots hold a pair."""
-        mask: np.ndarray = np.arange(self.indices.shape[1]) < self.counts[:, None]
-        return mask
+        columns = framework_or_numpy(self.counts).arange(self.indices.shape[-1], self.counts)
+        return columns < self.counts[..., None]
 
     @property
-    def required(self) -> int:
+    def required(self) -> Any:
         """The `width` that would hold every pair."""
-        return int(self._needed_by_row().max(initial=0))
+        framework = framework_or_numpy(self.counts)
+        return framework.total(slots.largest(framework, self._needed_by_row()))
 
-    def to_pairs(self, capacity: int | None = None) -> NeighborList:
-        """The same rows as a pair list, by default with no padding."""
-        pairs = self.num_pairs
-        capacity = pairs if capacity is None else as_count("capacity", capacity, most=2**62)
-        if capacity < pairs:
-            raise CapacityError(f"capacity is {capacity}, but there are {pairs} pairs", pairs)
-        memory.require(capacity * self._bytes_per_slot(), f"capacity of {capacity} slots")
-        source, target = np.flatnonzero(self.mask), slice(pairs)
-        i, j = np.zeros(capacity, np.int32), np.zeros(capacity, np.int32)
-        i[target], j[target] = self.row_atoms.repeat(self.counts), self.indices.reshape(-1)[source]
-        ptr = np.concatenate([[0], self.counts.cumsum(dtype=np.int64)])
-        return NeighborList(i=i, j=j, ptr=ptr, **self._moved(source, target, (capacity,)))
+    def to_pairs(self, capacity: int | None = None, *, check: bool = True) -> NeighborList:
+        """The same rows as a pair list, by default with no padding.
+
+        Too small a capacity raises; with `check=False` it clears `ok` and makes the floats NaN.
+        """
+        arrays = conversion.list_arrays(self, capacity, check)
+        return NeighborList._from_arrays(arrays, (self._num_atoms, None))
 
     def __repr__(self) -> str:
-        rows, width = self.indices.shape
-        return (
-            f"NeighborMatrix(rows={rows}, width={width}, num_pairs={self.num_pairs}, ok={self.ok})"
-        )
+        return self._describe(width=self.indices)
+
+
+Result = NeighborList | NeighborMatrix
+
+for _kind in (NeighborList, NeighborMatrix):
+    PYTREES.append((_kind, lambda r: (r._arrays(), r._constants()), _kind._from_arrays))

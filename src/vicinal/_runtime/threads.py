@@ -7,10 +7,12 @@ layer aborts when two threads call it at once.
 import operator
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 
 from ..errors import InputError
+from . import floats
 
 _MAX_THREADS = 1024
 _requested: int | None = None
@@ -19,8 +21,9 @@ _requested: int | None = None
 def set_num_threads(n: int | None) -> None:
     """Set how many threads a search may use, the calling one included.
 
-    `None` restores the default: `OMP_NUM_THREADS` if that is set, else the number of CPUs that
-    this process may run on. Results never depend on the number of threads.
+    `None` restores the default: 1 in a worker of a PyTorch `DataLoader`, else `OMP_NUM_THREADS` if
+    that is set, else the number of CPUs that this process may run on. Results never depend on the
+    number of threads.
     """
     global _requested
     if n is not None:
@@ -37,6 +40,9 @@ def get_num_threads() -> int:
     """How many threads a search may use; see `set_num_threads`."""
     if _requested is not None:
         return _requested
+    loaders = sys.modules.get("torch.utils.data")
+    if hasattr(loaders, "get_worker_info") and loaders.get_worker_info() is not None:
+        return 1  # the workers share the CPUs
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), _MAX_THREADS)
@@ -85,6 +91,7 @@ class _Pool:
                 self._size += 1
 
     def _serve(self) -> None:
+        floats.use_usual()
         while True:
             self.shares.get().run()
 

@@ -1,6 +1,5 @@
 """From the hits of finished scans to result objects. Nothing is written before all is checked."""
 
-import copy
 import math
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 from ..._arrays.host import INT32, INT64
 from ..._runtime import memory
 from ..cutoffs import NO_CUTOFF
+from ..fields import MEASURES
 from ..layout import EXACT_LIST, Layout
 from ..request import Request
-from ..results import NeighborList, NeighborMatrix, Origin, slots_of, spoil_all
+from ..results import NeighborList, NeighborMatrix
 from . import faults, fill
 from .placement import Placement, Slots, place, raise_unless_intact
 from .search import Search
@@ -21,7 +21,7 @@ from .state import SOUND
 _PER_ROW, _PER_BYTE = 4, 0.07
 _TAIL_PIECES = 32
 _LONGEST = {4: float(np.finfo(np.float32).max), 8: math.inf}  # of padding, by item size
-_LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
+LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
 _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
 
@@ -67,10 +67,16 @@ def count_rows(
     return counts, ptr, total
 
 
-def origin_of(request: Request, cutoff: float) -> Origin:
-    batch = request.batch
-    length = 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[batch.positions.itemsize])
-    return Origin(len(batch.positions), length, request.targets, batch.offsets, batch.labels)
+def call_record(request: Request, cutoff: float) -> dict[str, Any]:
+    """What a result remembers of its call."""
+    batch, targets = request.batch, request.targets
+    return {
+        "_padding": 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[batch.positions.itemsize]),
+        "_num_atoms": None if targets is None else len(batch.positions),
+        "_targets": targets,
+        "_offsets": batch.offsets,
+        "_labels": batch.labels,
+    }
 
 
 def _exact_list(
@@ -80,7 +86,7 @@ def _exact_list(
     faults.check_fits(request, total, total)
     arrays = _allocate(request, (total,), False)
     _fill(request, searches, channel, ptr, counts, total, arrays)
-    return NeighborList(**arrays, ptr=ptr, counts=counts, _origin=origin_of(request, cutoff))
+    return NeighborList(**arrays, ptr=ptr, counts=counts, **call_record(request, cutoff))
 
 
 def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[str, Any]:
@@ -128,49 +134,60 @@ def _fixed(
     placement: Placement,
     found: int,
 ) -> Any:
-    out, slots, origin = layout.out, placement.slots, origin_of(request, cutoff)
-    if out is None:
+    out, slots, record = layout.out, placement.slots, call_record(request, cutoff)
+    names = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
+    if out is not None:
+        arrays = {name: getattr(out, name) for name in names}
+    elif layout.buffers is not None:
+        arrays = {name: layout.buffers.get(name) for name in names}
+    else:
         shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
         memory.require(
             math.prod(shape) * request.bytes_per_pair, f"{layout.size_name} of {slots.size} slots"
         )
         arrays = _allocate(request, shape, layout.matrix)
-    else:
-        names = _MATRIX_ARRAYS if layout.matrix else _LIST_ARRAYS
-        arrays = {name: getattr(out, name) for name in names}
 
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
     _fill(request, searches, channel, slots.starts, slots.written, found, arrays)
-    _pad(request, searches[0], *slots.padding, layout.fill_value, origin.cutoff)
+    index = layout.padding_index(len(request.batch.positions))
+    _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
         _poison(layout, arrays, placement.intact)
 
-    books = {
-        "counts": slots.counts,
-        "ptr": slots.ptr,
-        "segment_ptr": layout.segment_ptr,
-        "segment_counts": slots.segment_counts,
-    }
-    record = {
-        "_origin": origin,
-        "_needed": placement.needed,
-        "_intact": placement.intact,
-        "_bookkeeping": tuple(map(copy.copy, books.values())),
-    }
-    if layout.matrix:
-        record["fill_value"] = layout.fill_value
-    elif layout.segment_ptr is not None:
+    books = (
+        {"counts": slots.counts} if layout.matrix else {"counts": slots.counts, "ptr": slots.ptr}
+    )
+    record["_needed"], record["_intact"] = placement.needed, placement.intact
+    record["_fill_value"], record["_written_counts"] = layout.fill_value, slots.counts.copy()
+    if layout.segment_ptr is not None:
+        books |= {"segment_ptr": layout.segment_ptr, "segment_counts": slots.segment_counts}
+        record |= {f"_written_{name}": np.array(array) for name, array in books.items()}
         record["_segments_needed"] = placement.required
-    written = {name: array for name, array in books.items() if array is not None}
     if out is None:
-        return (NeighborMatrix if layout.matrix else NeighborList)(**arrays, **written, **record)
-    for name, array in written.items():
+        return (NeighborMatrix if layout.matrix else NeighborList)(**arrays, **books, **record)
+    for name, array in books.items():
         getattr(out, name)[:] = array
-    vars(out).update(record)
-    for name in books.keys() - written.keys():  # `dataclasses.replace` may have pinned them
-        vars(out).pop(name, None)
+    return renewed(out, record)
+
+
+def renewed(out: Any, record: dict[str, Any]) -> Any:
+    """`out`, with what it remembered of its last call replaced."""
+    fields = vars(out)
+    fields["_needed"] = fields["_intact"] = fields["_written_counts"] = None
+    fields.update(record)
+    if out._segments_needed is None:
+        for name in ("segment_ptr", "segment_counts"):  # `dataclasses.replace` may have pinned them
+            fields.pop(name, None)
     return out
+
+
+def _slots_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The slots of these rows, one row after the other."""
+    packed_starts = counts.cumsum(dtype=np.int64) - counts
+    slots: np.ndarray = np.repeat(starts - packed_starts, counts)
+    slots += np.arange(len(slots))
+    return slots
 
 
 def _move_kept_rows(
@@ -179,7 +196,7 @@ def _move_kept_rows(
     """A list without segments stays packed, so kept rows make way for the rebuilt ones."""
     assert slots.ptr is not None
     counts = slots.counts[kept]
-    source, target = slots_of(out.ptr[:-1][kept], counts), slots_of(slots.ptr[:-1][kept], counts)
+    source, target = _slots_of(out.ptr[:-1][kept], counts), _slots_of(slots.ptr[:-1][kept], counts)
     for array in arrays.values():
         if array is not None:
             array[target] = array.take(source, axis=0)
@@ -205,11 +222,13 @@ def _pad(
 
 
 def _poison(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
-    if layout.segment_ptr is None:
-        spoil_all(arrays, intact)
-        return
-    systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
-    spoiled = slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
-    for name in ("vectors", "distances"):
+    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
+    spoiled: Any = ...
+    if layout.segment_ptr is not None:
+        systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
+        spoiled = _slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
+    for name in MEASURES:
         if arrays[name] is not None:
             arrays[name][spoiled] = np.nan
+            if layout.segment_ptr is None:
+                intact[:] = False  # no system can be kept by a later rebuild

@@ -18,8 +18,8 @@ _BLOCK_GROWTH = 4
 
 
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
-    if layouts[0] is EXACT_LIST and request.is_plain():
-        pairs = small.neighbor_list(request)
+    if not layouts[0].matrix and layouts[0].segment_ptr is None and request.is_plain():
+        pairs = small.neighbor_list(request, layouts[0])
         if pairs is not None:
             return pairs
     search = _surveyed(request)

@@ -12,7 +12,7 @@ from ..geometry import distance
 from ..methods import NAIVE
 from .access import claim_task
 from .pairs import pair_vector
-from .state import Hits, Job, System, Worker
+from .state import Hits, Job, Output, System, Worker
 
 _ROWS_AHEAD = 12
 _CODES_AHEAD = 64  # of such a row; five prefetches reach each of their cache lines
@@ -213,19 +213,23 @@ def _pad_measures(
             vectors[3 * slot], vectors[3 * slot + 1], vectors[3 * slot + 2] = length, 0.0, 0.0
 
 
+@helper
+def pad_slots(output: Output, begin: int, end: int, index: int, length: float) -> None:
+    _repeat(output.i, begin, end, index)
+    _repeat(output.j, begin, end, index)
+    _repeat(output.shifts, 3 * begin, 3 * end, 0)
+    if output.measurer:
+        _pad_measures(output.vectors32, output.distances32, begin, end, length)
+        _pad_measures(output.vectors64, output.distances64, begin, end, length)
+
+
 @kernel
 def pad(job: Job, worker: Worker) -> None:
     output = job.output
-    index, length = output.padding_index, output.padding_length
     while True:
         first, last = claim_task(job, worker)
         if first >= last:
             return
         for item in range(first, last):
             begin, end = output.padding_begins[item], output.padding_ends[item]
-            _repeat(output.i, begin, end, index)
-            _repeat(output.j, begin, end, index)
-            _repeat(output.shifts, 3 * begin, 3 * end, 0)
-            if output.measurer:
-                _pad_measures(output.vectors32, output.distances32, begin, end, length)
-                _pad_measures(output.vectors64, output.distances64, begin, end, length)
+            pad_slots(output, begin, end, output.padding_index, output.padding_length)

@@ -137,10 +137,11 @@ def _keep(request: Request, layout: Layout, searched: np.ndarray) -> tuple[np.nd
     They are lost if their counts or their place differ from what the last call left there.
     """
     out, lost = layout.out, np.zeros(len(searched), bool)
-    counts, ptr, segment_ptr, segment_counts = out._bookkeeping or (out.counts, *[None] * 3)
+    counts = out.counts if out._written_counts is None else out._written_counts
+    segment_ptr, segment_counts = out._written_segment_ptr, out._written_segment_counts
     wrong = out.counts != counts
     if segment_ptr is not None:
-        wrong |= out.ptr[:-1] != ptr[:-1]
+        wrong |= out.ptr[:-1] != out._written_ptr[:-1]
         begins, ends = out.segment_ptr[:-1], out.segment_ptr[1:]
         lost = (begins != segment_ptr[:-1]) & (segment_counts > 0) | (
             ends - begins < segment_counts

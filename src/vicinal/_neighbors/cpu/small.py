@@ -10,11 +10,12 @@ from ..._arrays.host import INT32, INT64
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, address_of, struct
 from ..._runtime.simd import LANES
+from ..layout import Layout
 from ..methods import NAIVE
 from ..request import Request
 from ..results import NeighborList
 from . import fill, index, naive, scan, survey
-from .assemble import origin_of
+from .assemble import LIST_ARRAYS, call_record, renewed
 from .density import SAMPLE_FROM_ATOMS
 from .faults import LARGEST_SHIFT
 from .search import SITE_FIELDS, Search
@@ -22,6 +23,7 @@ from .state import Job, Worker
 
 _MOST_ATOMS = SAMPLE_FROM_ATOMS - 1
 _MOST_SYSTEMS, _MOST_IMAGES, _MOST_CANDIDATES, _BLOCK = 16, 2**11, 2**12, 2**16
+_MOST_SLOTS = 2**16
 _DECLINED = -1
 
 
@@ -98,11 +100,13 @@ def _write(
     j: Span[np.int32],
     shifts: Span[np.int32],
     measurer: int,
+    padding_length: float,
 ) -> None:
     none = phases.no_numbers
     call(phases.count_rows, (job, 0, none, counts, ptr, False))
     call(phases.bind_output, (job, 0, none, none, ptr, counts, i, j, shifts, measurer))
     _run_alone(phases.fill, job, worker, counts.size)
+    fill.pad_slots(job.output, ptr[counts.size], i.size, 0, padding_length)
 
 
 class _SmallSearch(Search):
@@ -129,8 +133,8 @@ class _SmallSearch(Search):
 _idle: list[_SmallSearch] = []
 
 
-def neighbor_list(request: Request) -> NeighborList | None:
-    """The exact list of a plain request, or `None` if it is declined."""
+def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
+    """The list of a plain request, with no segments and no rebuild, or `None` if it is declined."""
     batch = request.batch
     positions, cutoff = batch.positions, request.cutoffs[0]
     atoms, dtype = len(positions), positions.dtype
@@ -146,18 +150,28 @@ def neighbor_list(request: Request) -> NeighborList | None:
         job, worker, phases, single, double, batch.offsets, batch.cells, batch.pbc,
         batch.num_systems, cutoff, request.half, request.bytes_per_pair,
     )  # fmt: skip
-    if pairs == _DECLINED:
+    size = pairs if layout.size is None else layout.size
+    if not 0 <= pairs <= size <= _MOST_SLOTS:
         _idle.append(search)
         return None
 
-    ptr, counts = np.empty(atoms + 1, INT64), np.empty(atoms, INT32)
-    i, j, shifts = np.empty(pairs, INT32), np.empty(pairs, INT32), np.empty((pairs, 3), INT32)
-    vectors = np.empty((pairs, 3), dtype) if request.vectors else None
-    distances = np.empty(pairs, dtype) if request.distances else None
-    measurer = fill.aim_measures(job, vectors, distances)
-    _write.run(job, worker, phases, ptr, counts, i, j, shifts, measurer)
+    given = vars(layout.out) if layout.out is not None else layout.buffers
+    if given is None:
+        i, j, shifts = np.empty(size, INT32), np.empty(size, INT32), np.empty((size, 3), INT32)
+        vectors = np.empty((size, 3), dtype) if request.vectors else None
+        distances = np.empty(size, dtype) if request.distances else None
+    else:
+        i, j, shifts, vectors, distances = map(given.get, LIST_ARRAYS)  # type: ignore[assignment]
+    if layout.out is None:
+        ptr, counts = np.empty(atoms + 1, INT64), np.empty(atoms, INT32)
+    else:
+        ptr, counts = layout.out.ptr, layout.out.counts
+    measurer, record = fill.aim_measures(job, vectors, distances), call_record(request, cutoff)
+    _write.run(job, worker, phases, ptr, counts, i, j, shifts, measurer, record["_padding"])
     _idle.append(search)
+    if layout.out is not None:
+        return renewed(layout.out, record)
     return NeighborList(
         i=i, j=j, shifts=shifts, ptr=ptr, counts=counts, vectors=vectors, distances=distances,
-        _origin=origin_of(request, cutoff),
+        **record,
     )  # fmt: skip

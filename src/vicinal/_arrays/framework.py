@@ -1,0 +1,171 @@
+"""What differs between array frameworks, and which of them an array comes from."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .host import is_foreign, through_dlpack
+
+Array = Any
+Flatten = Callable[[Any], tuple[dict[str, Array], tuple[Any, ...]]]
+Unflatten = Callable[[dict[str, Array], tuple[Any, ...]], Any]
+
+# Each class, how to take it apart into arrays and constants, and how to put it together.
+PYTREES: list[tuple[type, Flatten, Unflatten]] = []
+_unregistered: tuple[str, ...] = ("torch", "jax")
+
+
+class Framework:
+    """Any array-API library. PyTorch and JAX refine this, as they can trace and differentiate."""
+
+    writes_in_place = False
+
+    def __init__(self, name: str, xp: Any) -> None:
+        self.name, self.xp = name, xp
+
+    def device(self, array: Array) -> Any:
+        """Where the array is, in the form that `xp` takes; `None` if it is free to move."""
+        return getattr(array, "device", None)
+
+    def index_dtype(self) -> Any:
+        """int64, where the framework has it."""
+        return self.xp.int64
+
+    def is_recording(self) -> bool:
+        """Whether operations are being traced, whatever their arrays are."""
+        return False
+
+    def is_abstract(self, array: Array) -> bool:
+        """Whether the array stands for values that it does not hold."""
+        return False
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether Python may not depend on the array's values."""
+        return self.is_recording() or self.is_abstract(array)
+
+    def may_differentiate(self, positions: Array, cell: Any, traced: bool) -> bool:
+        """Whether a derivative with respect to either may be asked for."""
+        return False
+
+    def untraced(self, function: Callable[..., Any], like: Array) -> Any:
+        """The function, hidden from a compiler that would look into its Python."""
+        return function
+
+    def to_host(self, name: str, array: Array) -> np.ndarray:
+        """A NumPy view, or a copy if the array is on another device."""
+        return through_dlpack(name, array)
+
+    def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
+        """The arrays on the device of `like`, sharing their memory if they can."""
+        device = self.device(like)
+        return {name: self.xp.asarray(array, device=device) for name, array in arrays.items()}
+
+    def written(self, arrays: dict[Any, Array], views: dict[Any, np.ndarray]) -> dict[Any, Array]:
+        """If it `writes_in_place`: the arrays, after what `to_host` gave for them was changed."""
+        raise NotImplementedError
+
+    def total(self, array: Array) -> Any:
+        """A 0-d count or flag as users get it."""
+        return array
+
+    def read(self, name: str, scalar: Array) -> Any:
+        """A 0-d array as a Python number, which a shape or an option needs."""
+        value = self.to_host(name, scalar)
+        return value if value.ndim else value.item()
+
+    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
+        """Make traced code fail where `condition` is false, before `passed_on` is used."""
+        raise NotImplementedError
+
+    def constant(self, array: Array) -> Array:
+        """The same values with no derivative."""
+        return array
+
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
+
+    def array(self, values: Any, dtype: Any, like: Array) -> Array:
+        return self.xp.asarray(values, dtype=dtype, device=self.device(like))
+
+    def arange(self, size: int, like: Array) -> Array:
+        return self.xp.arange(size, dtype=self.index_dtype(), device=self.device(like))
+
+    def running_sum(self, counts: Array) -> Array:
+        """From 0 to the total."""
+        return self.xp.cumulative_sum(counts, dtype=self.index_dtype(), include_initial=True)
+
+    def count_reached(self, rising: Array, size: int) -> Array:
+        """For each number below `size`, how many of these values are at most that number."""
+        found = self.xp.searchsorted(rising, self.arange(size, rising), side="right")
+        return self.xp.astype(found, self.index_dtype(), copy=False)
+
+
+class _NumPy(Framework):
+    def device(self, array: Array) -> Any:
+        return None
+
+    def total(self, array: Array) -> Any:
+        return array if array.ndim else array.item()
+
+
+def framework_of(value: object) -> Framework | None:
+    """The framework of an array; `None` for NumPy's and for anything else."""
+    kind = type(value)
+    if hasattr(kind, "__torch_function__"):
+        import vicinal._arrays.torch  # three times as fast as a relative import
+
+        return vicinal._arrays.torch.TORCH
+    if not is_foreign(value):
+        return None
+    if "jax" in sys.modules:
+        from .jax import JAX
+
+        if JAX.owns(value):
+            return JAX
+    import array_api_compat
+
+    return _array_api(array_api_compat.array_namespace(value))
+
+
+def framework_or_numpy(array: Array) -> Framework:
+    return framework_of(array) or _numpy()
+
+
+@functools.cache
+def _numpy() -> Framework:
+    import array_api_compat.numpy
+
+    return _NumPy("NumPy", array_api_compat.numpy)
+
+
+@functools.cache
+def _array_api(xp: Any) -> Framework:
+    return Framework(xp.__name__.removeprefix("array_api_compat."), xp)
+
+
+def register_pytrees() -> None:
+    """Make the results pytrees in those frameworks that the program has imported by now."""
+    global _unregistered
+    for name in _unregistered:
+        if name in sys.modules and sys.modules[name] is not None:
+            importlib.import_module(f"{__package__}.{name}")
+            _unregistered = tuple(other for other in _unregistered if other != name)
+
+
+def check_together(framework: Framework, name: str, array: Array, positions: Array) -> None:
+    """Refuse an array that is not of the framework, and on the device, of the positions."""
+    other = framework if type(array) is type(positions) else framework_of(array)
+    if other is not framework:
+        assert other is not None
+        raise InputError(
+            f"{name} comes from {other.name}, but positions from {framework.name}; "
+            "convert one of them"
+        )
+    here, there = framework.device(positions), framework.device(array)
+    if here is not None and there is not None and here != there:
+        raise InputError(f"{name} is on device {there}, but positions on {here}; move one of them")

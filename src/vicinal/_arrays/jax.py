@@ -1,0 +1,113 @@
+"""JAX arrays and tracers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._runtime import floats
+from ..errors import CapacityError, InputError
+from .framework import PYTREES, Array, Flatten, Framework, Unflatten
+
+
+def call_back(
+    callback: Callable[..., None], outputs: Any, aliases: dict[int, int], *inputs: Array
+) -> Any:
+    """Stage `callback(context, output_buffers, *input_buffers)`, which vmap runs in a loop."""
+    # It is experimental, but writes in place, and costs a tenth of `jax.pure_callback`.
+    from jax.experimental.buffer_callback import buffer_callback
+
+    def with_subnormals(*arguments: Any) -> None:
+        before = floats.use_usual()
+        try:
+            callback(*arguments)
+        finally:
+            floats.restore(before)
+
+    staged = buffer_callback(
+        with_subnormals, outputs, vmap_method="sequential", input_output_aliases=aliases
+    )
+    return staged(*inputs)
+
+
+def _concrete(array: Array) -> Array | None:
+    """The values behind `grad` and `jvp`, which Python may read outside `jit` and `vmap`."""
+    return array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+
+
+class _Jax(Framework):
+    def owns(self, value: object) -> bool:
+        return isinstance(value, jax.Array)
+
+    def device(self, array: Array) -> Any:
+        array = _concrete(array)
+        if array is None or not array.committed or len(array.devices()) > 1:
+            return None
+        return next(iter(array.devices()))
+
+    def index_dtype(self) -> Any:
+        return jax.dtypes.canonicalize_dtype(np.int64)
+
+    def is_abstract(self, array: Array) -> bool:
+        return _concrete(array) is None
+
+    def may_differentiate(self, positions: Array, cell: Any, traced: bool) -> bool:
+        return isinstance(positions, jax.core.Tracer) or isinstance(cell, jax.core.Tracer)
+
+    def to_host(self, name: str, array: Array) -> np.ndarray:
+        if self.is_traced(array):
+            raise InputError(
+                f"{name} is traced, but its value is needed now; close over it, mark it with "
+                "static_argnames, or make this call outside jit, scan and vmap"
+            )
+        return np.asarray(_concrete(array))
+
+    def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
+        limit = np.iinfo(self.index_dtype()).max
+        if "ptr" in arrays and arrays["ptr"][-1] > limit:
+            raise InputError(
+                f"{arrays['ptr'][-1]} slots cannot be counted in int32; set jax_enable_x64"
+            )
+        with jax.ensure_compile_time_eval():
+            moved: dict[str, Array] = jax.device_put(arrays, self.device(like), may_alias=True)
+        return moved
+
+    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
+        def check(_context: Any, _output: Any, holds: Any, _passed_on: Any) -> None:
+            if not np.asarray(holds):
+                raise CapacityError(message)
+
+        return call_back(check, passed_on, {1: 0}, condition, passed_on)
+
+    def constant(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
+    def copy(self, array: Array) -> Array:
+        return jnp.copy(array)  # two results that share a buffer could not both be donated
+
+
+JAX = _Jax("JAX", jnp)
+
+
+def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    def with_keys(value: Any) -> tuple[list[Any], Any]:
+        arrays, constants = flatten(value)
+        leaves = [(jax.tree_util.GetAttrKey(name), array) for name, array in arrays.items()]
+        return leaves, (tuple(arrays), constants)
+
+    def without_keys(value: Any) -> tuple[Any, Any]:
+        arrays, constants = flatten(value)
+        return arrays.values(), (tuple(arrays), constants)
+
+    jax.tree_util.register_pytree_with_keys(
+        kind,
+        with_keys,
+        lambda context, leaves: unflatten(dict(zip(context[0], leaves, strict=True)), context[1]),
+        without_keys,
+    )
+
+
+for _entry in PYTREES:
+    _register(*_entry)

@@ -1,0 +1,142 @@
+"""PyTorch tensors."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree
+
+from ..errors import InputError
+from .framework import PYTREES, Array, Flatten, Framework, Unflatten
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_pre_dispatch_modes: Any = torch._ops._len_torch_dispatch_stack_pre_dispatch
+_transforms_active = torch._C._are_functorch_transforms_active
+_jit_tracing = torch._C._is_tracing
+_frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
+
+class _Torch(Framework):
+    writes_in_place = True
+
+    def is_recording(self) -> bool:
+        # Whatever records operations would keep a result made outside an operator as a constant.
+        return bool(
+            torch.compiler.is_compiling()
+            or _dispatch_modes()
+            or _transforms_active()
+            or _jit_tracing()
+            or _frame_compiler()
+            or torch._C._len_torch_function_stack()
+            and _pre_dispatch_modes()
+        )
+
+    def is_abstract(self, array: Array) -> bool:
+        return type(array) not in _PLAIN_TYPES or array.is_meta
+
+    def may_differentiate(self, positions: Array, cell: Any, traced: bool) -> bool:
+        if forward_ad._current_level >= 0:
+            return True
+        # Of the tracers, only `torch.compile` starts again when an input comes to need a gradient.
+        if traced and (
+            not torch.compiler.is_dynamo_compiling()
+            or torch.compiler.is_exporting()
+            or _transforms_active()
+        ):
+            return True
+        wanted = positions.requires_grad or (isinstance(cell, torch.Tensor) and cell.requires_grad)
+        return wanted and torch.is_grad_enabled()
+
+    def untraced(self, function: Callable[..., Any], like: Array) -> Any:
+        return torch.compiler.disable(function) if self.is_traced(like) else function  # type: ignore[no-untyped-call]
+
+    def to_host(self, name: str, array: Array) -> np.ndarray:
+        try:
+            view: np.ndarray = array.numpy(force=True)
+        except (TypeError, RuntimeError) as error:
+            self.check_precision(name, array)
+            raise InputError(f"{name} is a tensor whose values cannot be read: {error}") from None
+        return view
+
+    def check_precision(self, name: str, array: Array) -> None:
+        if array.dtype.is_floating_point and array.dtype not in (torch.float32, torch.float64):
+            raise InputError(
+                f"{name} must hold float32, float64 or integer values, got dtype {array.dtype}"
+            ) from None
+
+    def written(self, arrays: dict[Any, Array], views: dict[Any, np.ndarray]) -> dict[Any, Array]:
+        arrays = {name: a.detach() if a.requires_grad else a for name, a in arrays.items()}
+        for name, array in arrays.items():
+            if not array.is_cpu:
+                array.copy_(torch.from_numpy(views[name]))
+        # A graph that saved the old values must refuse to go backward.
+        torch.autograd.graph.increment_version(list(arrays.values()))
+        return arrays
+
+    def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if like.is_cpu:
+            return tensors
+        return {name: tensor.to(like.device) for name, tensor in tensors.items()}
+
+    def read(self, name: str, scalar: Array) -> Any:
+        return scalar.item() if scalar.ndim == 0 else super().read(name, scalar)
+
+    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
+        torch._assert_async(condition, message)
+        return passed_on
+
+    def constant(self, array: Array) -> Array:
+        return array.detach()
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    # `torch.compile` cannot follow what `xp` does for these two.
+    def arange(self, size: int, like: Array) -> Array:
+        return torch.arange(size, device=like.device)
+
+    def running_sum(self, counts: Array) -> Array:
+        return torch.nn.functional.pad(counts, (1, 0)).cumsum(0)
+
+    def count_reached(self, rising: Array, size: int) -> Array:
+        # Under vmap both must be mapped and dense, or PyTorch warns.
+        numbers = self.arange(size, rising) + rising[:0].sum()
+        return torch.searchsorted(rising + 0, numbers, right=True)
+
+    def array(self, values: Any, dtype: Any, like: Array) -> Array:
+        return torch.tensor(values, dtype=dtype, device=like.device)
+
+
+TORCH = _Torch("PyTorch", array_api_compat.torch)
+
+
+def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    # PyTorch takes None for a leaf, so absent arrays are left out.
+    def with_keys(value: Any) -> tuple[list[Any], Any]:
+        arrays, constants = flatten(value)
+        names = tuple(name for name, array in arrays.items() if array is not None)
+        return [(_pytree.GetAttrKey(name), arrays[name]) for name in names], (names, constants)
+
+    def without_keys(value: Any) -> tuple[list[Any], Any]:
+        leaves, context = with_keys(value)
+        return [array for _, array in leaves], context
+
+    _pytree.register_pytree_node(
+        kind,
+        without_keys,
+        lambda leaves, context: unflatten(dict(zip(context[0], leaves, strict=True)), context[1]),
+        serialized_type_name=f"vicinal.{kind.__name__}",
+        to_dumpable_context=json.dumps,
+        from_dumpable_context=lambda text: tuple(map(tuple, json.loads(text))),
+        flatten_with_keys_fn=with_keys,
+    )
+
+
+for _entry in PYTREES:
+    _register(*_entry)

@@ -1,0 +1,1 @@
+"""Searches of arrays that are not NumPy's."""

@@ -1,0 +1,99 @@
+"""Derivatives in PyTorch: a native first derivative where that is all, else its own operations."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ..._arrays.host import as_floats
+from ..._arrays.torch import TORCH
+from ..calls import Arguments
+from ..fields import MEASURES
+from .gradients import differentiable
+from .host import host_result
+
+_SAVED = frozenset(
+    (*MEASURES, "i", "j", "indices", "shifts", "counts", "ptr", "_targets", "_offsets", "_labels",
+     "segment_ptr", "segment_counts", "_segments_needed")
+)  # fmt: skip
+
+
+def add_gradients(result: Any, arguments: Arguments, traced: bool) -> None:
+    positions, cell = arguments["positions"], arguments.get("cell")
+    checked = bool(arguments.get("check", True))
+    if cell is not None and not isinstance(cell, torch.Tensor):
+        if not (torch.compiler.is_dynamo_compiling() or isinstance(cell, (list, tuple))):
+            cell = as_floats("cell", cell).tolist()
+        real = torch.float64 if positions.is_cpu else result._padding.dtype
+        cell = torch.as_tensor(cell, dtype=real, device=positions.device)
+    # A rebuild keeps vectors that the positions no longer give.
+    native = not traced and positions.is_cpu and "rebuild" not in arguments
+    if native and forward_ad._current_level < 0 and (checked or result._intact.all()):
+        names = [name for name in MEASURES if getattr(result, name) is not None]
+        measures = dict(zip(names, _Measures.apply(positions, cell, result), strict=True))  # type: ignore[no-untyped-call]
+    else:
+        measures = differentiable(TORCH, result, positions, cell, checked)
+    for name, values in measures.items():
+        result._set(name, values)
+
+
+class _Measures(torch.autograd.Function):
+    """Free in the forward pass, as the search has written the values."""
+
+    @staticmethod
+    def forward(ctx: Any, positions: Any, cell: Any, result: Any) -> Any:
+        arrays = {
+            name: array
+            for name, array in vars(result).items()
+            if name in _SAVED and array is not None
+        }
+        ctx.kind, ctx.constants, ctx.names = type(result), result._constants(), list(arrays)
+        ctx.measures = [name for name in MEASURES if name in arrays]
+        ctx.save_for_backward(positions, cell, *arrays.values())
+        ctx.set_materialize_grads(False)
+        return tuple(arrays[name].detach() for name in ctx.measures)
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Any) -> Any:
+        positions, cell, *tensors = ctx.saved_tensors
+        arrays = dict(zip(ctx.names, tensors, strict=True))
+        given = {n: s for n, s in zip(ctx.measures, slopes, strict=True) if s is not None}
+        if not given:
+            return None, None, None
+        plain = forward_ad._current_level < 0 and not any(
+            TORCH.is_traced(slope) or torch._C._functorch.is_legacy_batchedtensor(slope)
+            for slope in given.values()
+        )
+        route = _native if plain and not torch.is_grad_enabled() else _composed
+        return *route(ctx, positions, cell, arrays, given), None
+
+
+def _native(ctx: Any, positions: Any, cell: Any, arrays: Any, slopes: Any) -> list[Any]:
+    from ..cpu.pullback import pull_back
+
+    def view(tensor: Any) -> Any:
+        return None if tensor is None else tensor.numpy(force=True)
+
+    result = host_result(ctx.kind, {name: view(a) for name, a in arrays.items()}, ctx.constants)
+    found = pull_back(result, view(positions), view(cell), *(view(slopes.get(n)) for n in MEASURES))
+    return [
+        torch.from_numpy(gradient).to(tensor.dtype) if needed else None
+        for gradient, tensor, needed in zip(
+            found, (positions, cell), ctx.needs_input_grad, strict=False
+        )
+    ]
+
+
+def _composed(ctx: Any, positions: Any, cell: Any, arrays: Any, slopes: Any) -> list[Any]:
+    create_graph, needed = torch.is_grad_enabled(), ctx.needs_input_grad[:2]
+    with torch.enable_grad():
+        # Through views, since the positions may themselves have been made from the cell.
+        inputs = [None if each is None else each.view_as(each) for each in (positions, cell)]
+        result = ctx.kind._from_arrays(arrays, ctx.constants)
+        measures = differentiable(TORCH, result, inputs[0], inputs[1], True)
+        wanted = [each for each, need in zip(inputs, needed, strict=True) if need]
+        outputs = [measures[name] for name in slopes]
+        found = iter(
+            torch.autograd.grad(outputs, wanted, list(slopes.values()), create_graph=create_graph)  # type: ignore[arg-type]
+        )
+    return [next(found) if need else None for need in needed]

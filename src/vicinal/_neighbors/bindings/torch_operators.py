@@ -1,0 +1,151 @@
+"""The two operators that stand for a search in a PyTorch graph.
+
+`search` returns the arrays of each cutoff's result, and `search_into` overwrites those of `out`.
+Neither has a derivative: `torch_gradients.py` adds that around them.
+"""
+
+from typing import Any
+
+import torch
+
+from ..._arrays.torch import TORCH
+from ...errors import InputError
+from ..batch import rank, stacked_count
+from ..calls import Arguments
+from ..fields import FIELDS, Extents, field_shapes
+from ..layout import by_cutoff
+from .arguments import as_list, present_arrays
+from .host import result_names, run_compiled, store
+from .torch_encoding import decode
+
+Tensors = list[torch.Tensor]
+_CALL = "Tensor[] arrays, SymInt[] integers, float[] reals, str call"
+_DTYPES = {"int32": torch.int32, "index": torch.int64, "bool": torch.bool}
+
+# After a graph break `torch.compile` would try to compile the search's own Python.
+_untraced: Any = torch._disable_dynamo
+_library = torch.library.Library("vicinal", "DEF")  # type: ignore[no-untyped-call]
+_library.define(f"search({_CALL}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
+_library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
+search = torch.ops.vicinal.search.default
+search_into = torch.ops.vicinal.search_into.default
+
+
+def choices(matrix: bool, arguments: Arguments) -> list[tuple[Any, Any, Any]]:
+    cutoff, size = arguments["cutoff"], arguments.get("width" if matrix else "capacity")
+    count = len(cutoff) if isinstance(cutoff, tuple) else None
+    return by_cutoff(count, matrix, size, arguments.get("segments"), arguments.get("out"))
+
+
+def _views(tensors: Tensors) -> list[Any]:
+    return [TORCH.to_host("an argument", tensor) for tensor in tensors]
+
+
+@torch.library.impl("vicinal::search", "default", lib=_library)
+@_untraced
+def _search(arrays: Tensors, integers: list[int], reals: list[float], call: str) -> Tensors:
+    found = run_compiled(*decode(_views(arrays), integers, reals, call, []))
+    results = [TORCH.from_host(each, arrays[0]) for each in found]
+    return [result[name] for result in results for name in FIELDS if name in result]
+
+
+@torch.library.impl("vicinal::search_into", "default", lib=_library)
+@_untraced
+def _search_into(
+    arrays: Tensors, integers: list[int], reals: list[float], call: str, out: Tensors
+) -> None:
+    views = _views(out)
+    matrix, arguments, traced = decode(_views(arrays), integers, reals, call, views)
+    buffers = [present_arrays(each) for each in as_list(arguments["out"])]
+    for found, each in zip(run_compiled(matrix, arguments, traced), buffers, strict=True):
+        store(found, each)
+    TORCH.written(dict(enumerate(out)), dict(enumerate(views)))
+
+
+@torch.library.register_fake("vicinal::search", lib=_library)
+def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], call: str) -> Tensors:
+    matrix, arguments, _ = decode(arrays, integers, reals, call, [])
+    positions = arguments["positions"]
+    atoms, systems = _length(positions), _systems(arguments)
+    rows = _length(arguments["targets"]) if "targets" in arguments else atoms
+    real = torch.float32 if positions.dtype == torch.float32 else torch.float64
+    tensors = []
+    for size, segments, _ in choices(matrix, arguments):
+        if isinstance(segments, (tuple, list)):
+            size = sum(segments)
+        elif size is None:
+            fixed = segments is not None and not isinstance(segments, torch.Tensor)
+            size = segments * systems if fixed else _unknown_size()
+        names = result_names(arguments, matrix, segments, None)
+        for name, shape in field_shapes(names, Extents(size, rows, atoms, systems)).items():
+            tensors.append(positions.new_empty(shape, dtype=_DTYPES.get(FIELDS[name][1], real)))
+    return tensors
+
+
+@torch.library.register_fake("vicinal::search_into", lib=_library)
+def _search_into_shapes(*_arguments: Any) -> None:
+    return None
+
+
+def _unknown_size() -> Any:
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+def _length(value: Any) -> Any:
+    """Wrong shapes are refused when the operator runs, with the usual messages."""
+    return 0 if not rank(value) else value.shape[0] if torch.is_tensor(value) else len(value)
+
+
+def _systems(arguments: Arguments) -> Any:
+    if "batch_ptr" in arguments:
+        return _length(arguments["batch_ptr"]) - 1
+    if "batch_idx" not in arguments:
+        return 1
+    count = arguments.get("num_systems")
+    if count is None:
+        count = stacked_count(arguments.get("cell"), arguments.get("pbc"))
+    return _unknown_size() if count is None else count
+
+
+def _one(tensors: Tensors, axes: list[int | None], index: int) -> Tensors:
+    return [t if a is None else t.select(a, index) for t, a in zip(tensors, axes, strict=True)]
+
+
+@torch.library.register_vmap("vicinal::search", lib=_library)
+def _search_each(
+    info: Any, axes: Any, arrays: Tensors, integers: list[int], reals: list[float], call: str
+) -> tuple[Tensors, list[int]]:
+    matrix, arguments, _ = decode(arrays, integers, reals, call, [])
+    if any(size is None and segments is None for size, segments, _ in choices(matrix, arguments)):
+        name = "width" if matrix else "capacity"
+        raise InputError(f"under vmap the results need one shape; pass {name}=")
+    if info.batch_size == 0:
+        raise InputError("vmap over an empty axis leaves nothing to search")
+    found = [
+        search(_one(arrays, axes[0], k), integers, reals, call) for k in range(info.batch_size)
+    ]
+    stacked = []
+    for parts in zip(*found, strict=True):
+        if not torch.compiler.is_compiling() and len({part.shape for part in parts}) > 1:
+            raise InputError(
+                "under vmap the results need one shape; pass num_systems=, and segments of one sum"
+            )
+        stacked.append(torch.stack(parts))
+    return stacked, [0] * len(stacked)
+
+
+@torch.library.register_vmap("vicinal::search_into", lib=_library)
+def _search_into_each(
+    info: Any,
+    axes: Any,
+    arrays: Tensors,
+    integers: list[int],
+    reals: list[float],
+    call: str,
+    out: Tensors,
+) -> tuple[None, None]:
+    if any(axis != 0 for axis in axes[4]):
+        raise InputError("under vmap, out must be mapped along its first axis, as vmap returns it")
+    for k in range(info.batch_size):
+        search_into(_one(arrays, axes[0], k), integers, reals, call, _one(out, axes[4], k))
+    return None, None

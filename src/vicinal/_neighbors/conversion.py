@@ -1,0 +1,105 @@
+"""The arrays of a pair list from those of a matrix, and the reverse, in any framework."""
+
+import math
+from typing import Any
+
+from .._arrays.framework import Array, Framework, framework_or_numpy
+from .._arrays.scalars import as_count
+from .._runtime import memory
+from ..errors import CapacityError, InputError
+from .fields import MEASURES
+from .slots import gather, largest
+
+_CALL_FIELDS = ("_padding", "_targets", "_offsets", "_labels")
+_BYTES_PER_SLOT = 80  # the result's, and those of the indices that gather it
+
+
+def matrix_arrays(pairs: Any, width: Any, fill_value: Any, check: bool) -> dict[str, Any]:
+    framework = _framework(pairs)
+    xp, counts = framework.xp, pairs.counts
+    width, counts = _size(framework, "width", width, largest(framework, counts), counts, check)
+    _require_memory(framework, counts, (counts.shape[0], width), f"width of {width} slots")
+    columns, counts = framework.arange(width, counts), xp.where(counts < width, counts, width)
+    source = xp.where(
+        columns < counts[:, None], pairs.ptr[:-1][:, None] + columns, pairs.i.shape[0]
+    )
+    fields = _moved(framework, pairs, source, counts)
+    filler = pairs._atom_count() if fill_value is None else fill_value
+    fields["indices"] = xp.where(
+        source < pairs.i.shape[0], gather(framework, pairs.j, source), filler
+    )
+    return fields
+
+
+def list_arrays(matrix: Any, capacity: Any, check: bool) -> dict[str, Any]:
+    framework = _framework(matrix)
+    xp, (rows, width) = framework.xp, matrix.indices.shape
+    ptr = framework.running_sum(matrix.counts)
+    capacity, ptr = _size(framework, "capacity", capacity, ptr[-1], ptr, check)
+    _require_memory(framework, ptr, (capacity,), f"capacity of {capacity} slots")
+    ptr = xp.where(ptr < capacity, ptr, capacity)
+    row = framework.count_reached(ptr[1:], capacity)
+    column = framework.arange(capacity, ptr) - xp.take(ptr, row)
+    source = xp.where(row < rows, row * width + column, rows * width)
+    fields = _moved(framework, matrix, source, xp.astype(xp.diff(ptr), xp.int32))
+    fields["i"] = gather(framework, matrix.row_atoms, row)
+    fields["j"] = gather(framework, xp.reshape(matrix.indices, (rows * width,)), source)
+    fields["ptr"] = ptr
+    return fields
+
+
+def _framework(result: Any) -> Framework:
+    if result.counts.ndim != 1:
+        raise InputError("this result holds several, as vmap returns them; convert it inside vmap")
+    return framework_or_numpy(result.counts)
+
+
+def _size(
+    framework: Framework, name: str, size: Any, needed: Array, passed_on: Array, check: bool
+) -> tuple[Any, Array]:
+    if size is None:
+        return framework.read(f"without {name}=, the size of this conversion", needed), passed_on
+    if not framework.is_traced(needed):
+        size = as_count(name, size, most=2**31 - 1 if name == "width" else 2**62)
+        if check and size < int(needed):
+            raise CapacityError(
+                f"{name} is {size}, but {int(needed)} slots are required", int(needed)
+            )
+    elif check:
+        message = f"{name} is too small for this conversion; pass the result's .required or more"
+        passed_on = framework.require(needed <= size, message, passed_on)
+    return size, passed_on
+
+
+def _require_memory(framework: Framework, like: Array, shape: tuple[int, ...], what: str) -> None:
+    if not framework.is_traced(like):
+        memory.require(math.prod(shape) * _BYTES_PER_SLOT, what)
+
+
+def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> dict[str, Any]:
+    """The fields that both layouts have, with slots taken from flat slots `source`."""
+    xp, slots = framework.xp, math.prod(result.shifts.shape[:-1])
+    fields = {
+        "shifts": gather(framework, xp.reshape(result.shifts, (slots, 3)), source),
+        "counts": counts,
+        "_written_counts": framework.copy(counts),
+        "_needed": framework.copy(result._needed_by_row()),
+    }
+    for name in _CALL_FIELDS:
+        value = getattr(result, name)
+        fields[name] = value if value is None or type(value) is float else framework.copy(value)
+
+    whole = xp.all(counts == result.counts)
+    intact = result._intact_systems(framework) & whole
+    for name in MEASURES:
+        values = getattr(result, name)
+        if values is not None:
+            tail, direction = ((3,), (1.0, 0.0, 0.0)) if name == "vectors" else ((), 1.0)
+            values = gather(framework, xp.reshape(values, (slots, *tail)), source)
+            padding = framework.array(direction, values.dtype, values) * result._padding
+            padded = xp.reshape(source == slots, (*source.shape, *[1] * len(tail)))
+            intact = intact & xp.all(intact)  # no system can be kept by a later rebuild
+            factor = xp.where(xp.all(intact), framework.array(1.0, values.dtype, values), math.nan)
+            fields[name] = xp.where(padded, padding, values) * factor
+    fields["_intact"] = intact
+    return fields
