@@ -7,7 +7,7 @@ demo: .venv/with-core
 	$(BIN)/vicinal neighbors examples/water.extxyz --cutoff 5
 
 test: .venv/with-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -7,8 +7,16 @@ from importlib.metadata import version
 
 import vicinal
 
-SECTIONS = ("peers", "scaling", "queries", "planner")
-PACKAGES = ("numba", "vesin", "matscipy-neighbours", "nvalchemi-toolkit-ops", "neighborlist-rs")
+SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks")
+PACKAGES = (
+    "numba",
+    "torch",
+    "jax",
+    "vesin",
+    "matscipy-neighbours",
+    "nvalchemi-toolkit-ops",
+    "neighborlist-rs",
+)
 
 unknown = set(sys.argv[1:]) - set(SECTIONS)
 if unknown:

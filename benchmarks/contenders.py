@@ -4,6 +4,9 @@ A contender returns one `(i, j, shifts)` per call that it had to make. Convertin
 joining the results of libraries that take one system at a time, is not timed.
 """
 
+import importlib
+import sys
+
 import numpy as np
 
 import vicinal
@@ -21,6 +24,14 @@ def batch_arguments(structures) -> dict:
         "pbc": np.array(pbc),
         "batch_ptr": np.cumsum([0, *map(len, positions)]),
     }
+
+
+def in_framework(framework: str, arrays: dict) -> dict:
+    module = importlib.import_module(framework)
+    if framework == "jax":
+        module.config.update("jax_enable_x64", True)
+        return module.device_put(arrays)
+    return {name: module.from_numpy(array) for name, array in arrays.items()}
 
 
 def joined(parts, structures):
@@ -64,20 +75,18 @@ def with_matscipy(structures, cutoff):
     return lambda: [neighbour_list("ijS", cutoff=cutoff, **each) for each in prepared]
 
 
-def with_nvalchemi(structures, cutoff):
+def with_nvalchemi(structures, cutoff, framework="torch"):
     """The faster of its methods, with the exact row width given so that it need not guess."""
-    import torch
-    from nvalchemiops.torch.neighbors import neighbor_list
-
+    neighbor_list = importlib.import_module(f"nvalchemiops.{framework}.neighbors").neighbor_list
     arrays = batch_arguments(structures)
     width = int(vicinal.neighbor_list(cutoff=cutoff, **arrays).counts.max())
-    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    if "batch_ptr" in tensors:
-        tensors["batch_ptr"] = tensors["batch_ptr"].int()
-        sizes = tensors["batch_ptr"].diff()
-        tensors["batch_idx"] = torch.repeat_interleave(sizes).int()
+    if "batch_ptr" in arrays:
+        arrays["batch_ptr"] = arrays["batch_ptr"].astype(np.int32)
+        systems = np.arange(len(structures), dtype=np.int32)
+        arrays["batch_idx"] = systems.repeat(np.diff(arrays["batch_ptr"]))
     if not arrays["pbc"].any():
-        del tensors["cell"], tensors["pbc"]
+        del arrays["cell"], arrays["pbc"]
+    arrays = in_framework(framework, arrays)
 
     def using(method):
         def call():
@@ -86,9 +95,12 @@ def with_nvalchemi(structures, cutoff):
                 method=method,
                 max_neighbors=width,
                 return_neighbor_list=True,
-                **tensors,
+                **arrays,
             )
-            return [(*edges, shifts[0] if shifts else np.zeros((edges.shape[1], 3), np.int32))]
+            if framework == "jax":
+                sys.modules["jax"].block_until_ready((edges, shifts))
+            shifts = shifts[0] if shifts else np.zeros((edges.shape[1], 3), np.int32)
+            return [(*(np.asarray(edges) if framework == "jax" else edges), shifts)]
 
         call()
         return call

@@ -1,8 +1,6 @@
 """What PyTorch and JAX add to a call, and the same calls beside the peers of each framework."""
 
-import contextlib
-
-import numpy as np
+import sys
 
 import vicinal
 
@@ -54,7 +52,10 @@ def with_backward(structures, cutoff):
             for name, array in arrays.items()
         }
 
-    batch, each = leaves(contenders.batch_arguments(structures)), [leaves(s._asdict()) for s in structures]
+    batch, each = (
+        leaves(contenders.batch_arguments(structures)),
+        [leaves(s._asdict()) for s in structures],
+    )
     calculator = vesin_torch.NeighborList(cutoff=cutoff, full_list=True)
 
     def ours():
@@ -67,24 +68,28 @@ def with_backward(structures, cutoff):
         return torch.autograd.grad(total, inputs, allow_unused=True)[: len(each)]
 
     torch.testing.assert_close(torch.cat(ours()), torch.cat(theirs()))
-    return {"vicinal backward": ours, "vesin backward": theirs}
+    return {"vicinal": ours, "peer": theirs}
 
 
-def forward_in_torch(structures, cutoff):
-    import torch
+def forward(structures, cutoff, framework):
+    arrays = contenders.in_framework(framework, contenders.batch_arguments(structures))
 
-    tensors = {n: torch.from_numpy(a) for n, a in contenders.batch_arguments(structures).items()}
-    return {
-        "vicinal torch": lambda: vicinal.neighbor_list(cutoff=cutoff, **tensors),
-        "nvalchemi torch": contenders.with_nvalchemi(structures, cutoff),
-    }
+    def ours():
+        pairs = vicinal.neighbor_list(cutoff=cutoff, **arrays)
+        if framework == "jax":
+            sys.modules["jax"].block_until_ready(pairs)
+        return [(pairs.i, pairs.j, pairs.shifts)]
+
+    return {"vicinal": ours, "peer": contenders.with_nvalchemi(structures, cutoff, framework)}
 
 
-def measure(name: str) -> dict:
+def measure(name: str, task: str) -> dict:
     structures, cutoff = workloads.build(name)
-    return time_side_by_side(
-        with_backward(structures, cutoff) | forward_in_torch(structures, cutoff), rounds=5
-    )
+    if task == "backward":
+        return time_side_by_side(with_backward(structures, cutoff), rounds=3)
+    calls = forward(structures, cutoff, task)
+    found = {fingerprint(*contenders.joined(call(), structures)) for call in calls.values()}
+    return time_side_by_side(calls, rounds=3) | {"differs": len(found) > 1}
 
 
 def report() -> None:
@@ -102,13 +107,15 @@ def report() -> None:
     )
 
     def large_row(name):
-        seconds = list(in_fresh_process(__name__, "measure", name).values())
-        cells = []
-        for ours, theirs in zip(seconds[::2], seconds[1::2], strict=True):
-            cells += [milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.1f}×"]
-        return [name, *cells]
+        cells = [name]
+        for task in ("backward", "torch", "jax"):
+            found = in_fresh_process(__name__, "measure", name, task)
+            ours, theirs, mark = found["vicinal"], found["peer"], "†" * found.get("differs", False)
+            cells += [milliseconds(ours), f"{milliseconds(theirs)}{mark} ({theirs / ours:.1f}×)"]
+        return cells
 
+    header = "distances and backward", "vesin-torch", "PyTorch", "nvalchemi", "JAX", "nvalchemi"
     print_table(
-        ["ms per call", "distances and backward", "vesin-torch", "gain", "forward", "nvalchemi", "gain"],
+        ["ms per call", *header],
         (large_row(name) for name in workloads.WORKLOADS if name not in SMALL),
     )

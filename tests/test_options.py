@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import Scene, check_any_combination, check_rows
-from strategies import seeds, structures
-from support import METHODS, as_batch, first_half, joined, lengths, liquid, row_slots, table
+from scenes import check_any_combination
+from strategies import structures
+from support import METHODS, as_batch, first_half, liquid, table
 
 import vicinal
 
@@ -29,10 +29,26 @@ def test_small_calls_equal_the_general_path(data, half, vectors, distances):
         "vectors": vectors,
         "distances": distances,
     }
-    short = vicinal.neighbor_list(**arguments)
-    general = vicinal.neighbor_list(**arguments, method=vicinal.plan(**arguments))
-    for field in ("i", "j", "shifts", "ptr", "counts", "vectors", "distances"):
-        np.testing.assert_array_equal(getattr(short, field), getattr(general, field), strict=True)
+    method, pairs = vicinal.plan(**arguments), vicinal.neighbor_list(**arguments).required
+    spoiled = vicinal.neighbor_list(**arguments | {"cutoff": 4.0}, capacity=pairs + 5, check=False)
+    for size in ({}, {"capacity": pairs + 5}, {"out": spoiled}):
+        short = vicinal.neighbor_list(**arguments, **size)
+        size = {"capacity": pairs + 5} if size else {}
+        general = vicinal.neighbor_list(**arguments, **size, method=method)
+        for field in (
+            "i",
+            "j",
+            "shifts",
+            "ptr",
+            "counts",
+            "vectors",
+            "distances",
+            "ok",
+            "required",
+        ):
+            np.testing.assert_array_equal(
+                getattr(short, field), getattr(general, field), strict=True
+            )
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -117,11 +117,13 @@ def test_gradients(name):
     assert_close(torch.autograd.grad(function(*inputs), inputs), gradients(energy, *point))
 
 
-@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd])
-def test_transforms_inside_the_graph(transform):
+def test_transforms_inside_the_graph():
     energy, *point = energy_function("capacity")
-    found = compiled(transform(energy, (0, 1)))[0](*map(torch.tensor, point))
-    assert_close(found, gradients(energy, *point))
+    inputs, expected = tuple(map(torch.tensor, point)), gradients(energy, *point)
+    assert_close(compiled(torch.func.grad(energy, (0, 1)))[0](*inputs), expected)
+    tangent = compiled(lambda x, dx: torch.func.jvp(energy, x, dx)[1])[0]
+    along = sum((slope * x).sum() for slope, x in zip(expected, point, strict=True))
+    assert_close([tangent(inputs, tuple(each.clone() for each in inputs))], [along])
 
 
 def test_gradients_through_out_step_after_step():
@@ -183,6 +185,15 @@ def test_graph_breaks_are_harmless():
     assert_same_pairs(function(*tensors(30)), liquid(30).reference(3.0))
 
 
+def test_plans_and_chunks_break_the_graph():
+    def function(positions):
+        chunks = vicinal.iter_neighbor_list(positions, 3.0, max_pairs=50)
+        return vicinal.plan(positions, 3.0).method, sum(len(chunk.j) for chunk in chunks)
+
+    positions = tensors(30)[0]
+    assert torch.compile(function, backend="eager")(positions) == function(positions)
+
+
 class Model(torch.nn.Module):
     def forward(self, positions, cell, pbc):
         pairs = vicinal.neighbor_list(positions, 3.0, cell, pbc, distances=True)
@@ -212,7 +223,8 @@ def test_a_saved_program_runs_in_a_new_process(tmp_path):
     program = f"""
 import torch, vicinal.torch
 model = torch.export.load({str(tmp_path / "model.pt2")!r}).module()
-energy, pairs, _ = model(torch.eye(3).double(), 9 * torch.eye(3).double(), torch.ones(3, dtype=bool))
+positions = torch.eye(3).double()
+energy, pairs, _ = model(positions, 9 * positions, torch.ones(3, dtype=bool))
 print(int(pairs.num_pairs))
 """
     assert run_python("-c", program).stdout.split() == ["6"]
@@ -229,7 +241,8 @@ def test_call_text_of_format_1_runs():
 def test_first_call_of_a_process_is_compiled():
     program = """
 import vicinal, torch
-count = torch.compile(lambda p: vicinal.neighbor_list(p, 2.0).j.sum(), fullgraph=True, backend="eager")
+count = lambda positions: vicinal.neighbor_list(positions, 2.0).j.sum()
+count = torch.compile(count, fullgraph=True, backend="eager")
 torch._dynamo.config.error_on_recompile = True
 print(int(count(torch.eye(3))), int(count(2 * torch.eye(3))))
 """

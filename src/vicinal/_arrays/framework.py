@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..errors import InputError
 from .host import is_foreign, through_dlpack
 
 Array = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 Flatten = Callable[[Any], tuple[dict[str, Array], tuple[Any, ...]]]
 Unflatten = Callable[[dict[str, Array], tuple[Any, ...]], Any]
 
@@ -31,6 +32,10 @@ class Framework:
     def device(self, array: Array) -> Any:
         """Where the array is, in the form that `xp` takes; `None` if it is free to move."""
         return getattr(array, "device", None)
+
+    def same_device(self, array: Array, other: Array) -> bool:
+        here, there = self.device(array), self.device(other)
+        return here is None or there is None or bool(here == there)
 
     def index_dtype(self) -> Any:
         """int64, where the framework has it."""
@@ -52,7 +57,7 @@ class Framework:
         """Whether a derivative with respect to either may be asked for."""
         return False
 
-    def untraced(self, function: Callable[..., Any], like: Array) -> Any:
+    def untraced(self, function: Function, like: Array) -> Function:
         """The function, hidden from a compiler that would look into its Python."""
         return function
 
@@ -166,6 +171,6 @@ def check_together(framework: Framework, name: str, array: Array, positions: Arr
             f"{name} comes from {other.name}, but positions from {framework.name}; "
             "convert one of them"
         )
-    here, there = framework.device(positions), framework.device(array)
-    if here is not None and there is not None and here != there:
+    if not framework.same_device(array, positions):
+        here, there = framework.device(positions), framework.device(array)
         raise InputError(f"{name} is on device {there}, but positions on {here}; move one of them")

@@ -13,13 +13,13 @@ _DLPACK_HOST = 1
 
 def is_foreign(value: object) -> bool:
     """Whether this is an array of a framework other than NumPy, in which results can be made."""
-    kind = type(value)
-    if isinstance(value, (np.ndarray, np.generic)):
+    if isinstance(value, (np.ndarray, np.generic, tuple, list, dict)):
         return False
     return (
-        hasattr(kind, "__torch_function__")
+        hasattr(type(value), "__torch_function__")
         or hasattr(value, "__array_namespace__")
-        or kind.__module__.partition(".")[0] == "cupy"
+        # CuPy before it had a namespace:
+        or (hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "__array_ufunc__"))
     )
 
 

@@ -1,17 +1,17 @@
 """PyTorch tensors."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree
 
 from ..errors import InputError
-from .framework import PYTREES, Array, Flatten, Framework, Unflatten
+from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -27,14 +27,16 @@ class _Torch(Framework):
     def is_recording(self) -> bool:
         # Whatever records operations would keep a result made outside an operator as a constant.
         return bool(
-            torch.compiler.is_compiling()
+            is_dynamo_compiling()
             or _dispatch_modes()
             or _transforms_active()
             or _jit_tracing()
             or _frame_compiler()
-            or torch._C._len_torch_function_stack()
-            and _pre_dispatch_modes()
+            or (torch._C._len_torch_function_stack() and _pre_dispatch_modes())
         )
+
+    def same_device(self, array: Array, other: Array) -> bool:
+        return bool((array.is_cpu and other.is_cpu) or array.device == other.device)
 
     def is_abstract(self, array: Array) -> bool:
         return type(array) not in _PLAIN_TYPES or array.is_meta
@@ -44,16 +46,14 @@ class _Torch(Framework):
             return True
         # Of the tracers, only `torch.compile` starts again when an input comes to need a gradient.
         if traced and (
-            not torch.compiler.is_dynamo_compiling()
-            or torch.compiler.is_exporting()
-            or _transforms_active()
+            not is_dynamo_compiling() or torch.compiler.is_exporting() or _transforms_active()
         ):
             return True
         wanted = positions.requires_grad or (isinstance(cell, torch.Tensor) and cell.requires_grad)
         return wanted and torch.is_grad_enabled()
 
-    def untraced(self, function: Callable[..., Any], like: Array) -> Any:
-        return torch.compiler.disable(function) if self.is_traced(like) else function  # type: ignore[no-untyped-call]
+    def untraced(self, function: Function, like: Array) -> Function:
+        return torch.compiler.disable(function) if self.is_traced(like) else function
 
     def to_host(self, name: str, array: Array) -> np.ndarray:
         try:
@@ -79,7 +79,7 @@ class _Torch(Framework):
         return arrays
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        tensors = dict(zip(arrays, map(torch.from_numpy, arrays.values())))  # noqa: B905
         if like.is_cpu:
             return tensors
         return {name: tensor.to(like.device) for name, tensor in tensors.items()}

@@ -10,16 +10,17 @@ from .._arrays.framework import framework_of, register_pytrees
 from .._arrays.scalars import as_count
 from ..errors import InputError
 from .bindings import dispatch
-from .calls import LAYOUT_NAMES, Arguments, host_backend, read_call
+from .calls import DEFAULTS, LAYOUT_NAMES, Arguments, host_backend, read_call
 from .cutoffs import Radii, TypeCutoffs
 from .layout import EXACT_LIST, read_layouts
 from .planning import Plan
-from .request import SWITCHES, Request, SearchOptions
+from .request import Request, SearchOptions
 from .results import NeighborList, NeighborMatrix
 
 Cutoff = float | Radii | TypeCutoffs | tuple[float, ...]
 _SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
-_DEFAULTS = dict.fromkeys(SWITCHES, False) | {"method": "auto"}
+_LIST_OPTIONS = (*_SEARCH_OPTIONS, "capacity", "segments", "out", "rebuild")
+_LIST_DEFAULTS = tuple(map(DEFAULTS.get, _LIST_OPTIONS))
 
 
 def neighbor_list(
@@ -85,16 +86,15 @@ def neighbor_list(
         CapacityError: there are too few slots; `.required` tells how many would do.
     """
     if type(positions) is not np.ndarray and (framework := framework_of(positions)) is not None:
-        options = {
-            "batch_ptr": batch_ptr, "batch_idx": batch_idx, "num_systems": num_systems,
-            "half": half, "self_pairs": self_pairs, "sort": sort, "targets": targets,
-            "exclude": exclude, "nearest": nearest, "tie_tolerance": tie_tolerance,
-            "vectors": vectors, "distances": distances, "capacity": capacity, "segments": segments,
-            "out": out, "rebuild": rebuild, "method": method,
-        }  # fmt: skip
-        return dispatch.search(
-            framework, False, _given(positions, cutoff, cell, pbc, options, check)
-        )
+        arguments = _given(positions, cutoff, cell, pbc, {}, check)
+        options = (
+            batch_ptr, batch_idx, num_systems, half, self_pairs, sort, targets, exclude, nearest,
+            tie_tolerance, vectors, distances, method, capacity, segments, out, rebuild,
+        )  # fmt: skip
+        for name, value, default in zip(_LIST_OPTIONS, options, _LIST_DEFAULTS):  # noqa: B905
+            if value is not default:
+                arguments[name] = value
+        return dispatch.search(framework, False, arguments)
     register_pytrees()
     request = Request(
         positions, cutoff, cell, pbc, batch_ptr, batch_idx, num_systems, half, self_pairs, sort,
@@ -170,13 +170,13 @@ def plan(
     **options: Any,
 ) -> Plan:
     """What `neighbor_list` or `neighbor_matrix` would do with these arguments."""
-    _check_keywords("plan", options.keys() - LAYOUT_NAMES)
+    _check_keywords("plan", [name for name in options if name not in LAYOUT_NAMES])
     check = options.pop("check", True)
     arguments = _given(positions, cutoff, cell, pbc, options, check)
     if "width" in arguments and "capacity" in arguments:
         raise InputError("capacity is for a list and width for a matrix; pass only one")
     out = arguments.get("out")
-    matrix = "width" in options or isinstance(
+    matrix = ("width" in options and "capacity" not in arguments) or isinstance(
         out[0] if isinstance(out, tuple) else out, NeighborMatrix
     )
     if (framework := framework_of(positions)) is not None:
@@ -201,7 +201,7 @@ def _given(
     if pbc is not None:
         arguments["pbc"] = pbc
     for name, value in options.items():
-        if value is not _DEFAULTS.get(name):
+        if value is not DEFAULTS.get(name):
             arguments[name] = value
     if check is not True:
         arguments["check"] = check

@@ -18,7 +18,7 @@ def matrix_arrays(pairs: Any, width: Any, fill_value: Any, check: bool) -> dict[
     framework = _framework(pairs)
     xp, counts = framework.xp, pairs.counts
     width, counts = _size(framework, "width", width, largest(framework, counts), counts, check)
-    _require_memory(framework, counts, (counts.shape[0], width), f"width of {width} slots")
+    _require_memory(framework, counts, counts.shape[0], "width", width)
     columns, counts = framework.arange(width, counts), xp.where(counts < width, counts, width)
     source = xp.where(
         columns < counts[:, None], pairs.ptr[:-1][:, None] + columns, pairs.i.shape[0]
@@ -36,7 +36,7 @@ def list_arrays(matrix: Any, capacity: Any, check: bool) -> dict[str, Any]:
     xp, (rows, width) = framework.xp, matrix.indices.shape
     ptr = framework.running_sum(matrix.counts)
     capacity, ptr = _size(framework, "capacity", capacity, ptr[-1], ptr, check)
-    _require_memory(framework, ptr, (capacity,), f"capacity of {capacity} slots")
+    _require_memory(framework, ptr, 1, "capacity", capacity)
     ptr = xp.where(ptr < capacity, ptr, capacity)
     row = framework.count_reached(ptr[1:], capacity)
     column = framework.arange(capacity, ptr) - xp.take(ptr, row)
@@ -71,9 +71,9 @@ def _size(
     return size, passed_on
 
 
-def _require_memory(framework: Framework, like: Array, shape: tuple[int, ...], what: str) -> None:
+def _require_memory(framework: Framework, like: Array, rows: int, name: str, size: int) -> None:
     if not framework.is_traced(like):
-        memory.require(math.prod(shape) * _BYTES_PER_SLOT, what)
+        memory.require(rows * size * _BYTES_PER_SLOT, f"{name} of {size} slots")
 
 
 def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> dict[str, Any]:

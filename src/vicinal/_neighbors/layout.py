@@ -14,7 +14,7 @@ from .request import Request
 from .results import NeighborList, NeighborMatrix, read_fill_value
 
 _MOST_SLOTS = 2**56
-_DTYPES = {"int32": INT32, "index": INT64, "bool": BOOL}
+_DTYPES: dict[str, np.dtype] = {"int32": INT32, "index": INT64, "bool": BOOL}
 
 
 class Layout(NamedTuple):

@@ -40,8 +40,7 @@ class _Result:
     _written_segment_counts: Array = None
 
     def __init__(self, **fields: Any) -> None:
-        if fields:  # a frozen dataclass's own __init__ is a tenth of a small call
-            vars(self).update(fields)
+        vars(self).update(fields)  # a frozen dataclass's own __init__ is a tenth of a small call
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -58,7 +57,7 @@ class _Result:
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Array], constants: tuple[Any, ...]) -> Self:
-        result = cls()  # `torch.compile` cannot follow `vars` in all versions
+        result = object.__new__(cls)  # `torch.compile` cannot follow `vars` in all versions
         for name, value in (*arrays.items(), *zip(_CONSTANTS, constants, strict=True)):
             if value is not None:
                 object.__setattr__(result, name, value)
@@ -85,7 +84,9 @@ class _Result:
         if self._written_counts is None:
             arrays["_written_counts"] = self.counts.copy()
         if self._intact is None:
-            arrays["_intact"] = _ONE_INTACT.repeat(self._system_count())
+            arrays["_intact"] = (
+                _ONE_INTACT.copy() if self._offsets is None else np.ones(self._system_count(), bool)
+            )
 
     def _atom_count(self) -> Any:
         return self.counts.shape[-1] if self._num_atoms is None else self._num_atoms

@@ -40,8 +40,8 @@ def get_num_threads() -> int:
     """How many threads a search may use; see `set_num_threads`."""
     if _requested is not None:
         return _requested
-    loaders = sys.modules.get("torch.utils.data")
-    if hasattr(loaders, "get_worker_info") and loaders.get_worker_info() is not None:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    if worker_info is not None and worker_info() is not None:
         return 1  # the workers share the CPUs
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:

@@ -57,8 +57,8 @@ def check_arrays(framework: Framework, arguments: Arguments) -> bool:
     """Check that the arrays belong together, and read the static ones. Tells if any is abstract."""
     positions = arguments["positions"]
     abstract = [positions] if framework.is_abstract(positions) else []
-    for name, value in list(arguments.items()):
-        if type(value) not in PLAIN_TYPES and value is not positions:
+    for name, value in tuple(arguments.items())[1:]:
+        if type(value) not in PLAIN_TYPES:
             arguments[name] = _checked(framework, name, value, positions, abstract)
     return len(abstract) > 0
 

@@ -49,10 +49,9 @@ def handed_back(framework: Framework, results: Any, arguments: Arguments) -> lis
     """Turns new NumPy results into the framework's."""
     each = as_list(results)
     for result in each:
-        fields = vars(result)
         arrays = framework.from_host(own_arrays(result, arguments), arguments["positions"])
-        fields["_padding"] = None
-        fields.update(arrays)
+        arrays.setdefault("_padding", None)
+        vars(result).update(arrays)
     return each
 
 

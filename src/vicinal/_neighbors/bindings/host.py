@@ -28,7 +28,7 @@ def host_result(kind: Any, views: HostArrays, constants: tuple[Any, ...]) -> Any
 
 
 def own_arrays(result: Any, arguments: Arguments) -> HostArrays:
-    """A NumPy result's arrays, shared with no other. Which there are depends on no array's values."""
+    """A NumPy result's arrays, shared with no other. No array's values decide which there are."""
     arrays = {name: array for name, array in vars(result).items() if type(array) is np.ndarray}
     result._complete(arrays)
     if "_offsets" in arrays or "_targets" in arrays:

@@ -15,7 +15,7 @@ from .host import result_names
 from .torch_encoding import Encoder
 from .torch_gradients import add_gradients
 
-__all__ = ["snapshot", "traced_search", "add_gradients"]
+__all__ = ["add_gradients", "snapshot", "traced_search"]
 
 
 def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:

@@ -30,7 +30,7 @@ def add_gradients(result: Any, arguments: Arguments, traced: bool) -> None:
     native = not traced and positions.is_cpu and "rebuild" not in arguments
     if native and forward_ad._current_level < 0 and (checked or result._intact.all()):
         names = [name for name in MEASURES if getattr(result, name) is not None]
-        measures = dict(zip(names, _Measures.apply(positions, cell, result), strict=True))  # type: ignore[no-untyped-call]
+        measures = dict(zip(names, _Measures.apply(positions, cell, result), strict=True))
     else:
         measures = differentiable(TORCH, result, positions, cell, checked)
     for name, values in measures.items():

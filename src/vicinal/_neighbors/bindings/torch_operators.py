@@ -23,10 +23,10 @@ _CALL = "Tensor[] arrays, SymInt[] integers, float[] reals, str call"
 _DTYPES = {"int32": torch.int32, "index": torch.int64, "bool": torch.bool}
 
 # After a graph break `torch.compile` would try to compile the search's own Python.
-_untraced: Any = torch._disable_dynamo
-_library = torch.library.Library("vicinal", "DEF")  # type: ignore[no-untyped-call]
-_library.define(f"search({_CALL}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
-_library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=torch.Tag.pt2_compliant_tag)  # type: ignore[no-untyped-call]
+_untraced: Any = torch._disable_dynamo  # type: ignore[attr-defined]
+_library = torch.library.Library("vicinal", "DEF")
+_library.define(f"search({_CALL}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+_library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=torch.Tag.pt2_compliant_tag)
 search = torch.ops.vicinal.search.default
 search_into = torch.ops.vicinal.search_into.default
 
