@@ -117,7 +117,7 @@ KERNEL = """
 import numpy as np
 from vicinal._runtime import cache, compiler
 from vicinal._runtime.native import Span
-compiler._announce_compilation = lambda: print("compiled")
+compiler.announce_compilation = lambda: print("compiled")
 
 @compiler.kernel
 def element(values: Span[np.int64], index: int) -> int:

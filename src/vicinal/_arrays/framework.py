@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import InputError
+from .device import DeviceArray
 from .host import is_foreign, through_dlpack
 
 Array = Any
@@ -25,6 +26,7 @@ class Framework:
     """Any array-API library. PyTorch and JAX refine this, as they can trace and differentiate."""
 
     writes_in_place = False
+    lends_its_stream = True
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name, self.xp = name, xp
@@ -40,6 +42,10 @@ class Framework:
     def index_dtype(self) -> Any:
         """int64, where the framework has it."""
         return self.xp.int64
+
+    def real_dtype(self) -> Any:
+        """float64, where the framework has it."""
+        return self.xp.float64
 
     def is_recording(self) -> bool:
         """Whether operations are being traced, whatever their arrays are."""
@@ -70,8 +76,23 @@ class Framework:
         device = self.device(like)
         return {name: self.xp.asarray(array, device=device) for name, array in arrays.items()}
 
-    def written(self, arrays: dict[Any, Array], views: dict[Any, np.ndarray]) -> dict[Any, Array]:
-        """If it `writes_in_place`: the arrays, after what `to_host` gave for them was changed."""
+    def written(self, arrays: dict[Any, Array], views: Any = None) -> dict[Any, Array]:
+        """If it `writes_in_place`: the arrays, after they or their `to_host` views were changed."""
+        raise NotImplementedError
+
+    def on_gpu(self, array: Array) -> bool:
+        """Whether the array is on a CUDA device. The next three are for such arrays."""
+        return False
+
+    def gpu_stream(self, array: Array) -> tuple[int, int]:
+        """The device's ordinal, and the handle of the stream that the caller works on there."""
+        raise NotImplementedError
+
+    def gpu_view(self, array: Array) -> DeviceArray:
+        """Its `owner` is the array itself, or a contiguous copy."""
+        raise NotImplementedError
+
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
         raise NotImplementedError
 
     def total(self, array: Array) -> Any:
@@ -134,6 +155,10 @@ def framework_of(value: object) -> Framework | None:
             return JAX
     import array_api_compat
 
+    if array_api_compat.is_cupy_array(value):
+        from .cupy import CUPY
+
+        return CUPY
     return _array_api(array_api_compat.array_namespace(value))
 
 

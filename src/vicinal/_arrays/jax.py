@@ -9,6 +9,7 @@ import numpy as np
 
 from .._runtime import floats
 from ..errors import CapacityError, InputError
+from .device import DeviceArray
 from .framework import PYTREES, Array, Flatten, Framework, Unflatten
 
 
@@ -32,12 +33,18 @@ def call_back(
     return staged(*inputs)
 
 
-def _concrete(array: Array) -> Array | None:
+def _concrete(array: Array) -> Any:
     """The values behind `grad` and `jvp`, which Python may read outside `jit` and `vmap`."""
     return array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
 
 
+def _is_cuda(device: Any) -> bool:
+    return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())
+
+
 class _Jax(Framework):
+    lends_its_stream = False  # but to a callback
+
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array)
 
@@ -49,6 +56,39 @@ class _Jax(Framework):
 
     def index_dtype(self) -> Any:
         return jax.dtypes.canonicalize_dtype(np.int64)
+
+    def real_dtype(self) -> Any:
+        return jax.dtypes.canonicalize_dtype(np.float64)
+
+    def has_gpu(self) -> bool:
+        return any(map(_is_cuda, jax.local_devices()))
+
+    def by_platform(self, operands: list[Array], on_host: Any, on_gpu: Any) -> Any:
+        return jax.lax.platform_dependent(*operands, cuda=on_gpu, default=on_host)
+
+    def on_gpu(self, array: Array) -> bool:
+        array = _concrete(array)
+        devices = () if array is None else array.devices()
+        return len(devices) == 1 and _is_cuda(next(iter(devices)))
+
+    def gpu_stream(self, array: Array) -> tuple[int, int]:
+        return next(iter(_concrete(array).devices())).local_hardware_id, 0
+
+    def gpu_view(self, array: Array) -> DeviceArray:
+        array = _concrete(array).block_until_ready()
+        return DeviceArray(array.unsafe_buffer_pointer(), array.shape, array.dtype, array)
+
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
+        with jax.ensure_compile_time_eval():
+            return jnp.zeros(shape, dtype, device=next(iter(_concrete(like).devices())))
+
+    def gpu_buffer(self, buffer: Any) -> DeviceArray:
+        """Of a callback."""
+        return DeviceArray.of(buffer)
+
+    def gpu_context(self, context: Any, buffer: Any) -> tuple[int, int]:
+        """As `gpu_stream`, inside a callback."""
+        return buffer.__dlpack_device__()[1], context.stream
 
     def is_abstract(self, array: Array) -> bool:
         return _concrete(array) is None
@@ -75,17 +115,20 @@ class _Jax(Framework):
         return moved
 
     def require(self, condition: Array, message: str, passed_on: Array) -> Array:
-        def check(_context: Any, _output: Any, holds: Any, _passed_on: Any) -> None:
-            if not np.asarray(holds):
+        def check(holds: Any, _passed_on: Any) -> Any:
+            if not holds:
                 raise CapacityError(message)
+            return _passed_on
 
-        return call_back(check, passed_on, {1: 0}, condition, passed_on)
+        like = jax.ShapeDtypeStruct(passed_on.shape, passed_on.dtype)
+        return jax.pure_callback(check, like, condition, passed_on, vmap_method="sequential")
 
     def constant(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
     def copy(self, array: Array) -> Array:
-        return jnp.copy(array)  # two results that share a buffer could not both be donated
+        with jax.ensure_compile_time_eval():
+            return jnp.copy(array)  # two results that share a buffer could not both be donated
 
 
 JAX = _Jax("JAX", jnp)

@@ -11,9 +11,25 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree
 
 from ..errors import InputError
+from .device import DeviceArray
 from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_TORCH_DTYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in (
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "float64",
+    )
+}
+_NUMPY_DTYPES = {theirs: ours for ours, theirs in _TORCH_DTYPES.items()}
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _pre_dispatch_modes: Any = torch._ops._len_torch_dispatch_stack_pre_dispatch
 _transforms_active = torch._C._are_functorch_transforms_active
@@ -69,14 +85,31 @@ class _Torch(Framework):
                 f"{name} must hold float32, float64 or integer values, got dtype {array.dtype}"
             ) from None
 
-    def written(self, arrays: dict[Any, Array], views: dict[Any, np.ndarray]) -> dict[Any, Array]:
-        arrays = {name: a.detach() if a.requires_grad else a for name, a in arrays.items()}
+    def written(self, arrays: dict[Any, Array], views: Any = None) -> dict[Any, Array]:
+        # Their old derivatives no longer hold, and a graph that saved them must not go backward.
+        arrays = {name: a.detach() if a.is_floating_point() else a for name, a in arrays.items()}
         for name, array in arrays.items():
-            if not array.is_cpu:
+            if views is not None and not array.is_cpu:
                 array.copy_(torch.from_numpy(views[name]))
-        # A graph that saved the old values must refuse to go backward.
         torch.autograd.graph.increment_version(list(arrays.values()))
         return arrays
+
+    def on_gpu(self, array: Array) -> bool:
+        return bool(array.is_cuda and torch.version.hip is None)
+
+    def gpu_stream(self, array: Array) -> tuple[int, int]:
+        return array.get_device(), torch.cuda.current_stream(array.device).cuda_stream
+
+    def gpu_view(self, array: Array) -> DeviceArray:
+        if array.dtype not in _NUMPY_DTYPES or array.layout != torch.strided:
+            self.check_precision("an array", array)
+            raise InputError(f"a {array.layout} tensor of {array.dtype} cannot be searched")
+        if not array.is_contiguous() or array.is_neg():
+            array = array.detach().resolve_neg().contiguous()
+        return DeviceArray(array.data_ptr(), tuple(array.shape), _NUMPY_DTYPES[array.dtype], array)
+
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
+        return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=like.device)
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
         tensors = dict(zip(arrays, map(torch.from_numpy, arrays.values())))  # noqa: B905

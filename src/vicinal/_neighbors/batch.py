@@ -10,12 +10,13 @@ from .._arrays.host import as_flags, as_floats, as_integers
 from .._arrays.scalars import as_count
 from .._runtime import memory
 from ..errors import InputError
+from . import refusals
 
 MAX_ATOMS = 2**31 - 2
 _PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
 # Each system costs memory even if empty, so a stray label must not conjure up billions.
 _BYTES_PER_SYSTEM = 1024
-_MOST_UNANNOUNCED_EMPTY_SYSTEMS = 2**18
+MOST_UNANNOUNCED_EMPTY_SYSTEMS = 2**18
 
 
 @dataclass(slots=True)
@@ -38,11 +39,11 @@ class Batch:
 
     def atom_name(self, atom: int) -> str:
         """An atom as the caller knows it, for messages."""
-        name = f"atom {atom if self.labels is None else self.labels[atom]}"
+        label = atom if self.labels is None else self.labels[atom]
         if self.offsets is None:
-            return name
-        system = np.searchsorted(self.offsets, atom, side="right") - 1
-        return f"{name} (system {system}, its atom {atom - self.offsets[system]})"
+            return refusals.atom_name(label, None, 0)
+        system = int(np.searchsorted(self.offsets, atom, side="right")) - 1
+        return refusals.atom_name(label, system, atom - self.offsets[system])
 
 
 def make_batch(
@@ -64,7 +65,7 @@ def make_batch(
         pbc = cells is not None
     pbc = _PERIODIC if pbc is True else _OPEN if pbc is False else _pbc(pbc)
     if cells is None and pbc is not _OPEN and pbc.any():
-        raise InputError("pbc asks for periodic axes, but no cell is given; pass one, or pbc=False")
+        raise refusals.pbc_without_cell()
 
     if num_systems is not None:
         num_systems = as_count("num_systems", num_systems)
@@ -177,17 +178,11 @@ def _offsets(value: object, atoms: int) -> np.ndarray:
     if offsets.ndim != 1 or not offsets.size:
         raise InputError(f"batch_ptr must have shape (systems + 1,), got {offsets.shape}")
     if offsets[0] != 0 or offsets[-1] != atoms:
-        raise InputError(
-            f"batch_ptr must run from 0 to the number of atoms, {atoms}, but runs from "
-            f"{offsets[0]} to {offsets[-1]}; it holds offsets, as in [0, *numpy.cumsum(sizes)]"
-        )
+        raise refusals.batch_ptr_ends(offsets[0], offsets[-1], atoms)
     falls = offsets[1:] < offsets[:-1]
     if falls.any():
-        system = falls.argmax()
-        raise InputError(
-            f"batch_ptr must not decrease, but system {system} runs from "
-            f"{offsets[system]} to {offsets[system + 1]}"
-        )
+        system = int(falls.argmax())
+        raise refusals.batch_ptr_falls(system, offsets[system], offsets[system + 1])
     return offsets.copy()  # the result remembers it
 
 
@@ -198,15 +193,10 @@ def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np
         raise InputError(
             f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}"
         )
-    limit = atoms + _MOST_UNANNOUNCED_EMPTY_SYSTEMS if count is None else count
+    limit = atoms + MOST_UNANNOUNCED_EMPTY_SYSTEMS if count is None else count
     if atoms and (systems.min() < 0 or systems.max() >= limit):
-        atom = ((systems < 0) | (systems >= limit)).argmax()
-        rule = (
-            "labels must number the systems from 0 (pass num_systems if most are empty)"
-            if count is None
-            else f"num_systems, cell or pbc says that there are {count} systems, numbered from 0"
-        )
-        raise InputError(f"batch_idx puts atom {atom} in system {systems[atom]}, but {rule}")
+        atom = int(((systems < 0) | (systems >= limit)).argmax())
+        raise refusals.batch_idx_range(atom, systems[atom], count)
     sizes = np.bincount(systems, minlength=count or 0)
     offsets = np.concatenate([[0], sizes.cumsum()])
     if not (systems[1:] < systems[:-1]).any():

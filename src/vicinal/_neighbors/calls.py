@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from .layout import EXACT_LIST, Layout, read_layouts
+from .layout import EXACT_LIST, Layout, by_cutoff, read_layouts
 from .request import SWITCHES, Request, SearchOptions
 
 Arguments = dict[str, Any]
@@ -23,6 +23,13 @@ def read_call(matrix: bool, arguments: Arguments) -> tuple[Request, list[Layout]
         request, matrix, size, get("segments"), get("fill_value"), get("out"), get("rebuild"),
         get("check", True),
     )  # fmt: skip
+
+
+def choices(matrix: bool, arguments: Arguments) -> list[tuple[Any, Any, Any]]:
+    """The size, the segments and the `out` of each cutoff."""
+    cutoff, size = arguments["cutoff"], arguments.get("width" if matrix else "capacity")
+    count = len(cutoff) if isinstance(cutoff, tuple) else None
+    return by_cutoff(count, matrix, size, arguments.get("segments"), arguments.get("out"))
 
 
 @functools.cache

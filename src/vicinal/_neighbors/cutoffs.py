@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from .._arrays.host import as_array, as_floats, as_integers
 from .._arrays.scalars import as_length
 from ..errors import InputError
+from . import refusals
 from .batch import Batch
 
 # Stands for a rule whose cutoffs are all zero: the shortest search finds its no pairs fastest.
 NO_CUTOFF = sys.float_info.min
+_LONGEST = {4: float(np.finfo(np.float32).max), 8: sys.float_info.max}  # by item size
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +89,7 @@ def _radii(cutoff: Radii, batch: Batch) -> PairRule:
     unusable = ~((radii >= 0) & (radii < np.inf))
     if unusable.any():
         atom = int(unusable.argmax())
-        raise InputError(
-            f"radii must be finite and not negative, but {batch.atom_name(atom)} has {radii[atom]}"
-        )
+        raise refusals.unusable_radius(batch.atom_name(atom), radii[atom])
     sizes = batch.sizes()[batch.sizes() > 0]
     with np.errstate(over="ignore"):
         limits = radii + np.maximum.reduceat(radii, sizes.cumsum() - sizes).repeat(sizes)
@@ -102,13 +102,36 @@ def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
         types = as_array("types", types.tolist())
     named = types.dtype.kind == "U"
     types = _per_atom("types", types if named else as_integers("types", types), batch)
+    lengths = read_type_lengths(cutoff, named if len(types) else None)
+
+    # The types that no entry names share one row, so the table stays small.
+    present, types = np.unique(types, return_inverse=True)
+    listed = {first for first, _ in lengths}
+    names = [name if name in listed else None for name in present.tolist()]
+    rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+    table = type_table(cutoff, lengths, rows)
+    types = np.array([rows[name] for name in names], np.int64)[types]
+    return PairRule(None, types, table, table.max(axis=1, initial=0)[types])
+
+
+def type_table(
+    cutoff: TypeCutoffs, lengths: dict[tuple[Any, Any], float], rows: dict[Any, int]
+) -> np.ndarray:
+    table = np.full((len(rows),) * 2, as_length("default", cutoff.default, zero_allowed=True))
+    for (first, second), length in lengths.items():
+        if first in rows and second in rows:
+            table[rows[first], rows[second]] = length
+    return table
+
+
+def read_type_lengths(cutoff: TypeCutoffs, named: bool | None) -> dict[tuple[Any, Any], float]:
+    """The entries in both orders. `named` tells if the types are strings, if there are any."""
     if not isinstance(cutoff.cutoffs, Mapping):
         raise InputError(
             f"TypeCutoffs needs a dict such as {{(1, 8): 1.2}}, got {cutoff.cutoffs!r}"
         )
-
     lengths: dict[tuple[Any, Any], float] = {}
-    kind = (str if named else numbers.Integral) if len(types) else object
+    kind = object if named is None else str if named else numbers.Integral
     for key, value in cutoff.cutoffs.items():
         if not (isinstance(key, tuple) and len(key) == 2 and all(isinstance(k, kind) for k in key)):
             like = "strings" if named else "integers"
@@ -121,15 +144,9 @@ def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
                 f"TypeCutoffs gives {key} the cutoff {length}, but its reverse {lengths[key]}"
             )
         lengths[key] = lengths[key[::-1]] = length
+    return lengths
 
-    # The types that no entry names share one row, so the table stays small.
-    present, types = np.unique(types, return_inverse=True)
-    listed = {first for first, _ in lengths}
-    names = [name if name in listed else None for name in present.tolist()]
-    rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
-    table = np.full((len(rows),) * 2, as_length("default", cutoff.default, zero_allowed=True))
-    for (first, second), length in lengths.items():
-        if first in rows and second in rows:
-            table[rows[first], rows[second]] = length
-    types = np.array([rows[name] for name in names], np.int64)[types]
-    return PairRule(None, types, table, table.max(axis=1, initial=0)[types])
+
+def padding_length(cutoff: float, itemsize: int) -> float:
+    """Of the vector in a slot that holds no pair."""
+    return 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[itemsize])

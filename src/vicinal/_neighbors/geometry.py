@@ -2,7 +2,7 @@
 
 import math
 
-from .._runtime.compiler import helper
+from .._runtime.compiler import helper, product
 
 Vector = tuple[float, float, float]
 Matrix = tuple[Vector, Vector, Vector]
@@ -11,7 +11,7 @@ EMPTY_BOX = ((math.inf, math.inf, math.inf), (-math.inf, -math.inf, -math.inf))
 
 @helper
 def dot(u: Vector, v: Vector) -> float:
-    return (u[0] * v[0] + u[1] * v[1]) + u[2] * v[2]
+    return (product(u[0], v[0]) + product(u[1], v[1])) + product(u[2], v[2])
 
 
 @helper

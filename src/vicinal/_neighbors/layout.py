@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays.host import BOOL, INT32, INT64, as_flags, as_integers
 from .._arrays.scalars import as_count, as_switch
 from ..errors import InputError
+from . import refusals
 from .fields import FIELDS, Extents, field_names, field_shapes
 from .request import Request
 from .results import NeighborList, NeighborMatrix, read_fill_value
@@ -77,10 +78,15 @@ def read_layouts(
     return layouts
 
 
+def chunk_end(ptr: np.ndarray, begin: int, max_pairs: int) -> int:
+    """The row after the last of a chunk, which has at least one."""
+    return max(begin + 1, int(np.searchsorted(ptr, ptr[begin] + max_pairs, "right")) - 1)
+
+
 def read_rebuild(rebuild: Any, out: Any, request: Request) -> np.ndarray:
     if out is None:
         raise InputError("rebuild keeps the pairs of an earlier result; pass that as out")
-    return _per_system("rebuild", as_flags("rebuild", rebuild), request)
+    return per_system("rebuild", as_flags("rebuild", rebuild), request)
 
 
 def by_cutoff(
@@ -128,7 +134,7 @@ def _per_cutoff(name: str, value: Any, count: int) -> list[Any]:
     return list(value)
 
 
-def _per_system(name: str, values: np.ndarray, request: Request) -> np.ndarray:
+def per_system(name: str, values: np.ndarray, request: Request) -> np.ndarray:
     systems = request.batch.num_systems
     if values.shape not in ((), (systems,)):
         raise InputError(f"{name} must have shape ({systems},), one per system; got {values.shape}")
@@ -136,11 +142,9 @@ def _per_system(name: str, values: np.ndarray, request: Request) -> np.ndarray:
 
 
 def _segment_ptr(value: object, request: Request) -> np.ndarray:
-    sizes = _per_system("segments", as_integers("segments", value), request)
+    sizes = per_system("segments", as_integers("segments", value), request)
     if sizes.size and sizes.min() < 0:
-        raise InputError(
-            f"segments must not be negative, but system {sizes.argmin()} has {sizes.min()}"
-        )
+        raise refusals.negative_segment(int(sizes.argmin()), sizes.min())
     if sizes.sum(dtype=float) > _MOST_SLOTS:
         raise InputError(
             f"segments add up to {sizes.sum(dtype=float):.3g} slots, which cannot fit in memory"
@@ -174,7 +178,7 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
 
     segment_ptr = vars(out)["segment_ptr"] if _is_segmented(out) else None
     if asked.segment_ptr is not None and not _same(asked.segment_ptr, segment_ptr):
-        raise InputError("segments differs from the segments of out; pass only one of them")
+        raise refusals.other_segments()
     usable = None if segment_ptr is None else _usable_segments(segment_ptr, size, request.check)
     return Layout(asked.matrix, size, segment_ptr, usable, asked.fill_value, out)
 
@@ -229,9 +233,7 @@ def _check_same_rows(out: Any, asked: Layout, request: Request) -> None:
     }
     for what, same in alike.items():
         if not same:
-            raise InputError(
-                f"rebuild keeps pairs of out, whose {what} was not this call's; leave rebuild out"
-            )
+            raise refusals.other_rows(what)
 
 
 def _usable_segments(segment_ptr: np.ndarray, slots: int, check: bool) -> np.ndarray | None:
@@ -241,11 +243,8 @@ def _usable_segments(segment_ptr: np.ndarray, slots: int, check: bool) -> np.nda
     if usable.all():
         return None
     if check:
-        system = usable.argmin()
-        raise InputError(
-            f"out.segment_ptr gives system {system} the slots {begins[system]} to {ends[system]}, "
-            f"but segments must not be negative, be reversed, overlap or pass the {slots} slots"
-        )
+        system = int(usable.argmin())
+        raise refusals.malformed_segment(system, begins[system], ends[system], slots)
     filled = np.flatnonzero(usable & (begins < ends))
     first, last = np.sort(begins[filled]), np.sort(ends[filled])
     touching = np.searchsorted(first, ends[filled]) - np.searchsorted(last, begins[filled], "right")

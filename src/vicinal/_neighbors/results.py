@@ -63,6 +63,10 @@ class _Result:
                 object.__setattr__(result, name, value)
         return result
 
+    def _replace_arrays(self, arrays: dict[str, Array], constants: tuple[Any, ...]) -> None:
+        vars(self).clear()
+        vars(self).update(vars(self._from_arrays(arrays, constants)))
+
     def _constants(self) -> tuple[Any, ...]:
         return self._num_atoms, self._fill_value
 

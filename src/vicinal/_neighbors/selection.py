@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays.host import as_array, as_integers
 from ..errors import InputError
+from . import refusals
 from .batch import Batch
 
 
@@ -19,11 +20,8 @@ class Exclusions(NamedTuple):
 def _check_atoms(name: str, atoms: np.ndarray, batch: Batch) -> None:
     count = len(batch.positions)
     if atoms.size and (atoms.min() < 0 or atoms.max() >= count):
-        place = tuple(np.argwhere((atoms < 0) | (atoms >= count))[0].tolist())
-        raise InputError(
-            f"{name}{list(place)} is {atoms[place]}, which is out of range: "
-            f"there are {count} atoms, numbered from 0 through the whole batch"
-        )
+        place = np.argwhere((atoms < 0) | (atoms >= count))[0].tolist()
+        raise refusals.atom_range(name, place, atoms[tuple(place)], count)
 
 
 def read_targets(value: object, batch: Batch) -> np.ndarray:

@@ -32,19 +32,29 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def load(name: str) -> Any:
-    """The stored compile result of a kernel, or `None`."""
+    """The stored compile result of a CPU kernel, or `None`."""
+    payload = read(name)
+    if payload is None:
+        return None
+    return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+
+
+def save(name: str, compiled: Any) -> None:
+    write(name, serialize.dumps(compiled._reduce()))
+
+
+def read(name: str) -> bytes | None:
     for path in _paths(name):
         with contextlib.suppress(OSError):
             content = path.read_bytes()
             payload = content[len(_seal(b"")) :]
             if content.startswith(_seal(payload)):
-                return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+                return payload
     return None
 
 
-def save(name: str, compiled: Any) -> None:
-    """Store a compile result in the first folder that takes it, if any does."""
-    payload = serialize.dumps(compiled._reduce())
+def write(name: str, payload: bytes) -> None:
+    """Store a payload in the first folder that takes it, if any does."""
     for path in _paths(name):
         draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         try:

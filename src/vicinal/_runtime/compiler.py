@@ -49,7 +49,7 @@ class Kernel:
         with global_compiler_lock:
             compiled = cache.load(name)
             if compiled is None:
-                _announce_compilation()
+                announce_compilation()
                 *parameters, result = map(numba_type, self._function.__annotations__.values())
                 compiled = compile_function(
                     self._function, tuple(parameters), result, is_helper=False
@@ -62,7 +62,7 @@ kernel = Kernel
 
 
 @functools.cache
-def _announce_compilation() -> None:
+def announce_compilation() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print("vicinal: compiling kernels; later runs reuse them", file=sys.stderr, flush=True)
 
@@ -111,3 +111,13 @@ def floor(_context: Any, value: Any) -> Any:
         return builder.call(builder.module.declare_intrinsic("llvm.floor", [ir.DoubleType()]), args)
 
     return types.float64(types.float64), emit
+
+
+@intrinsic
+def product(_context: Any, first: Any, second: Any) -> Any:
+    """A product that is rounded before anything is added to it, which a GPU must be told."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.fmul(*args)
+
+    return types.float64(types.float64, types.float64), emit

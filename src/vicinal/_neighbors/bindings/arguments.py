@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..._arrays.framework import Array, Framework, check_together
-from ..._arrays.host import is_foreign
+from ..._arrays.host import INT32, INT64, is_foreign
 from ...errors import InputError
 from ..calls import Arguments
 from ..cutoffs import Radii, TypeCutoffs
+from ..fields import FIELDS
 from ..results import NeighborList, NeighborMatrix
 
 PLAIN_TYPES = (float, bool, int, str, type(None))
 CONTAINERS = (tuple, list, dict, Radii, TypeCutoffs)
+_INDEX_FIELDS = frozenset(name for name, (_, kind) in FIELDS.items() if kind == "index")
 # These decide shapes or what is computed, so a trace cannot leave them open.
 STATIC_NAMES = (
     *("num_systems", "capacity", "width", "fill_value", "check"),
@@ -91,3 +95,12 @@ def _checked(
         return _checked(framework, name, leaf, positions, abstract)
 
     return map_leaves(value, visit)
+
+
+def host_result(kind: Any, views: dict[str, np.ndarray], constants: tuple[Any, ...]) -> Any:
+    """A NumPy result on a framework's memory. Only int32 that stands for int64 is copied."""
+    arrays = dict(views)
+    for name in _INDEX_FIELDS.intersection(views):
+        if views[name].dtype == INT32:
+            arrays[name] = views[name].astype(INT64)
+    return kind._from_arrays(arrays, constants)

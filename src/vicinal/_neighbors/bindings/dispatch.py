@@ -1,41 +1,48 @@
 """The way of a call whose positions come from a framework."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from ..._arrays.framework import Framework
-from ..calls import Arguments, host_backend, read_call
+from ..._arrays.host import is_foreign
+from ..calls import Arguments
 from ..planning import Plan
 from . import eager
-from .arguments import check_arrays, like_cutoff
+from .arguments import check_arrays, like_cutoff, map_leaves
 
 
 def search(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
-    if check_arrays(framework, arguments) or framework.is_recording():
-        return _finished(
-            framework, _binding(framework).traced_search(matrix, arguments), arguments, True
-        )
-    return _finished(framework, eager.search(framework, matrix, arguments), arguments, False)
+    traced = check_arrays(framework, arguments) or framework.is_recording()
+    if traced:
+        results = _binding(framework).traced_search(matrix, arguments)
+    else:
+        results = _route(framework, arguments).search(framework, matrix, arguments)
+    return _finished(framework, results, arguments, traced)
 
 
 def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Plan:
     check_arrays(framework, arguments)
-    request, _ = read_call(matrix, eager.on_host(framework, arguments, []))
-    chosen: Plan = host_backend().plan(request)
+    chosen: Plan = _route(framework, arguments).plan(framework, matrix, arguments)
     return chosen
 
 
 def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[Any]:
     check_arrays(framework, arguments)
-    request, _ = read_call(False, eager.on_host(framework, arguments, []))
-    if framework.writes_in_place:  # the gradients of later chunks must not see later changes
-        for name in arguments.keys() & {"positions", "cell"}:
-            arguments[name] = _binding(framework).snapshot(arguments[name])
-    found = (
-        _finished(framework, eager.handed_back(framework, chunk, arguments), arguments, False)
-        for chunk in host_backend().chunks(request, max_pairs)
-    )
+    # Neither the pairs nor the gradients of later chunks may see the caller's later changes.
+    arguments = map_leaves(arguments, lambda v: framework.copy(v) if is_foreign(v) else deepcopy(v))
+    searches = _route(framework, arguments).chunks(framework, arguments, max_pairs)
+    found = (_finished(framework, results, arguments, False) for results in searches)
     return iter(lambda: framework.untraced(next, arguments["positions"])(found, None), None)
+
+
+def _route(framework: Framework, arguments: Arguments) -> Any:
+    """For arrays whose values are at hand."""
+    if not framework.on_gpu(arguments["positions"]):
+        return eager
+    from . import gpu
+
+    return gpu
 
 
 def _finished(framework: Framework, results: list[Any], arguments: Arguments, traced: bool) -> Any:

@@ -1,6 +1,7 @@
 """Calls whose values are at hand: view the arrays on the host, search, and hand back."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import is_foreign
 from ..calls import Arguments, host_backend, read_call
-from ..fields import FIELDS
-from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
-from .host import HostArrays, host_result, own_arrays, store
+from .arguments import PLAIN_TYPES, as_list, host_result, is_result, map_leaves, present_arrays
+from .host import HostArrays, own_arrays, store
 
 
 def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
@@ -22,6 +22,16 @@ def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any
     for out, viewed, result in zip(outs, views, as_list(results), strict=True):
         _overwrite(framework, out, viewed, own_arrays(result, arguments), result._constants())
     return outs
+
+
+def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
+    return host_backend().plan(read_call(matrix, on_host(framework, arguments, []))[0])
+
+
+def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[list[Any]]:
+    request, _ = read_call(False, on_host(framework, arguments, []))
+    found = host_backend().chunks(request, max_pairs)
+    return (handed_back(framework, chunk, arguments) for chunk in found)
 
 
 def on_host(framework: Framework, arguments: Arguments, views: list[HostArrays]) -> Arguments:
@@ -64,6 +74,4 @@ def _overwrite(
     fields: dict[str, Array] = framework.written({n: getattr(out, n) for n in kept}, kept)
     resized = {name: array for name, array in arrays.items() if name not in kept}
     fields |= framework.from_host(resized, out.counts)
-    for name in FIELDS.keys() - fields.keys():
-        vars(out).pop(name, None)
-    vars(out).update(fields, _num_atoms=constants[0], _fill_value=constants[1])
+    out._replace_arrays(fields, constants)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..._arrays.device import DeviceArray
 from ..._arrays.framework import Array
 from ..._arrays.host import as_floats
 from ..._arrays.jax import JAX, call_back
@@ -17,16 +18,18 @@ from ..fields import FIELDS, MEASURES, field_shapes
 from ..layout import Layout, extents_of
 from ..request import Request
 from ..results import NeighborList, NeighborMatrix
-from .arguments import as_list, is_result, like_cutoff, map_leaves, present_arrays
+from .arguments import as_list, host_result, is_result, like_cutoff, map_leaves, present_arrays
 from .gradients import differentiable
-from .host import host_result, read_without_rebuild, result_names, run_compiled, stand_in, store
+from .host import run_compiled, store
+from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
+
+_TELL_SHAPES = ("segments", "batch_idx")
 
 
-class _Operand:
-    """Takes the place of a tracer in the arguments that the callback keeps."""
+class _Operand(DeviceArray):
+    """Stands for an array in the arguments that a callback keeps. Its address is its number."""
 
-    def __init__(self, index: int, array: Array) -> None:
-        self.index, self.shape, self.dtype = index, array.shape, array.dtype
+    __slots__ = ()
 
 
 class _Output(NamedTuple):
@@ -34,38 +37,88 @@ class _Output(NamedTuple):
     constants: tuple[Any, ...]
 
 
+class _Call(NamedTuple):
+    matrix: bool
+    kept: Arguments
+    traced: set[str]
+    outputs: list[_Output]
+
+    def arguments(self, inputs: Any, view: Any) -> Arguments:
+        def fill(value: Any) -> Any:
+            return view(inputs[value.address]) if type(value) is _Operand else value
+
+        return self.kept | {name: map_leaves(self.kept[name], fill) for name in self.traced}
+
+    def by_output(self, flat: Any) -> list[dict[str, Any]]:
+        arrays = iter(flat)
+        return [dict(zip(output.shapes, arrays, strict=False)) for output in self.outputs]
+
+    def outs(self, buffers: list[dict[str, Any]], make: Any) -> Any:
+        earlier = as_list(self.kept["out"])
+        outs = [make(type(e), b, e._constants()) for e, b in zip(earlier, buffers, strict=True)]
+        return like_cutoff(outs, self.kept)
+
+
 def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
+    has_gpu = JAX.has_gpu()
+    if has_gpu:
+        from . import gpu
+
+        arguments = gpu.with_kernel_dtypes(JAX, arguments)
     kept, traced, operands = _split(arguments)
-    outputs = _outputs(matrix, arguments, kept, traced)
-    kind = NeighborMatrix if matrix else NeighborList
+    call = _Call(matrix, kept, traced, _outputs(matrix, kept, traced))
     aliases: dict[int, int] = {}
     if "out" in arguments:
-        for out, output in zip(as_list(arguments["out"]), outputs, strict=True):
+        for out, output in zip(as_list(arguments["out"]), call.outputs, strict=True):
             for name in output.shapes:
                 aliases[len(operands)] = len(aliases)
                 operands.append(JAX.constant(getattr(out, name)))
-    out_constants = [out._constants() for out in as_list(arguments["out"])] if aliases else []
-
-    def callback(_context: Any, results: Any, *inputs: Any) -> None:
-        def view(value: Any) -> Any:
-            return np.asarray(inputs[value.index]) if type(value) is _Operand else value
-
-        call = kept | {name: map_leaves(kept[name], view) for name in traced}
-        views = map(np.asarray, results)
-        buffers = [dict(zip(output.shapes, views, strict=False)) for output in outputs]
-        if out_constants:
-            outs = [host_result(kind, *each) for each in zip(buffers, out_constants, strict=True)]
-            call["out"] = like_cutoff(outs, call)
-        found = run_compiled(matrix, call, traced, None if out_constants else buffers, True)
-        for arrays, each in zip(found, buffers, strict=True):
-            store(arrays, each)
-
-    shapes = [shape for output in outputs for shape in output.shapes.values()]
-    arrays = iter(call_back(callback, shapes, aliases, *operands))
+    shapes = [shape for output in call.outputs for shape in output.shapes.values()]
+    on_host = functools.partial(call_back, functools.partial(_run_on_host, call), shapes, aliases)
+    if has_gpu:  # where the code will run is not known until it is compiled
+        on_gpu = functools.partial(_staged_on_gpu, call, shapes, aliases)
+        flat = JAX.by_platform(operands, on_host, on_gpu)
+    else:
+        flat = on_host(*operands)
+    kind = NeighborMatrix if matrix else NeighborList
     return [
-        kind._from_arrays(dict(zip(output.shapes, arrays, strict=False)), output.constants)
-        for output in outputs
+        kind._from_arrays(arrays, output.constants)
+        for arrays, output in zip(call.by_output(flat), call.outputs, strict=True)
     ]
+
+
+def _run_on_host(call: _Call, _context: Any, results: Any, *inputs: Any) -> None:
+    arguments, buffers = (
+        call.arguments(inputs, np.asarray),
+        call.by_output(map(np.asarray, results)),
+    )
+    reuses = "out" in arguments
+    if reuses:
+        arguments["out"] = call.outs(buffers, host_result)
+    found = run_compiled(call.matrix, arguments, call.traced, None if reuses else buffers, True)
+    for arrays, each in zip(found, buffers, strict=True):
+        store(arrays, each)
+
+
+def _staged_on_gpu(
+    call: _Call, shapes: list[Any], aliases: dict[int, int], *operands: Array
+) -> Any:
+    from ..._runtime.cuda.driver import Stream
+    from ..cuda import backend
+    from .gpu import blueprint_of
+
+    blueprint, _ = blueprint_of(call.matrix, call.kept)
+
+    def run(context: Any, results: Any, *inputs: Any) -> None:
+        *views, scratch = map(JAX.gpu_buffer, results)
+        arguments, buffers = call.arguments(inputs, JAX.gpu_buffer), call.by_output(views)
+        with Stream(*JAX.gpu_context(context, results[-1])) as stream:
+            backend.check_launch(blueprint, stream)
+            backend.run(blueprint, arguments, stream, scratch.address, lambda k, _: buffers[k])
+
+    # XLA lends scratch memory as one more output, in rows so that no dimension passes int32.
+    scratch = jax.ShapeDtypeStruct((blueprint.scratch_bytes // 256, 256), np.uint8)
+    return call_back(run, [*shapes, scratch], aliases, *operands)[:-1]
 
 
 def _split(arguments: Arguments) -> tuple[Arguments, set[str], list[Array]]:
@@ -74,47 +127,36 @@ def _split(arguments: Arguments) -> tuple[Arguments, set[str], list[Array]]:
     traced, name = set(), ""
 
     def keep(value: Any) -> Any:
+        if is_result(value):
+            arrays = {n: DeviceArray(0, a.shape, a.dtype) for n, a in present_arrays(value).items()}
+            return type(value)._from_arrays(arrays, value._constants())
         if not JAX.owns(value):
             return copy.deepcopy(value)  # the compiled code may outlive it
-        if not JAX.is_traced(value):
+        if name in _TELL_SHAPES and not JAX.is_traced(value):
             return JAX.to_host(name, value).copy()
         traced.add(name)
         operands.append(JAX.constant(value))
-        return _Operand(len(operands) - 1, value)
+        return _Operand(len(operands) - 1, value.shape, value.dtype)
 
     kept = {}
     for name, value in arguments.items():
-        if name != "out":
-            kept[name] = map_leaves(value, keep)
+        kept[name] = map_leaves(value, keep)
     return kept, traced, operands
 
 
-def _outputs(
-    matrix: bool, arguments: Arguments, kept: Arguments, traced: set[str]
-) -> list[_Output]:
+def _outputs(matrix: bool, kept: Arguments, traced: set[str]) -> list[_Output]:
     """Checks the call on stand-ins, so that a mistake shows when it is traced."""
-    atoms, name = (*arguments["positions"].shape, 0)[0], ""
-
-    def fill(value: Any) -> Any:
-        if is_result(value):
-            arrays = {n: np.zeros(a.shape, a.dtype) for n, a in present_arrays(value).items()}
-            return host_result(type(value), arrays, value._constants())
-        return stand_in(name, value, atoms) if type(value) is _Operand else value
-
-    call = {}
-    for name in arguments:
-        call[name] = map_leaves(kept.get(name, arguments[name]), fill)
-    if "out" in call:
-        call.pop("segments", None)  # their values are compared when the code runs
-    elif "segments" in traced:
+    if "segments" in traced and "out" not in kept:
         raise InputError(
             "segments is traced, but its sum is a shape; pass a list or a NumPy array, or out="
         )
-    unannounced = "batch_idx" in traced and "num_systems" not in call
-    if unannounced and stacked_count(call.get("cell"), call.get("pbc")) is None:
+    unannounced = "batch_idx" in traced and "num_systems" not in kept
+    if unannounced and stacked_count(kept.get("cell"), kept.get("pbc")) is None:
         raise InputError("batch_idx is traced, so its systems cannot be counted; pass num_systems=")
-    request, layouts = read_without_rebuild(matrix, call)
-    return [_output(call, request, layout) for layout in layouts]
+    request, layouts = read_stand_ins(matrix, kept)
+    if not outs_fit(kept, request, layouts):
+        raise InputError(OUT_DOES_NOT_FIT)
+    return [_output(kept, request, layout) for layout in layouts]
 
 
 def _output(call: Arguments, request: Request, layout: Layout) -> _Output:

@@ -1,28 +1,27 @@
 """The search inside `torch.compile`, `torch.export` and `torch.func`."""
 
-import copy
 from typing import Any
 
 import torch
 
 from ..._arrays.torch import TORCH
-from ..calls import Arguments
+from ..calls import Arguments, choices
 from ..fields import MEASURES
 from ..results import NeighborList, NeighborMatrix
 from . import torch_operators
 from .arguments import as_list
-from .host import result_names
+from .stand_ins import result_names
 from .torch_encoding import Encoder
 from .torch_gradients import add_gradients
 
-__all__ = ["add_gradients", "snapshot", "traced_search"]
+__all__ = ["add_gradients", "traced_search"]
 
 
 def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
     for name in ("positions", "cell"):
         if isinstance(arguments.get(name), torch.Tensor):
             TORCH.check_precision(name, arguments[name])
-    positions, choices = arguments["positions"], torch_operators.choices(matrix, arguments)
+    positions, chosen = arguments["positions"], choices(matrix, arguments)
     encoder = Encoder(positions.device)
     text = encoder.text(matrix, arguments)
     call = encoder.tensors, encoder.integers, encoder.reals, text
@@ -40,11 +39,7 @@ def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
     tensors, results = list(torch_operators.search(*call)), []
     kind = NeighborMatrix if matrix else NeighborList
     constants = positions.shape[0] if "targets" in arguments else None, fill_value
-    for _, segments, _ in choices:
+    for _, segments, _ in chosen:
         names = result_names(arguments, matrix, segments, None)
         results.append(kind._from_arrays({name: tensors.pop(0) for name in names}, constants))
     return results
-
-
-def snapshot(value: Any) -> Any:
-    return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)

@@ -9,8 +9,8 @@ from ..._arrays.host import as_floats
 from ..._arrays.torch import TORCH
 from ..calls import Arguments
 from ..fields import MEASURES
+from .arguments import host_result
 from .gradients import differentiable
-from .host import host_result
 
 _SAVED = frozenset(
     (*MEASURES, "i", "j", "indices", "shifts", "counts", "ptr", "_targets", "_offsets", "_labels",

@@ -11,11 +11,11 @@ import torch
 from ..._arrays.torch import TORCH
 from ...errors import InputError
 from ..batch import rank, stacked_count
-from ..calls import Arguments
+from ..calls import Arguments, choices
 from ..fields import FIELDS, Extents, field_shapes
-from ..layout import by_cutoff
 from .arguments import as_list, present_arrays
-from .host import result_names, run_compiled, store
+from .host import run_compiled, store
+from .stand_ins import result_names
 from .torch_encoding import decode
 
 Tensors = list[torch.Tensor]
@@ -31,10 +31,10 @@ search = torch.ops.vicinal.search.default
 search_into = torch.ops.vicinal.search_into.default
 
 
-def choices(matrix: bool, arguments: Arguments) -> list[tuple[Any, Any, Any]]:
-    cutoff, size = arguments["cutoff"], arguments.get("width" if matrix else "capacity")
-    count = len(cutoff) if isinstance(cutoff, tuple) else None
-    return by_cutoff(count, matrix, size, arguments.get("segments"), arguments.get("out"))
+def _on_gpu(matrix: bool, arguments: Arguments, _traced: Any) -> list[dict[str, torch.Tensor]]:
+    from . import gpu
+
+    return gpu.search_arrays(TORCH, matrix, arguments, False)[0]
 
 
 def _views(tensors: Tensors) -> list[Any]:
@@ -44,8 +44,11 @@ def _views(tensors: Tensors) -> list[Any]:
 @torch.library.impl("vicinal::search", "default", lib=_library)
 @_untraced
 def _search(arrays: Tensors, integers: list[int], reals: list[float], call: str) -> Tensors:
-    found = run_compiled(*decode(_views(arrays), integers, reals, call, []))
-    results = [TORCH.from_host(each, arrays[0]) for each in found]
+    if TORCH.on_gpu(arrays[0]):
+        results = _on_gpu(*decode(arrays, integers, reals, call, []))
+    else:
+        found = run_compiled(*decode(_views(arrays), integers, reals, call, []))
+        results = [TORCH.from_host(each, arrays[0]) for each in found]
     return [result[name] for result in results for name in FIELDS if name in result]
 
 
@@ -54,6 +57,10 @@ def _search(arrays: Tensors, integers: list[int], reals: list[float], call: str)
 def _search_into(
     arrays: Tensors, integers: list[int], reals: list[float], call: str, out: Tensors
 ) -> None:
+    if TORCH.on_gpu(arrays[0]):
+        _on_gpu(*decode(arrays, integers, reals, call, out))
+        TORCH.written(dict(enumerate(out)))
+        return
     views = _views(out)
     matrix, arguments, traced = decode(_views(arrays), integers, reals, call, views)
     buffers = [present_arrays(each) for each in as_list(arguments["out"])]

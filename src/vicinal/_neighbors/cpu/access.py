@@ -1,14 +1,10 @@
 """Small lookups that several kernels share."""
 
-import numpy as np
-
-from ..._runtime.compiler import fetch_add, floor, helper
-from ..._runtime.native import Span
+from ..._runtime.compiler import fetch_add, helper
+from ..frame import wrap
 from ..geometry import Vector, project
+from ..searching import first_at_least
 from .state import CLAIM_STRIDE, Axis, Job, System, Worker
-
-# Coordinates on open axes are clamped here. That only brings points closer, so no pair is lost.
-FARTHEST = 2.0**40
 
 
 @helper
@@ -29,32 +25,12 @@ def claim_task(job: Job, worker: Worker) -> tuple[int, int]:
 
 
 @helper
-def first_at_least(values: Span[np.int64], begin: int, end: int, target: int) -> int:
-    """The first index in a rising range whose value reaches `target`, or `end`."""
-    while begin < end:
-        middle = (begin + end) >> 1
-        if values[middle] < target:
-            begin = middle + 1
-        else:
-            end = middle
-    return begin
-
-
-@helper
 def system_index(job: Job, atom: int, previous: int) -> int:
     """The system of an atom, or of a slot; mostly it is the one after the `previous`."""
     index = previous + 1
     if index < job.system_count and job.systems[index].begin <= atom < job.systems[index].end:
         return index
     return first_at_least(job.system_ends, 0, job.system_count, atom + 1)
-
-
-@helper
-def bit_length(value: int) -> int:
-    length = 0
-    while value >> length:
-        length += 1
-    return length
 
 
 @helper
@@ -67,16 +43,8 @@ def position(job: Job, atom: int) -> Vector:
 
 
 @helper
-def clamp(fraction: float) -> float:
-    fraction = fraction if fraction > -FARTHEST else -FARTHEST
-    return fraction if fraction < FARTHEST else FARTHEST
-
-
-@helper
 def _wrap(axis: Axis, fraction: float) -> tuple[float, float]:
-    if axis.images:
-        return floor(fraction), fraction - floor(fraction)
-    return 0.0, clamp(fraction) - axis.origin
+    return wrap(fraction, axis.images, axis.origin)
 
 
 @helper

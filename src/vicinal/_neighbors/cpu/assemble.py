@@ -7,20 +7,19 @@ import numpy as np
 
 from ..._arrays.host import INT32, INT64
 from ..._runtime import memory
-from ..cutoffs import NO_CUTOFF
+from ..cutoffs import padding_length
 from ..fields import MEASURES
+from ..frame import SOUND
 from ..layout import EXACT_LIST, Layout
 from ..request import Request
 from ..results import NeighborList, NeighborMatrix
 from . import faults, fill
 from .placement import Placement, Slots, place, raise_unless_intact
 from .search import Search
-from .state import SOUND
 
 # Rough nanoseconds, which only decide whether filling is worth more threads.
 _PER_ROW, _PER_BYTE = 4, 0.07
 _TAIL_PIECES = 32
-_LONGEST = {4: float(np.finfo(np.float32).max), 8: math.inf}  # of padding, by item size
 LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
 _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
@@ -71,7 +70,7 @@ def call_record(request: Request, cutoff: float) -> dict[str, Any]:
     """What a result remembers of its call."""
     batch, targets = request.batch, request.targets
     return {
-        "_padding": 1.0 if cutoff == NO_CUTOFF else min(cutoff, _LONGEST[batch.positions.itemsize]),
+        "_padding": padding_length(cutoff, batch.positions.itemsize),
         "_num_atoms": None if targets is None else len(batch.positions),
         "_targets": targets,
         "_offsets": batch.offsets,

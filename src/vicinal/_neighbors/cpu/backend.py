@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..layout import EXACT_LIST, Layout
+from ..layout import EXACT_LIST, Layout, chunk_end
 from ..planning import Plan, make_plan
 from ..request import Request
 from . import faults, nearest, small
@@ -73,7 +73,7 @@ def _chunks(request: Request, search: Search, max_pairs: int) -> Iterator[Any]:
         _, ptr, _ = count_rows(block, _scan(searches, block.row_atoms, True), 0)
         begin = 0
         while begin < block.rows:
-            end = max(begin + 1, int(np.searchsorted(ptr, ptr[begin] + max_pairs, "right")) - 1)
+            end = chunk_end(ptr, begin, max_pairs)
             part = block.part(begin, end)
             yield assemble(part, layouts, _scan(searches, part.row_atoms, False))
             begin = end

@@ -8,8 +8,9 @@ keys are bisected.
 import math
 
 from ..._runtime.compiler import helper, kernel
+from ..frame import bit_length
 from ..geometry import Vector, scaled
-from .access import bit_length, first_at_least
+from ..searching import first_at_least
 from .candidates import GROUP_ROWS, gather_image, open_group, volume_near_box
 from .grid import MOST_BINS, bin_of, set_bins, set_key_bits
 from .state import Axis, Job, System, Worker

@@ -12,9 +12,10 @@ from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span, window
 from ..._runtime.simd import LANES, splat
+from ..frame import bit_length
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from ..methods import CLUSTER_TILE
-from .access import bit_length, claim_task
+from .access import claim_task
 from .candidates import GROUP_ROWS, gather_image, open_group, site, volume_near_box
 from .grid import bin_of, set_bins, set_key_bits
 from .state import Job, System, Worker

@@ -3,8 +3,9 @@
 import math
 
 from ..._runtime.compiler import helper
+from ..frame import bit_length
 from ..lattice import volume
-from .access import bit_length, locate
+from .access import locate
 from .state import Job, System, Worker
 
 BALL_VOLUME = 4.0 * math.pi / 3.0

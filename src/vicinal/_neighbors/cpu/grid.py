@@ -1,7 +1,7 @@
 """Bins along the search basis, from which the sorting methods make their keys."""
 
 from ..._runtime.compiler import helper
-from .access import bit_length
+from ..frame import bit_length
 from .state import Axis, System
 
 # Three axes must fit one key. A longer periodic axis gets wider bins; an open one is folded.

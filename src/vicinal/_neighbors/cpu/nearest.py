@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
+from ..frame import SHORTEST_SAFE, TOO_MANY_IMAGES
 from ..request import Request
 from . import faults
-from .frame import SHORTEST_SAFE
 from .search import Search
-from .state import SKIPPED, TOO_MANY_IMAGES
+from .state import SKIPPED
 
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 8.0
 _TOLERATED_EXCESS = 1.6

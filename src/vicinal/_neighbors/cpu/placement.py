@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._runtime.compiler import kernel
 from ..._runtime.native import Span
-from ...errors import CapacityError, InputError
+from .. import refusals
 from ..layout import Layout
 from ..request import Request
 
@@ -158,10 +158,7 @@ def _keep(request: Request, layout: Layout, searched: np.ndarray) -> tuple[np.nd
     if not lost.any():
         return out.counts, lost
     if request.check:
-        raise InputError(
-            f"out cannot keep the pairs of system {lost.argmax()}: its counts, ptr or segment "
-            "were changed; rebuild that system too"
-        )
+        raise refusals.lost_pairs(int(lost.argmax()))
     return np.where(request.by_row(lost), 0, out.counts), lost
 
 
@@ -169,23 +166,13 @@ def raise_unless_intact(
     request: Request, layouts: list[Layout], placements: list[Placement]
 ) -> None:
     for layout, placement, cutoff in zip(layouts, placements, request.cutoffs, strict=True):
-        if placement.intact.all():
-            continue
-        name = layout.size_name
-        what, size, need = name, placement.slots.size, placement.required
-        if layout.segment_ptr is not None:
-            sizes = np.diff(layout.segment_ptr)
-            system = (need - sizes).argmax()
-            what = f"the segment of system {system}"
-            size, need = sizes[system], need[system]
-        if need <= size:
-            raise InputError(
-                f"out is not ok for system {placement.intact.argmin()}, so its pairs cannot be "
-                "kept; rebuild that system too"
+        if not placement.intact.all():
+            segmented = layout.segment_ptr is not None
+            raise refusals.incomplete(
+                layout,
+                np.diff(layout.segment_ptr) if segmented else placement.slots.size,  # type: ignore[arg-type]
+                placement.required,
+                int(placement.intact.argmin()),
+                cutoff if request.several else None,
+                tuple(p.required for p in placements) if request.several else placement.required,
             )
-        where = f" for cutoff {cutoff:g}" if request.several else ""
-        raise CapacityError(
-            f"{what} is {size}, but {need} slots are required{where}; pass {name}=error.required "
-            f"or more{'' if layout.out is None else ', without out'}",
-            tuple(each.required for each in placements) if request.several else placement.required,
-        )

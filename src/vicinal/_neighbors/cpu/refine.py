@@ -7,7 +7,8 @@ import numpy as np
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span
 from ..geometry import displacement, distance
-from .access import first_at_least, position
+from ..searching import first_at_least
+from .access import position
 from .pairs import decode
 from .state import Job, System, Worker
 

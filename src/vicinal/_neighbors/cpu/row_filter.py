@@ -12,10 +12,11 @@ from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span
 from ..._runtime.simd import LANES, Lanes, splat
+from ..frame import inner_radius
 from ..geometry import Vector, distance
 from ..methods import NAIVE
 from .candidates import STEP, site
-from .frame import LONGEST_SAFE, exact_radius
+from .frame import exact_radius
 from .pairs import pair_vector
 from .state import Job, System, Worker
 
@@ -39,7 +40,7 @@ def close_candidates(worker: Worker) -> None:
 @helper
 def doubtful_below(system: System, worker: Worker, cutoff: float, margin: float) -> Lanes:
     """The excess below which rounding may have made a hit of what is no pair."""
-    sure = min(cutoff, LONGEST_SAFE) / system.unit - system.slack - system.filter_slack
+    sure = inner_radius(cutoff, system.unit, system.slack) - system.filter_slack
     outer = worker.radius * worker.radius
     return simd.bits(splat(sure * sure - outer - margin if sure > 0.0 else -2.0 * outer))
 

@@ -3,7 +3,8 @@
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.simd import LANES
-from .access import claim_task, first_at_least, system_index
+from ..searching import first_at_least
+from .access import claim_task, system_index
 from .candidates import row_atom
 from .row_filter import close_candidates, doubtful_below, filter_row
 from .state import SKIPPED, Job, Worker

@@ -8,6 +8,7 @@ import numpy as np
 from ..._runtime import memory
 from ..._runtime.simd import LANES
 from ..._runtime.threads import share_work
+from ..frame import LARGEST_SHIFT, TOO_FAR
 from ..methods import CLUSTER_TILE, NAIVE, cost_weights
 from ..request import Request
 from . import (
@@ -24,7 +25,7 @@ from . import (
     survey,
 )
 from .density import SAMPLE_FROM_ATOMS, SAMPLE_TABLE_SIZE
-from .state import SKIPPED, TOO_FAR, Rules, Worker
+from .state import SKIPPED, Rules, Worker
 from .workspace import Workspace
 
 _GATHERERS = (naive.gather, cell_list.gather, cluster_tile.gather)
@@ -130,7 +131,7 @@ class Search(Workspace):
         request, self.any_faulty = self.request, faulty >= 0
         if faulty >= 0 and request.check:
             raise faults.fault_error(request, self.systems(), faulty)
-        if self.job.largest_shift >= faults.LARGEST_SHIFT:
+        if self.job.largest_shift >= LARGEST_SHIFT:
             for system, error in faults.shift_errors(request, self.systems(), self.cutoffs[0]):
                 if request.check:
                     raise error

@@ -10,6 +10,7 @@ from ..._arrays.host import INT32, INT64
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, address_of, struct
 from ..._runtime.simd import LANES
+from ..frame import LARGEST_SHIFT
 from ..layout import Layout
 from ..methods import NAIVE
 from ..request import Request
@@ -17,7 +18,6 @@ from ..results import NeighborList
 from . import fill, index, naive, scan, survey
 from .assemble import LIST_ARRAYS, call_record, renewed
 from .density import SAMPLE_FROM_ATOMS
-from .faults import LARGEST_SHIFT
 from .search import SITE_FIELDS, Search
 from .state import Job, Worker
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span, window
-from .access import bit_length
+from ..frame import bit_length
 from .state import Job, System, Worker
 
 CANDIDATE_DIGIT_BITS = 11

@@ -18,9 +18,6 @@ SKIPPED = -2  # the method of a system that is empty, faulty or not to be search
 MOST_LEVELS = 11
 CLAIM_STRIDE = 16  # keeps the counters on cache lines of their own
 
-# What the survey can find wrong with a system.
-SOUND, NOT_FINITE, DEPENDENT_CELL, TOO_FAR, TOO_MANY_IMAGES = range(5)
-
 
 @struct
 class Axis:

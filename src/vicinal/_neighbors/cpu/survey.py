@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span, window
+from ..frame import SOUND
 from ..geometry import Vector
 from ..lattice import periodic_axes_first
 from ..methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
@@ -12,7 +13,7 @@ from .access import claim_task
 from .candidates import GROUP_ROWS, LARGEST_GROUP
 from .density import estimate_density
 from .frame import choose_basis, count_images, measure_atoms
-from .state import SKIPPED, SOUND, Job, System, Worker
+from .state import SKIPPED, Job, System, Worker
 
 _METHOD_COUNT = len(METHODS)
 # Nanoseconds of Python per call for the phases that sort. Too small for the fit to resolve.

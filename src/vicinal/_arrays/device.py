@@ -1,0 +1,44 @@
+"""An array in a GPU's memory, as kernels see it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+class DeviceArray:
+    """Contiguous. `owner` keeps the memory alive; a trace has only the shape and dtype."""
+
+    __slots__ = ("address", "dtype", "owner", "shape")
+
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: Any, owner: Any = None) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return int(math.prod(self.shape) * self.dtype.itemsize)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, row: int) -> "DeviceArray":
+        if not 0 <= row < len(self):
+            raise IndexError(row)
+        address = self.address + row * (self.nbytes // len(self))
+        return DeviceArray(address, self.shape[1:], self.dtype, self.owner)
+
+    def __repr__(self) -> str:
+        """Without the address, so that it can name a kind of call."""
+        return f"DeviceArray({self.shape}, {self.dtype.str})"
+
+    @staticmethod
+    def of(array: Any) -> "DeviceArray":
+        """From the CUDA array interface of an array that is contiguous."""
+        layout = array.__cuda_array_interface__
+        return DeviceArray(
+            layout["data"][0], tuple(layout["shape"]), np.dtype(layout["typestr"]), array
+        )

@@ -1,0 +1,242 @@
+"""Calls on CUDA arrays. The caller's framework lends the stream and all memory."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._arrays.device import DeviceArray
+from ..._arrays.framework import Array, Framework
+from ..._arrays.host import as_array, is_foreign
+from ..._runtime.cuda.driver import Stream
+from ...errors import CapacityError, InputError
+from .. import refusals
+from ..batch import MOST_UNANNOUNCED_EMPTY_SYSTEMS, stacked_count
+from ..calls import LAYOUT_NAMES, Arguments, choices
+from ..cuda import backend, planner
+from ..cuda.blueprint import Blueprint
+from ..fields import FIELDS, field_shapes
+from ..layout import chunk_end, host_dtype
+from ..planning import Plan
+from ..results import NeighborList, NeighborMatrix
+from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
+from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
+
+_KEPT_BLUEPRINTS, _LONGEST_KEY = 64, 2**16
+_REAL_ARGUMENTS = ("positions", "cell", "cutoff", "tie_tolerance")
+_blueprints: collections.OrderedDict[str, tuple[Blueprint, bool]] = collections.OrderedDict()
+
+
+def with_kernel_dtypes(framework: Framework, arguments: Arguments) -> Arguments:
+    """Integers as reals where those are meant, and else as int32 or int64. Others are refused."""
+    converted, xp = dict(arguments), framework.xp
+    for name, value in arguments.items():
+        if type(value) in PLAIN_TYPES or name in ("out", "pbc", "rebuild"):
+            continue
+        is_real = name in _REAL_ARGUMENTS and not hasattr(value, "types")
+
+        def convert(array: Any, is_real: bool = is_real) -> Any:
+            if not is_foreign(array) or array.dtype in (xp.float32, xp.float64):
+                return array
+            usable = not is_real and array.dtype in (xp.int32, xp.int64)
+            if usable or not xp.isdtype(array.dtype, "integral"):
+                return array
+            return xp.astype(array, framework.real_dtype() if is_real else framework.index_dtype())
+
+        converted[name] = map_leaves(value, convert)
+    return converted
+
+
+def _described(value: Any) -> Any:
+    if is_result(value):
+        return type(value).__name__, present_arrays(value), value._constants()
+    if isinstance(value, DeviceArray):
+        return value
+    if isinstance(value, Plan):
+        return value.method
+    array = as_array("an argument", value) if not hasattr(value, "items") else None
+    if array is None or array.dtype.kind in "OT" or array.nbytes > _LONGEST_KEY:
+        return "?" * _LONGEST_KEY  # such a call is not remembered
+    return array.shape, array.dtype.str, array.tobytes()
+
+
+def blueprint_of(matrix: bool, arguments: Arguments) -> tuple[Blueprint, bool]:
+    """For arguments that hold `DeviceArray`s; also whether `out` has the shapes of this call."""
+    key = repr((matrix, map_leaves(arguments, _described)))
+    found = _blueprints.get(key)
+    if found is None:
+        request, layouts = read_stand_ins(matrix, arguments)
+        found = Blueprint(request, layouts, arguments), outs_fit(arguments, request, layouts)
+        _check_fixed(found[0], arguments)
+        if "rebuild" in arguments:
+            _check_kept(found[1], request.batch.positions.shape[0], layouts)
+        if len(key) < _LONGEST_KEY:
+            _blueprints[key] = found
+            if len(_blueprints) > _KEPT_BLUEPRINTS:
+                with contextlib.suppress(KeyError):
+                    _blueprints.popitem(last=False)
+    return found
+
+
+def _check_fixed(blueprint: Blueprint, arguments: Arguments) -> None:
+    for layout in blueprint.layouts:
+        if layout.size is None and not blueprint.check:
+            size = "a list or a NumPy array as segments" if "segments" in arguments else None
+            raise InputError(
+                "check=False never reads from the GPU, so the result needs a fixed shape; "
+                f"pass {size or layout.size_name + '='}"
+            )
+
+
+def _check_kept(fits: bool, atoms: int, layouts: list[Any]) -> None:
+    for layout in layouts:
+        if layout.out._atom_count() != atoms:
+            raise refusals.other_rows("number of atoms")
+        if layout.matrix and layout.out.fill_value != layout.padding_index(atoms):
+            raise refusals.other_rows("fill_value")
+    if not fits:
+        raise refusals.other_rows("batch or targets")
+
+
+def _count_systems(framework: Framework, arguments: Arguments) -> None:
+    """Fill in `num_systems` where only the values of `batch_idx` tell it."""
+    labels = arguments.get("batch_idx")
+    if not is_foreign(labels) or "num_systems" in arguments:
+        return
+    if stacked_count(arguments.get("cell"), arguments.get("pbc")) is not None:
+        return
+    if arguments.get("check", True) is False:
+        raise InputError("check=False never reads from the GPU, so batch_idx needs num_systems=")
+    if labels.ndim == 1 and labels.shape[0] and framework.xp.isdtype(labels.dtype, "integral"):
+        most = labels.shape[0] + MOST_UNANNOUNCED_EMPTY_SYSTEMS
+        arguments["num_systems"] = min(max(int(framework.xp.max(labels)) + 1, 1), most)
+
+
+def _on_device(framework: Framework, arguments: Arguments) -> Arguments:
+    def view(value: Any) -> Any:
+        if not is_result(value):
+            return framework.gpu_view(value) if is_foreign(value) else value
+        views = {}
+        for name, array in present_arrays(value).items():
+            own = array if framework.writes_in_place else framework.copy(array)
+            views[name] = framework.gpu_view(own)
+            if views[name].owner is not own:
+                raise InputError(f"out.{name} must be writable and contiguous")
+        return type(value)._from_arrays(views, value._constants())
+
+    arguments = with_kernel_dtypes(framework, arguments)
+    _count_systems(framework, arguments)
+    viewed: Arguments = map_leaves(arguments, view)
+    if "out" in viewed:
+        _refuse_shared_memory(viewed)
+    return viewed
+
+
+def _refuse_shared_memory(arguments: Arguments) -> None:
+    arrays = [("positions", arguments["positions"])]
+    for out in filter(is_result, as_list(arguments["out"])):
+        arrays += [(f"out.{name}", array) for name, array in present_arrays(out).items()]
+    spans = sorted((a.address, a.address + a.nbytes, name) for name, a in arrays if a.nbytes)
+    for (_, end, name), (begin, _, other) in itertools.pairwise(spans):
+        if begin < end:
+            raise InputError(f"{name} and {other} share memory; each needs its own")
+
+
+def search_arrays(
+    framework: Framework, matrix: bool, arguments: Arguments, resizes: bool
+) -> tuple[list[dict[str, Array]], Blueprint]:
+    """The arrays of each result. Unless it `resizes`, all of those in `out` must fit."""
+    like, viewed = arguments["positions"], _on_device(framework, arguments)
+    blueprint, fits = blueprint_of(matrix, viewed)
+    if not (fits or resizes):
+        raise InputError(OUT_DOES_NOT_FIT)
+    index = np.dtype(f"int{framework.xp.iinfo(framework.index_dtype()).bits}")
+    results: list[dict[str, Array]] = [{} for _ in blueprint.layouts]
+
+    def arrays_for(channel: int, size: int) -> dict[str, DeviceArray]:
+        _, segments, out = choices(matrix, viewed)[channel]
+        if not matrix and size > np.iinfo(index).max:
+            raise InputError(f"{size} slots cannot be counted in int32; set jax_enable_x64")
+        names, views = result_names(viewed, matrix, segments, out), {}
+        for name, shape in field_shapes(names, blueprint.extents._replace(size=size)).items():
+            view = None if out is None else getattr(out, name)
+            dtype = index if FIELDS[name][1] == "index" else host_dtype(name, blueprint.real)
+            if view is None or view.shape != shape or (view.dtype != dtype and name[0] == "_"):
+                view = framework.gpu_view(framework.gpu_empty(shape, dtype, like))
+            views[name], results[channel][name] = view, view.owner
+        return views
+
+    with Stream(*framework.gpu_stream(like)) as stream:
+        backend.check_launch(blueprint, stream)
+        # The framework hands this on only in the order of the stream, so it may be dropped at once.
+        scratch = framework.gpu_view(
+            framework.gpu_empty((blueprint.scratch_bytes,), np.dtype(np.uint8), like)
+        )
+        try:
+            backend.run(blueprint, viewed, stream, scratch.address, arrays_for)
+        finally:
+            if not framework.lends_its_stream:
+                stream.wait()
+    return results, blueprint
+
+
+def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
+    found, blueprint = search_arrays(framework, matrix, arguments, True)
+    atoms = blueprint.extents.atoms if "targets" in arguments else None
+    constants = [(atoms, layout.fill_value) for layout in blueprint.layouts]
+    if "out" not in arguments or not framework.writes_in_place:
+        kind = NeighborMatrix if matrix else NeighborList
+        return [kind._from_arrays(*each) for each in zip(found, constants, strict=True)]
+    outs = as_list(arguments["out"])
+    for out, arrays, fixed in zip(outs, found, constants, strict=True):
+        out._replace_arrays(framework.written(arrays), fixed)
+    return outs
+
+
+def _needed_by_row(framework: Framework, arguments: Arguments) -> Array:
+    """Of the longest cutoff."""
+    left_out = (*LAYOUT_NAMES, "vectors", "distances")
+    options = {name: value for name, value in arguments.items() if name not in left_out}
+    _count_systems(framework, options)
+    try:
+        counted = search(framework, True, options | {"width": 0})
+    except CapacityError:  # any other fault has been raised before this one
+        counted = search(framework, True, options | {"width": 0, "check": False})
+    return framework.xp.max(framework.xp.stack([each._needed for each in counted]), axis=0)
+
+
+def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Plan:
+    viewed, pairs = _on_device(framework, arguments), _needed_by_row(framework, arguments)
+    chosen, limits = (
+        blueprint_of(matrix, viewed)[0],
+        Stream(*framework.gpu_stream(pairs)).gpu.limits,
+    )
+    costs, rejected = planner.costs(chosen.extents, "cell" in arguments), {}
+    for name in planner.STRATEGIES:
+        why = backend.obstacle(blueprint_of(matrix, viewed | {"method": name})[0], limits)
+        if why is not None:
+            rejected[name] = why
+            del costs[name]
+    total = int(framework.xp.sum(pairs, dtype=framework.index_dtype()))
+    return Plan(
+        chosen.strategy, (chosen.strategy,) * chosen.extents.systems, costs, rejected, total
+    )
+
+
+def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[list[Any]]:
+    """Each chunk is a search of its own, for its rows as targets."""
+    counts = framework.to_host("counts", _needed_by_row(framework, arguments))
+    ptr = np.concatenate([[0], counts.cumsum(dtype=np.int64)])
+    targets = arguments.get("targets", range(len(counts)))
+
+    def searches() -> Iterator[list[Any]]:
+        begin = 0
+        while begin < len(counts):
+            end = chunk_end(ptr, begin, max_pairs)
+            yield search(framework, False, arguments | {"targets": targets[begin:end]})
+            begin = end
+
+    return searches()

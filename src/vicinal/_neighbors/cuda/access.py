@@ -1,0 +1,134 @@
+"""Reading and writing the records' arrays."""
+
+import numpy as np
+
+from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of
+from ..geometry import Matrix, Vector
+from .records import (
+    FIRST_REFUSAL,
+    INTEGERS,
+    REALS,
+    REFUSAL_BITS,
+    UNBOUNDED,
+    Batch,
+    Flags,
+    Integers,
+    Reals,
+    Systems,
+)
+
+_SIGN = -(2**63)
+
+
+def read_real(array: Reals, k: int) -> float:
+    return float(np.float64(array.single[k]) if array.width == 4 else array.double[k])
+
+
+def read_vector(array: Reals, k: int) -> Vector:
+    return read_real(array, 3 * k), read_real(array, 3 * k + 1), read_real(array, 3 * k + 2)
+
+
+def write_real(array: Reals, k: int, value: float) -> None:
+    if array.width == 4:
+        array.single[k] = value
+    elif array.width:
+        array.double[k] = value
+
+
+def write_vector(array: Reals, k: int, vector: Vector) -> None:
+    write_real(array, 3 * k, vector[0])
+    write_real(array, 3 * k + 1, vector[1])
+    write_real(array, 3 * k + 2, vector[2])
+
+
+def read_integer(array: Integers, k: int) -> int:
+    if array.width == 4:
+        return np.int64(array.words[k])
+    return np.int64(array.words[2 * k + 1]) << 32 | np.int64(array.words[2 * k]) & 0xFFFFFFFF
+
+
+def write_integer(array: Integers, k: int, value: int) -> None:
+    if array.width == 4:
+        array.words[k] = value
+    elif array.width:
+        array.words[2 * k], array.words[2 * k + 1] = value, value >> 32
+
+
+def read_flag(array: Flags, k: int) -> bool:
+    return array.bytes[k * array.width] != 0
+
+
+def is_flag(array: Flags, k: int) -> bool:
+    """Whether an integer that stands for a flag is 0 or 1."""
+    excess = np.int64(array.bytes[k * array.width]) >> 1
+    for byte in range(1, array.width):
+        excess |= np.int64(array.bytes[k * array.width + byte])
+    return excess == 0
+
+
+def real(systems: Systems, system: int, field: int) -> float:
+    return systems.reals[REALS * system + field]
+
+
+def vector(systems: Systems, system: int, field: int) -> Vector:
+    reals, k = systems.reals, REALS * system + field
+    return reals[k], reals[k + 1], reals[k + 2]
+
+
+def matrix(systems: Systems, system: int, field: int) -> Matrix:
+    first, second = vector(systems, system, field), vector(systems, system, field + 3)
+    return first, second, vector(systems, system, field + 6)
+
+
+def integer(systems: Systems, system: int, field: int) -> int:
+    return systems.integers[INTEGERS * system + field]
+
+
+def set_real(systems: Systems, system: int, field: int, value: float) -> None:
+    systems.reals[REALS * system + field] = value
+
+
+def set_matrix(systems: Systems, system: int, field: int, rows: Matrix) -> None:
+    for k in range(3):
+        set_real(systems, system, field + k, rows[0][k])
+        set_real(systems, system, field + 3 + k, rows[1][k])
+        set_real(systems, system, field + 6 + k, rows[2][k])
+
+
+def set_integer(systems: Systems, system: int, field: int, value: int) -> None:
+    systems.integers[INTEGERS * system + field] = value
+
+
+def raise_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> None:
+    """Floats are stored so that their order is that of unsigned integers, from zero up."""
+    bits = bits_of(value)
+    atomic_max(maxima, k, np.uint64(~bits if bits < 0 else bits | _SIGN))
+
+
+def read_maximum(maxima: Pointer[np.uint64], k: int) -> float:
+    stored = np.int64(maxima[k])
+    return float_of(stored ^ _SIGN if stored < 0 else ~stored)
+
+
+def note_first(status: Pointer[np.int64], k: int, index: int) -> None:
+    if status[k] < UNBOUNDED - index:
+        atomic_max(status, k, UNBOUNDED - index)
+
+
+def refuse(status: Pointer[np.int64], kind: int, index: int) -> None:
+    note_first(status, FIRST_REFUSAL, kind << REFUSAL_BITS | index)
+
+
+def row_atom(batch: Batch, row: int) -> int:
+    """In range even if the target is not, in which case the call is refused."""
+    if not batch.targets.width:
+        return row
+    return min(max(read_integer(batch.targets, row), 0), batch.atoms - 1)
+
+
+def row_system(batch: Batch, row: int) -> int:
+    return np.int64(batch.atom_systems[row_atom(batch, row)])
+
+
+def is_rebuilt(batch: Batch, system: int) -> bool:
+    return batch.rebuild.width == 0 or read_flag(batch.rebuild, system * batch.rebuild_stride)

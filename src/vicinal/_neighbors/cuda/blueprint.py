@@ -1,0 +1,291 @@
+"""All of a search that shapes and constants decide: its scratch memory and its parameters."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._arrays.device import DeviceArray
+from ..._arrays.host import as_array, as_flags, as_floats, as_integers
+from ..._arrays.scalars import as_switch
+from ..._runtime.cuda.parameters import Parameters, pointed_dtype
+from ...errors import InputError
+from ..batch import rank
+from ..calls import Arguments, choices
+from ..cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
+from ..layout import Layout, extents_of
+from ..request import Request
+from . import planner, records
+from .prefix import MOST_CHUNKS
+from .records import (
+    ATOM_CENTRIC,
+    CLUSTER_TILE,
+    MATRIX,
+    PACKED,
+    PAIR_CENTRIC,
+    SEGMENTED,
+    UNBOUNDED,
+    Job,
+)
+
+_ALIGNMENT = 256
+_READERS = {
+    **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),
+    **dict.fromkeys(("rules.tolerance", "out.cutoff"), as_floats),
+    **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
+}
+
+
+class Region(NamedTuple):
+    """Of the scratch memory."""
+
+    offset: int
+    count: int
+    dtype: np.dtype
+
+
+@functools.cache
+def _parts(field: str) -> tuple[tuple[str, ...], str | None]:
+    """The pointers of a field, and its width if it takes any dtype."""
+    blank = Parameters(Job)
+    if field in blank:
+        return (field,), None
+    names = [f"{field}.{part}" for part in ("single", "double", "words", "bytes")]
+    return tuple(name for name in names if name in blank), f"{field}.width"
+
+
+def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
+    pointers, width = _parts(field)
+    for name in pointers:
+        job[name] = address
+    if width is not None:
+        job[width] = dtype.itemsize
+
+
+def inputs(matrix: bool, arguments: Arguments) -> list[dict[str, Any]]:
+    """For each cutoff, the arguments that kernels read, by their field."""
+    cutoff, cell = arguments["cutoff"], arguments.get("cell")
+    shared = {f"batch.{name}": arguments.get(name) for name in _BATCH_ARGUMENTS}
+    shared["batch.pbc"] = arguments.get("pbc", cell is not None)
+    shared["rules.exclude"] = arguments.get("exclude")
+    shared["rules.tolerance"] = arguments.get("tie_tolerance")
+    if isinstance(cutoff, Radii):
+        shared["rules.radii"], cutoff = cutoff.radii, None
+    elif isinstance(cutoff, TypeCutoffs):
+        shared["rules.types"], cutoff = cutoff.types, None
+    cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
+    return [
+        shared | {"out.cutoff": length, "out.segments": segments}
+        for length, (_, segments, _) in zip(cutoffs, choices(matrix, arguments), strict=True)
+    ]
+
+
+_BATCH_ARGUMENTS = ("positions", "cell", "batch_ptr", "batch_idx", "targets", "rebuild")
+
+
+class Blueprint:
+    """`request` and `layouts` come from stand-ins, so only their shapes and options count."""
+
+    def __init__(self, request: Request, layouts: list[Layout], arguments: Arguments) -> None:
+        self.matrix, self.several = layouts[0].matrix, request.several
+        self.sorts, self.nearest = request.sort or request.nearest > 0, request.nearest
+        self.check = as_switch("check", arguments.get("check", True))
+        self.bytes_per_pair, self.real = request.bytes_per_pair, request.batch.positions.dtype
+        self.measures = request.vectors, request.distances
+        self.extents = extents_of(request, None)
+        method, periodic = arguments.get("method", "auto"), "cell" in arguments
+        self.strategy = planner.choose(method, self.extents, periodic)
+        self.method = planner.STRATEGIES.index(self.strategy)
+
+        given = inputs(self.matrix, arguments)
+        self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
+        self.jobs = [Parameters(Job) for _ in layouts]
+        self.regions: dict[tuple[str, int | None], Region] = {}
+        self.scratch_bytes = 0
+        self._add_constants(arguments["cutoff"], given)
+        self._set_numbers(request, given)
+        self._add_scratch(given[0])
+        self._is_scratch = [Parameters(Job) for _ in layouts]
+        for (field, owner), region in self.regions.items():
+            for channel in range(len(layouts)) if owner is None else [owner]:
+                if not field.startswith("spare"):
+                    bind(self.jobs[channel], field, region.offset, region.dtype)
+                    self._is_scratch[channel].set(**dict.fromkeys(_parts(field)[0], 1))
+
+    def jobs_at(self, scratch: int) -> list[Parameters]:
+        return [
+            Parameters(Job, job.words + scratch * moves.words)
+            for job, moves in zip(self.jobs, self._is_scratch, strict=True)
+        ]
+
+    def _add(self, field: str, count: int, owner: int | None = None, dtype: Any = None) -> None:
+        dtype = pointed_dtype(Job, field) if dtype is None else np.dtype(dtype)
+        self.regions[field, owner] = Region(self.scratch_bytes, count, dtype)
+        self.scratch_bytes += (count * dtype.itemsize // self._alignment + 1) * self._alignment
+
+    def _add_constants(self, cutoff: Any, given: list[dict[str, Any]]) -> None:
+        """The statuses and the arguments that are on the host come first, and are sent as one."""
+        values: dict[tuple[str, int | None], np.ndarray] = {}
+        status = values["status", None] = np.zeros(records.STATUS, np.int64)
+        for channel in range(len(given)):
+            values["out.status", channel] = np.zeros(records.OUTPUT_STATUS, np.int64)
+        if isinstance(cutoff, TypeCutoffs):
+            values |= {(field, None): table for field, table in _type_tables(cutoff).items()}
+        for channel, fields in enumerate(given):
+            for field, value in fields.items():
+                key = field, channel if field.startswith("out.") else None
+                if not (value is None or isinstance(value, DeviceArray) or key in values):
+                    values[key] = np.atleast_1d(_READERS.get(field, as_integers)(field, value))
+        lengths = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
+        status.view(np.float64)[records.GIVEN_CUTOFF] = max(lengths, default=0.0)
+
+        self._alignment = 8
+        for (field, owner), array in values.items():
+            self._add(field, array.size, owner, array.dtype)
+        self.constants = np.zeros(self.scratch_bytes // 8, np.int64)
+        for key, array in values.items():
+            offset = self.regions[key].offset
+            self.constants.view(np.uint8)[offset : offset + array.nbytes] = array.ravel().view(
+                np.uint8
+            )
+        self._alignment = _ALIGNMENT
+        self.scratch_bytes += -self.scratch_bytes % _ALIGNMENT
+
+    def _set_numbers(self, request: Request, given: list[dict[str, Any]]) -> None:
+        _, rows, atoms, systems = self.extents
+        shared = given[0]
+        exclude = shared["rules.exclude"]
+        exclusions = 0 if exclude is None else len(exclude)
+        names = self.regions.get(("rules.type_names", None))
+        ruled = "rules.radii" in shared or "rules.types" in shared
+        self.sorts_rows = any(layout.segment_ptr is not None for layout in self.layouts) and (
+            shared["batch.targets"] is not None or shared["batch.batch_idx"] is not None
+        )
+        numbers = {
+            "batch.atoms": atoms,
+            "batch.systems": systems,
+            "batch.rows": rows,
+            "batch.cell_stride": 3 * (_rank(shared["batch.cell"]) == 3),
+            "batch.pbc_stride": 3 * (_rank(shared["batch.pbc"]) == 2),
+            "batch.pbc_axis_stride": _rank(shared["batch.pbc"]) > 0,
+            "batch.rebuild_stride": _rank(shared["batch.rebuild"]),
+            "rules.half": request.half,
+            "rules.self_pairs": request.self_pairs,
+            "rules.refines": bool(ruled or exclusions or request.nearest),
+            "rules.type_count": 0 if names is None else names.count + 1,
+            "rules.exclusions": exclusions,
+            "rules.exclusion_columns": len(exclude[0]) if exclusions else 0,
+            "rules.nearest": request.nearest,
+            "lookup.method": self.method,
+            "lookup.rows_sorted": self.sorts_rows,
+        }
+        for channel, (job, layout) in enumerate(zip(self.jobs, self.layouts, strict=True)):
+            job.set(**numbers)
+            job["out.channel"], job["out.reused"] = channel, layout.out is not None
+            job["out.layout"] = kind_of(layout)
+            job["out.size"] = UNBOUNDED if layout.size is None else layout.size
+            job["out.fill_value"] = layout.padding_index(atoms)
+            job["out.segments_stride"] = _rank(given[channel]["out.segments"])
+
+    def _add_scratch(self, given: dict[str, Any]) -> None:
+        (_, rows, atoms, systems), job, method = self.extents, self.jobs[0], self.method
+        exclusions, labelled = job["rules.exclusions"], given["batch.batch_idx"] is not None
+        self.cleared = self.scratch_bytes
+        for field, count in {
+            "systems.offsets": systems + 1,
+            "systems.extremes": systems * records.EXTREMES,
+            "systems.integers": systems * records.INTEGERS,
+            "batch.first_rows": atoms * (given["batch.targets"] is not None),
+            "rules.first_links": atoms * (exclusions > 0),
+            "rules.types_present": job["rules.type_count"],
+        }.items():
+            self._add(field, count)
+        for channel in range(len(self.layouts)):
+            self._add("out.marks", systems * records.MARKS, channel)
+        self.cleared_bytes = self.scratch_bytes - self.cleared
+
+        sorted_atoms = atoms * (method >= ATOM_CENTRIC or labelled)
+        for field, count in {
+            "systems.reals": systems * records.REALS,
+            "batch.atom_systems": atoms,
+            "rules.type_rows": atoms * ("rules.types" in given),
+            "rules.next_links": 2 * exclusions,
+            "rules.nearest_lengths": atoms * self.nearest,
+            "rules.nearest_codes": atoms * self.nearest,
+            "lookup.unsorted_keys": max(atoms, rows * self.sorts_rows),
+            "lookup.keys": sorted_atoms,
+            "lookup.order": atoms,
+            "lookup.labels": atoms * labelled,
+            "lookup.fractions": 3 * atoms,
+            "lookup.wraps": 3 * atoms,
+            **{f"lookup.sites.{axis}": atoms for axis in "xyz"},
+            "lookup.bin_starts": atoms * (method in (ATOM_CENTRIC, PAIR_CENTRIC)),
+            "lookup.cell_tasks": atoms * (method == PAIR_CENTRIC),
+            "lookup.boxes": 6 * (atoms // 32 + systems) * (method == CLUSTER_TILE),
+            "lookup.row_keys": rows * self.sorts_rows,
+            "lookup.row_order": rows * self.sorts_rows,
+        }.items():
+            self._add(field, count)
+        if method < ATOM_CENTRIC:  # grouping the atoms by system is all their sort does
+            self.regions["lookup.labels", None] = self.regions["lookup.order", None]
+        self._add("spare keys", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int64)
+        self._add("spare order", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int32)
+        self._add("spare sums", MOST_CHUNKS, dtype=np.int64)
+        for channel, layout in enumerate(self.layouts):
+            self._add_output(channel, layout, given["batch.rebuild"] is not None)
+
+    def _add_output(self, channel: int, layout: Layout, rebuilds: bool) -> None:
+        _, rows, atoms, systems = self.extents
+        moves_kept = rebuilds and kind_of(layout) == PACKED
+        for field, count in {
+            "bounds": (systems + 1) * (layout.segment_ptr is not None),
+            "atom_counts": atoms,
+            "stencil_counts": atoms * records.STENCIL * (self.method == PAIR_CENTRIC),
+            "needed": rows,
+            "sums": rows + 1,
+            "counts": rows,
+            "starts": rows,
+            "sources": rows * moves_kept,
+        }.items():
+            self._add(f"out.{field}", count, channel)
+        if moves_kept:
+            assert layout.size is not None
+            self._add("out.kept.j", layout.size, channel)
+            self._add("out.kept.shifts", 3 * layout.size, channel)
+            for name, wanted, width in zip(
+                ("vectors", "distances"), self.measures, (3, 1), strict=True
+            ):
+                if wanted:
+                    self._add(f"out.kept.{name}", width * layout.size, channel, self.real)
+
+
+def kind_of(layout: Layout) -> int:
+    return MATRIX if layout.matrix else PACKED if layout.segment_ptr is None else SEGMENTED
+
+
+def _rank(value: Any) -> int:
+    return rank(value) if value is None or isinstance(value, DeviceArray) else np.ndim(value)
+
+
+def _layout(layout: Layout, given: dict[str, Any]) -> Layout:
+    """Without the stand-ins. `out` and `segment_ptr` only tell whether there are any."""
+    unknown = layout.out is None and isinstance(given["out.segments"], DeviceArray)
+    return layout._replace(
+        size=None if unknown else layout.size,
+        out=None if layout.out is None else True,
+        usable_segments=None,
+    )
+
+
+def _type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
+    if any(isinstance(v, DeviceArray) for v in (cutoff.default, *cutoff.cutoffs.values())):
+        raise InputError("on a GPU, the lengths of TypeCutoffs must be plain numbers")
+    lengths = read_type_lengths(cutoff, None)
+    listed = sorted({first for first, _ in lengths})
+    rows = {name: row for row, name in enumerate([*listed, None])}
+    tables = {"rules.type_table": type_table(cutoff, lengths, rows)}
+    if isinstance(cutoff.types, DeviceArray):
+        return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", listed)}
+    present, types = np.unique(as_array("types", cutoff.types), return_inverse=True)
+    numbers = np.array([rows.get(name, len(listed)) for name in present.tolist()], np.int64)
+    return tables | {"rules.type_names": np.arange(len(listed)), "rules.types": numbers[types]}

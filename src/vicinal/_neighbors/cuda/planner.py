@@ -1,0 +1,48 @@
+"""Choosing a strategy from shapes alone, since reading values would wait for the device.
+
+The weights are rough counts of each kernel's work. They have not been fitted on a GPU.
+"""
+
+from typing import Any
+
+from ..fields import Extents
+from ..planning import Plan
+
+STRATEGIES = (
+    "naive_scalar",
+    "naive_tile",
+    "cell_list_atom_centric",
+    "cell_list_pair_centric",
+    "cluster_tile",
+)
+_FAMILIES = {"naive": STRATEGIES[:2], "cell_list": STRATEGIES[2:4], "auto": STRATEGIES}
+_SECONDS_PER_LAUNCH, _SECONDS_PER_TEST = 4e-6, 4e-9  # the latter for one thread
+_THREADS_PER_PROCESSOR, _USUAL_PROCESSORS = 512, 128
+
+
+def costs(
+    extents: Extents, periodic: bool, processors: int = _USUAL_PROCESSORS
+) -> dict[str, float]:
+    """Estimated seconds, cheapest first."""
+    size = extents.atoms / max(extents.systems, 1)
+    whole = size * (1.0 + periodic * 15.0 / (1.0 + size / 100.0))  # small cells have many images
+    launches_and_tests = (
+        (10, whole),
+        (10, 100.0 + 0.8 * whole),
+        (14, 400.0),
+        (15, 2000.0),
+        (15, 1200.0 + size / 100.0),
+    )
+    waves = max(extents.atoms / (processors * _THREADS_PER_PROCESSOR), 1.0)
+    seconds = {
+        name: launches * _SECONDS_PER_LAUNCH + 2.0 * waves * tests * _SECONDS_PER_TEST
+        for name, (launches, tests) in zip(STRATEGIES, launches_and_tests, strict=True)
+    }
+    return dict(sorted(seconds.items(), key=lambda item: item[1]))
+
+
+def choose(method: Any, extents: Extents, periodic: bool) -> str:
+    """The same on every GPU, so that the order of the pairs is too."""
+    name = method.method if isinstance(method, Plan) else method
+    allowed = _FAMILIES.get(name, (name,))
+    return next(each for each in costs(extents, periodic) if each in allowed)

@@ -1,0 +1,63 @@
+"""Running sums, in place: `size` values become their `size + 1` sums, from 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime.cuda.driver import Stream
+from ..._runtime.cuda.intrinsics import (
+    WARP,
+    Pointer,
+    lane,
+    shuffle,
+    warp_count,
+    warp_index,
+    warp_running_sum,
+)
+from ..._runtime.cuda.parameters import Parameters
+
+MOST_CHUNKS = 2048
+_LEAST_CHUNK = 512
+
+
+class Sum(NamedTuple):
+    values: Pointer[np.int64]
+    size: int
+    chunk_sums: Pointer[np.int64]
+    chunk: int  # values to a warp
+    chunks: int
+
+
+def _total(values: Pointer[np.int64], begin: int, end: int) -> int:
+    own = 0
+    for k in range(begin + lane(), end, WARP):
+        own += values[k]
+    return shuffle(warp_running_sum(own), WARP - 1)
+
+
+def sum_chunks(job: Sum) -> None:
+    for chunk in range(warp_index(), job.chunks - 1, warp_count()):
+        total = _total(job.values, chunk * job.chunk, (chunk + 1) * job.chunk)
+        if lane() == 0:
+            job.chunk_sums[chunk] = total
+
+
+def sum_values(job: Sum) -> None:
+    for chunk in range(warp_index(), job.chunks, warp_count()):
+        before = _total(job.chunk_sums, 0, chunk)
+        for first in range(chunk * job.chunk, min((chunk + 1) * job.chunk, job.size + 1), WARP):
+            k = first + lane()
+            value = job.values[k] if k < job.size else 0
+            running = before + warp_running_sum(value)
+            if k <= job.size:
+                job.values[k] = running - value
+            before = shuffle(running, WARP - 1)
+
+
+def running_sums(stream: Stream, values: int, size: int, chunk_sums: int) -> None:
+    chunk = max(_LEAST_CHUNK, WARP * (size // (WARP * MOST_CHUNKS) + 1))
+    chunks = size // chunk + 1
+    job = Parameters(Sum)
+    job.words[:] = values, size, chunk_sums, chunk, chunks
+    stream.launch(sum_chunks, WARP * (chunks - 1), job)
+    stream.launch(sum_values, WARP * chunks, job)

@@ -1,0 +1,101 @@
+"""From plain functions to machine code for a GPU. The only module that imports numba-cuda."""
+
+import functools
+import re
+import types as python_types
+from collections.abc import Callable
+from typing import Any, get_args, get_origin
+
+import numpy as np
+from cuda.core import Linker, LinkerOptions, ObjectCode
+from numba import cuda, from_dtype, types
+from numba.cuda import libdevice
+from numba.cuda.np.numpy_support import carray
+
+from .. import compiler as host
+from .intrinsics import BLOCK, Intrinsic, Pointer
+
+_ALL_LANES = -1
+
+
+def _device(function: Callable[..., Any]) -> Any:
+    dispatcher = cuda.jit(device=True, forceinline=True)(function)
+    # Otherwise a function is compiled anew for each constant that it is called with.
+    by_type = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: by_type(tuple(map(types.unliteral, args)), kws)
+    return dispatcher
+
+
+@functools.cache
+def _intrinsics() -> dict[str, Any]:
+    bodies: dict[str, Callable[..., Any]] = {
+        "thread_in_block": lambda: np.int64(cuda.threadIdx.x),
+        "block_index": lambda: np.int64(cuda.blockIdx.x),
+        "block_count": lambda: np.int64(cuda.gridDim.x),
+        "ballot": lambda flag: np.uint32(cuda.ballot_sync(_ALL_LANES, flag)),
+        "shuffle": lambda value, lane: cuda.shfl_sync(_ALL_LANES, value, np.int32(lane)),
+        "count_bits": lambda bits: np.int64(cuda.popc(np.uint32(bits))),
+        "lowest_bit": lambda bits: np.int64(cuda.ffs(np.uint32(bits))) - 1,
+        "bits_of": lambda value: np.float64(value).view(np.int64),
+        "float_of": lambda bits: np.int64(bits).view(np.float64),
+        "atomic_add": lambda to, k, value: cuda.atomic.add(carray(to, k + 1), k, value),
+        "atomic_max": lambda to, k, value: cuda.atomic.max(carray(to, k + 1), k, value),
+        "atomic_exchange": lambda to, k, value: cuda.atomic.exch(carray(to, k + 1), k, value),
+    }
+    return {name: _device(body) for name, body in bodies.items()} | {
+        "sync_block": cuda.syncthreads,
+        "sync_warp": cuda.syncwarp,
+        "shared_array": cuda.shared.array,
+        "fused": cuda.fma,
+    }
+
+
+def _for_device(value: Any) -> Any:
+    if isinstance(value, Intrinsic):
+        return _intrinsics()[value.name]
+    if value is host.floor or value is host.product:
+        return libdevice.floor if value is host.floor else libdevice.dmul_rn
+    return _device_function(value) if isinstance(value, python_types.FunctionType) else value
+
+
+@functools.cache
+def _device_function(function: Any) -> Any:
+    return _device(_rebound(function))
+
+
+def _rebound(function: Any) -> Any:
+    """A copy that calls the device's version of each function that the original names."""
+    known = function.__globals__
+    used = {name: _for_device(known[name]) for name in function.__code__.co_names if name in known}
+    return python_types.FunctionType(function.__code__, {"__name__": function.__module__} | used)
+
+
+def _numba_type(annotation: Any) -> Any:
+    if get_origin(annotation) is Pointer:
+        return types.CPointer(_numba_type(get_args(annotation)[0]))
+    if get_origin(annotation) is tuple:
+        return types.UniTuple(_numba_type(get_args(annotation)[0]), len(get_args(annotation)))
+    if issubclass(annotation, tuple):
+        fields = [_numba_type(each) for each in annotation.__annotations__.values()]
+        return types.BaseTuple.from_types(fields, annotation)
+    return from_dtype(np.dtype(annotation))
+
+
+def typed(function: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A kernel as numba-cuda takes it, and the types of its parameters."""
+    *parameters, _ = function.__annotations__.values()
+    return _rebound(function), tuple(map(_numba_type, parameters))
+
+
+def to_ptx(function: Any, capability: tuple[int, int], entry: str) -> str:
+    ptx, _ = cuda.compile_ptx(*typed(function), device=False, cc=capability, launch_bounds=BLOCK)
+    mangled = re.search(r"\.entry ([\w$]+)", ptx)
+    assert mangled is not None
+    return str(ptx.replace(mangled[1], entry))
+
+
+def to_cubin(ptx: str, capability: tuple[int, int]) -> tuple[bytes, str]:
+    """Machine code, since an older driver cannot read newer PTX, and the assembler's report."""
+    options = LinkerOptions(arch="sm_{}{}".format(*capability), ptxas_options="-v", no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+    return bytes(linker.link("cubin").code), linker.get_info_log()

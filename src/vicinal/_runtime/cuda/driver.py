@@ -1,0 +1,179 @@
+"""A GPU, and work on one of its streams, through the driver's own interface.
+
+A launch here is one call. Memory and streams always belong to the caller's framework.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import VicinalError
+from .. import cache
+from ..compiler import announce_compilation
+from .intrinsics import BLOCK, Pointer, thread_index
+from .parameters import Parameters
+
+_ENTRY = "vicinal_kernel"
+_BLOCKS_PER_PROCESSOR = 32
+_UPLOAD_WORDS = 64
+_MOST_UPLOAD_LAUNCHES = 4
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _api() -> Any:
+    try:
+        version("numba-cuda")
+        from cuda.bindings import driver
+    except (ImportError, PackageNotFoundError):
+        raise VicinalError(
+            "searching CUDA arrays needs vicinal's cuda extra: run pip install '.[cuda]' in its "
+            "repository (or '.[cuda12]' for CUDA 12), or move the arrays to the CPU"
+        ) from None
+    return driver
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise VicinalError(f"the CUDA driver reports {returned[0].name}")
+    return returned[-1]
+
+
+class Limits(NamedTuple):
+    capability: tuple[int, int]
+    processors: int
+    memory_bytes: int
+
+
+class Gpu:
+    """One device, in its primary context, which is the one that the frameworks use."""
+
+    def __init__(self, ordinal: int) -> None:
+        api = _api()
+        _checked(api.cuInit(0))
+        handle = _checked(api.cuDeviceGet(ordinal))
+
+        def attribute(name: str) -> int:
+            key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_checked(api.cuDeviceGetAttribute(key, handle)))
+
+        self.limits = Limits(
+            (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+            attribute("MULTIPROCESSOR_COUNT"),
+            int(_checked(api.cuDeviceTotalMem(handle))),
+        )
+        self.context = _checked(api.cuDevicePrimaryCtxRetain(handle))
+        self._functions: dict[Callable[..., None], Any] = {}
+
+    def function(self, kernel: Callable[..., None]) -> Any:
+        """Needs this device's context to be current."""
+        if kernel not in self._functions:
+            with _compiling:
+                module = _checked(
+                    _api().cuModuleLoadData(machine_code(kernel, self.limits.capability))
+                )
+                self._functions[kernel] = _checked(
+                    _api().cuModuleGetFunction(module, _ENTRY.encode())
+                )
+        return self._functions[kernel]
+
+
+gpu = functools.cache(Gpu)
+
+
+@functools.cache
+def machine_code(kernel: Callable[..., None], capability: tuple[int, int]) -> bytes:
+    target = "sm{}{}-{}".format(*capability, version("numba-cuda"))
+    name = f"{kernel.__module__}.{kernel.__name__}-{target}"
+    code = cache.read(name)
+    if code is None:
+        announce_compilation()
+        from . import compiler
+
+        code, _ = compiler.to_cubin(compiler.to_ptx(kernel, capability, _ENTRY), capability)
+        cache.write(name, code)
+    return code
+
+
+class Upload(NamedTuple):
+    target: Pointer[np.int64]
+    size: int
+    values: tuple[*(int,) * _UPLOAD_WORDS]  # type: ignore[valid-type]
+
+
+def upload(words: Upload) -> None:
+    if thread_index() < words.size:
+        words.target[thread_index()] = words.values[thread_index()]
+
+
+class Stream:
+    """Use it in a `with` block, which makes its device the current one."""
+
+    def __init__(self, ordinal: int, handle: int) -> None:
+        self.gpu, self._api = gpu(ordinal), _api()
+        self._handle = self._api.CUstream(handle)
+        self._most_blocks = _BLOCKS_PER_PROCESSOR * self.gpu.limits.processors
+
+    def __enter__(self) -> "Stream":
+        _checked(self._api.cuCtxPushCurrent(self.gpu.context))
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._api.cuCtxPopCurrent()
+
+    def is_capturing(self) -> bool:
+        return bool(_checked(self._api.cuStreamIsCapturing(self._handle)))
+
+    def launch(self, kernel: Callable[..., None], threads: int, parameters: Parameters) -> None:
+        """With about so many threads, or as many as fill the device."""
+        if threads > 0:
+            blocks, function = (
+                min(-(-threads // BLOCK), self._most_blocks),
+                self.gpu.function(kernel),
+            )
+            table = parameters.address_table
+            _checked(
+                self._api.cuLaunchKernel(
+                    function, blocks, 1, 1, BLOCK, 1, 1, 0, self._handle, table, 0
+                )
+            )
+
+    def clear(self, address: int, size: int) -> None:
+        _checked(self._api.cuMemsetD8Async(address, 0, size, self._handle))
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            _checked(self._api.cuMemcpyDtoDAsync(target, source, size, self._handle))
+
+    def write(self, address: int, words: np.ndarray) -> None:
+        """Send int64 words. As kernel parameters they wait for nothing, and a graph keeps them."""
+        if len(words) > _UPLOAD_WORDS * _MOST_UPLOAD_LAUNCHES and not self.is_capturing():
+            # The driver has read pageable memory by the time that it returns.
+            _checked(
+                self._api.cuMemcpyHtoDAsync(address, words.ctypes.data, words.nbytes, self._handle)
+            )
+            return
+        parameters = Parameters(Upload)
+        for first in range(0, len(words), _UPLOAD_WORDS):
+            part = words[first : first + _UPLOAD_WORDS]
+            parameters.words[: 2 + len(part)] = address + 8 * first, len(part), *part
+            self.launch(upload, len(part), parameters)
+
+    def read(self, address: int, count: int, dtype: Any) -> np.ndarray:
+        """Wait for the stream, and fetch so many values."""
+        values = np.empty(count, dtype)
+        if count:
+            _checked(
+                self._api.cuMemcpyDtoHAsync(
+                    values.ctypes.data, address, values.nbytes, self._handle
+                )
+            )
+        self.wait()
+        return values
+
+    def wait(self) -> None:
+        _checked(self._api.cuStreamSynchronize(self._handle))
