@@ -119,7 +119,8 @@ def position_not_finite(atom: str, point: list[float], others: str = "") -> Inpu
 def dependent_cell(system: int | None, vectors: np.ndarray) -> InputError:
     return InputError(
         f"the periodic cell vectors{of_system(system)} are zero or linearly dependent: "
-        f"{vectors.tolist()}; give each periodic axis a vector of its own, or set pbc to False on it"
+        f"{vectors.tolist()}; "
+        "give each periodic axis a vector of its own, or set pbc to False on it"
     )
 
 

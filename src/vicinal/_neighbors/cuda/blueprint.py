@@ -10,7 +10,6 @@ from ..._arrays.host import as_array, as_flags, as_floats, as_integers
 from ..._arrays.scalars import as_switch
 from ..._runtime.cuda.parameters import Parameters, pointed_dtype
 from ...errors import InputError
-from ..batch import rank
 from ..calls import Arguments, choices
 from ..cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
 from ..layout import Layout, extents_of
@@ -155,7 +154,7 @@ class Blueprint:
         _, rows, atoms, systems = self.extents
         shared = given[0]
         exclude = shared["rules.exclude"]
-        exclusions = 0 if exclude is None else len(exclude)
+        exclusions = 0 if exclude is None else _shape(exclude)[0]
         names = self.regions.get(("rules.type_names", None))
         ruled = "rules.radii" in shared or "rules.types" in shared
         self.sorts_rows = any(layout.segment_ptr is not None for layout in self.layouts) and (
@@ -174,7 +173,7 @@ class Blueprint:
             "rules.refines": bool(ruled or exclusions or request.nearest),
             "rules.type_count": 0 if names is None else names.count + 1,
             "rules.exclusions": exclusions,
-            "rules.exclusion_columns": len(exclude[0]) if exclusions else 0,
+            "rules.exclusion_columns": _shape(exclude)[1] if exclusions else 0,
             "rules.nearest": request.nearest,
             "lookup.method": self.method,
             "lookup.rows_sorted": self.sorts_rows,
@@ -263,8 +262,12 @@ def kind_of(layout: Layout) -> int:
     return MATRIX if layout.matrix else PACKED if layout.segment_ptr is None else SEGMENTED
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    return value.shape if isinstance(value, DeviceArray) else as_array("an argument", value).shape
+
+
 def _rank(value: Any) -> int:
-    return rank(value) if value is None or isinstance(value, DeviceArray) else np.ndim(value)
+    return len(_shape(value))
 
 
 def _layout(layout: Layout, given: dict[str, Any]) -> Layout:

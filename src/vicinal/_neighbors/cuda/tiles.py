@@ -1,16 +1,14 @@
 """A block's rows against a range of slots, which it loads into shared memory tile by tile."""
 
-import numpy as np
-
-from ..._runtime.cuda.intrinsics import BLOCK, shared_array, sync_block, thread_in_block
+from ..._runtime.cuda.intrinsics import BLOCK, shared_tile, sync_block, thread_in_block
 from .records import Job
 from .rows import Row, for_each_image, scan_run
 
 
 def scan_tiles(job: Job, row: Row, begin: int, end: int, found: int) -> int:
     """All threads must call this with the same range. Each scans the part in its own system."""
-    x, y = shared_array(BLOCK, np.float32), shared_array(BLOCK, np.float32)
-    z, sites, k = shared_array(BLOCK, np.float32), job.lookup.sites, thread_in_block()
+    x, y, z = shared_tile(), shared_tile(), shared_tile()
+    sites, k = job.lookup.sites, thread_in_block()
     own_begin, own_end = job.systems.offsets[row.system], job.systems.offsets[row.system + 1]
     for first in range(begin, end, BLOCK):
         if first + k < end:

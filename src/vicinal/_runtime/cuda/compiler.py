@@ -41,13 +41,13 @@ def _intrinsics() -> dict[str, Any]:
         "atomic_add": lambda to, k, value: cuda.atomic.add(carray(to, k + 1), k, value),
         "atomic_max": lambda to, k, value: cuda.atomic.max(carray(to, k + 1), k, value),
         "atomic_exchange": lambda to, k, value: cuda.atomic.exch(carray(to, k + 1), k, value),
+        "sync_block": lambda: cuda.syncthreads(),
+        "sync_warp": lambda: cuda.syncwarp(),
+        "fused": lambda a, b, c: cuda.fma(a, b, c),
     }
-    return {name: _device(body) for name, body in bodies.items()} | {
-        "sync_block": cuda.syncthreads,
-        "sync_warp": cuda.syncwarp,
-        "shared_array": cuda.shared.array,
-        "fused": cuda.fma,
-    }
+    # Inlined at once, so that each use is an array of its own.
+    tile = cuda.jit(device=True, inline="always")(lambda: cuda.shared.array(BLOCK, np.float32))
+    return {name: _device(body) for name, body in bodies.items()} | {"shared_tile": tile}
 
 
 def _for_device(value: Any) -> Any:

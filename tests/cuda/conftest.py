@@ -1,0 +1,44 @@
+"""These tests run in the simulator, or with VICINAL_TEST_GPU=1 on a real GPU."""
+
+import pytest
+import torch
+from gpus import ON_HARDWARE
+
+
+
+
+@pytest.fixture(scope="session")
+def _simulator(tmp_path_factory):
+    from simulator import Simulator
+
+    simulator = Simulator(tmp_path_factory.mktemp("driver"))
+    with pytest.MonkeyPatch.context() as patch:
+        simulator.install(patch)
+        yield simulator
+
+
+@pytest.fixture(autouse=True)
+def _device(request):
+    if ON_HARDWARE:
+        assert torch.cuda.is_available()
+        yield
+        torch.cuda.synchronize()
+        return
+    simulator = request.getfixturevalue("_simulator")
+    simulator.reset()
+    simulator.arrays.clear()
+    yield
+    assert simulator.failure is None and not simulator.contexts
+
+
+@pytest.fixture
+def simulator(request):
+    if ON_HARDWARE:
+        pytest.skip("looks into the simulated driver")
+    return request.getfixturevalue("_simulator")
+
+
+@pytest.fixture
+def hardware():
+    if not ON_HARDWARE:
+        pytest.skip("needs a GPU: make test-gpu")

@@ -1,0 +1,90 @@
+"""Runs the real kernels, through the real launch code, on arrays that only claim to be on a GPU."""
+
+import struct
+
+import numpy as np
+
+from vicinal._arrays.device import DeviceArray
+from vicinal._arrays.jax import JAX
+from vicinal._arrays.torch import TORCH
+from vicinal._neighbors.cuda.search import Search
+from vicinal._runtime.cuda import driver
+from vicinal._runtime.cuda.parameters import word_names
+
+from .libcuda import Driver
+
+GARBAGE = 0xA5
+
+
+class Simulator(Driver):
+    stream = 0, 7  # the device and the stream that the frameworks pretend to work on
+
+    def install(self, patch):
+        """From here on, tensors and JAX arrays count as CUDA arrays."""
+        from .translate import host_address  # numba-cuda must find this driver already loaded
+
+        def machine_code(kernel, _capability):
+            (record, _) = kernel.__annotations__.values()
+            sizes = struct.pack("qq", host_address(kernel), len(word_names(record)))
+            return sizes + kernel.__name__.encode() + b"\0"
+
+        patch.setattr(driver, "machine_code", machine_code)
+        self._watch_memory(patch)
+        for framework in (TORCH, JAX):
+            patch.setattr(framework, "on_gpu", lambda array, f=framework: not f.is_abstract(array))
+            patch.setattr(framework, "gpu_stream", lambda _: self.stream)
+        patch.setattr(JAX, "has_gpu", lambda: True)
+        patch.setattr(JAX, "by_platform", lambda operands, _, on_gpu: on_gpu(*operands))
+        patch.setattr(JAX, "gpu_context", lambda *_: self.stream)
+        patch.setattr(JAX, "gpu_buffer", _jax_buffer)
+
+    def _watch_memory(self, patch):
+        describe, start, empty = DeviceArray.__init__, Search.__init__, TORCH.gpu_empty
+
+        def describing(array, *arguments):
+            describe(array, *arguments)
+            if array.owner is not None:
+                self.arrays[array.address] = array.nbytes
+
+        def starting(search, blueprint, arguments, stream, scratch):
+            start(search, blueprint, arguments, stream, scratch)
+            for region in blueprint.regions.values():
+                self.arrays[scratch + region.offset] = region.count * region.dtype.itemsize
+            write = stream.write
+
+            def writing(address, words):  # to the first regions at once, in pieces
+                places = range(address, address + words.nbytes, 8 * driver._UPLOAD_WORDS)
+                regions, self.arrays = self.arrays, {k: address + words.nbytes - k for k in places}
+                write(address, words)
+                self.arrays = regions
+
+            stream.write = writing
+
+        def garbage(shape, dtype, like):
+            tensor = empty(shape, dtype, like)
+            tensor.numpy().reshape(-1).view(np.uint8)[:] = GARBAGE
+            if self.graph is not None:  # as a graph's pool keeps it
+                self.graph.append(lambda: tensor is None)
+            return tensor
+
+        patch.setattr(DeviceArray, "__init__", describing)
+        patch.setattr(Search, "__init__", starting)
+        patch.setattr(TORCH, "gpu_empty", garbage)
+
+    def capture(self, function):
+        """What the function returns, and a function that replays its work."""
+        graph = self.graph = []
+        try:
+            returned = function()
+        finally:
+            self.graph = None
+
+        def replay():
+            assert not any([work() for work in graph]), self.failure
+
+        return returned, replay
+
+
+def _jax_buffer(buffer):
+    view = np.asarray(buffer)
+    return DeviceArray(view.ctypes.data, view.shape, view.dtype, view)
