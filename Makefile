@@ -1,13 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test lint bench wheel-check clean
+.PHONY: demo test test-cuda test-gpu lint bench bench-gpu wheel-check clean
 
 demo: .venv/with-core
 	$(BIN)/vicinal neighbors examples/water.extxyz --cutoff 5
 
 test: .venv/with-dev
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/python -m pytest $(IN_PARALLEL)
+
+test-cuda: .venv/with-dev
+	$(BIN)/python -m pytest $(IN_PARALLEL) tests/cuda
+
+# These two install nothing: they use the packages of $(PYTHON), and this checkout's source.
+test-gpu:
+	VICINAL_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false PYTHONPATH=src:$$PYTHONPATH \
+		$(PYTHON) -m pytest tests/cuda $(ARGS)
+
+bench-gpu:
+	PYTHONPATH=src:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

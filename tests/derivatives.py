@@ -1,7 +1,7 @@
 """A small batch and an energy, with finite differences of the NumPy call as the right answer."""
 
 import numpy as np
-from support import as_batch, liquid
+from support import as_batch, liquid, to_numpy
 
 import vicinal
 
@@ -71,5 +71,6 @@ def hessian(energy, positions, cell):
 
 def assert_close(found, expected, tolerance=1e-6):
     for each, right in zip(found, expected, strict=True):
-        each = each.detach() if hasattr(each, "detach") else each
-        np.testing.assert_allclose(each, right, rtol=tolerance, atol=tolerance, equal_nan=False)
+        np.testing.assert_allclose(
+            to_numpy(each), to_numpy(right), rtol=tolerance, atol=tolerance, equal_nan=False
+        )

@@ -3,7 +3,17 @@
 import numpy as np
 from hypothesis import strategies as st
 from strategies import seeds, structures
-from support import METHODS, as_batch, first_half, joined, lengths, on_host, row_slots, table
+from support import (
+    METHODS,
+    as_batch,
+    first_half,
+    joined,
+    lengths,
+    on_host,
+    row_slots,
+    table,
+    to_numpy,
+)
 
 import vicinal
 
@@ -99,7 +109,11 @@ def draw_options(draw, random, scene):
 
 def check_rows(result, rows, scenes, options):
     """`rows[r]` are places in `scenes[r]`."""
-    mask, ok, num_pairs = np.asarray(result.mask), np.asarray(result.ok), int(result.num_pairs)
+    mask, ok, num_pairs = (
+        to_numpy(result.mask),
+        np.array(to_numpy(result.ok)),
+        int(result.num_pairs),
+    )
     result = on_host(result)
     np.testing.assert_array_equal(mask, result.mask)
     assert result.counts.tolist() == [len(places) for places in rows]

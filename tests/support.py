@@ -78,15 +78,17 @@ def first_half(pairs):
     return (pairs[:, 0] < pairs[:, 1]) | ((pairs[:, 0] == pairs[:, 1]) & (signs >= 0))
 
 
+def to_numpy(value):
+    if not hasattr(value, "shape") or isinstance(value, np.ndarray):
+        return value
+    if hasattr(value, "detach"):
+        return value.detach().cpu().numpy()
+    return value.get() if hasattr(value, "get") else np.array(np.asarray(value))
+
+
 def on_host(result):
     """Any framework's result with NumPy's arrays."""
-
-    def viewed(value):
-        if not hasattr(value, "shape") or isinstance(value, np.ndarray):
-            return value
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-
-    return type(result)(**{name: viewed(value) for name, value in vars(result).items()})
+    return type(result)(**{name: to_numpy(value) for name, value in vars(result).items()})
 
 
 def converted(arguments, convert, keep=()):
@@ -102,6 +104,19 @@ def converted(arguments, convert, keep=()):
         return convert(value) if isinstance(value, np.ndarray) else value
 
     return {name: value if name in keep else visit(value) for name, value in arguments.items()}
+
+
+def jitted(function, constants, **arguments):
+    """Calls it under `jax.jit`, with `out` and all NumPy's arrays traced but for those named."""
+    import jax
+
+    def run(arrays, out):
+        supply = iter(arrays)
+        return function(**converted(arguments, lambda _: next(supply), constants) | {"out": out})
+
+    arrays = []
+    converted(arguments, arrays.append, constants)
+    return jax.jit(run)(arrays, arguments.get("out"))
 
 
 def row_slots(result):

@@ -25,7 +25,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import FIXED_LAYOUTS, LAYOUTS, check_any_combination
 from strategies import fewer
-from support import ROOT, assert_same_pairs, converted, liquid, run_python, table
+from support import ROOT, assert_same_pairs, converted, jitted, liquid, run_python, table
 
 import vicinal
 from vicinal._neighbors.cpu import backend
@@ -33,6 +33,12 @@ from vicinal._neighbors.cpu import backend
 LIQUID = liquid(40)
 P, C = LIQUID.positions.astype(np.float32), LIQUID.cell
 FRAMES = np.array([liquid(40, seed).positions for seed in range(4)], np.float32)
+
+
+@pytest.fixture(autouse=True)
+def _strictest_broadcasting():
+    with jax.numpy_rank_promotion("raise"):
+        yield
 
 
 @pytest.fixture
@@ -55,18 +61,9 @@ def test_any_combination(data, either_width, compiled):
     constants = {"segments"} if either_width else {"segments", "cell"}
 
     def call(function, **arguments):
-        if not compiled:
-            return function(**converted(arguments, jnp.asarray, constants))
-        arrays = []
-        converted(arguments, arrays.append, constants)
-
-        def run(arrays, out):
-            supply = iter(arrays)
-            return function(
-                **converted(arguments, lambda _: next(supply), constants) | {"out": out}
-            )
-
-        return jax.jit(run)(arrays, arguments.get("out"))
+        if compiled:
+            return jitted(function, constants, **arguments)
+        return function(**converted(arguments, jnp.asarray, constants))
 
     dtypes = [np.float32, np.float64][: 1 + either_width]
     check_any_combination(data.draw, call, FIXED_LAYOUTS if compiled else LAYOUTS, dtypes)
@@ -183,6 +180,10 @@ def test_vmap_equals_a_loop():
             np.testing.assert_array_equal(getattr(nested, name)[k // 2, k % 2], right)
     with pytest.raises(vicinal.InputError, match="inside vmap"):
         mapped.to_pairs(99)
+    with pytest.raises(vicinal.InputError, match="inside vmap"):
+        assert jax.vmap(lambda p: vicinal.neighbor_list(p, 3.0, capacity=900))(
+            FRAMES
+        ).segment_counts
 
 
 @pytest.mark.parametrize(

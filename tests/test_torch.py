@@ -353,3 +353,29 @@ def test_data_loader_workers(context, monkeypatch):
     for (pairs, threads), (right, own_threads) in zip(loader, expected, strict=True):
         assert (threads, own_threads) == (1, 2)
         np.testing.assert_array_equal(table(pairs), table(right))
+
+
+def test_out_brings_no_old_tangent():
+    def energy(positions, reuse):
+        options = {"cutoff": 3.0, "cell": C, "distances": True, "capacity": 900}
+        out = vicinal.neighbor_list(0.9 * positions, **options) if reuse else None
+        return vicinal.neighbor_list(positions, **options, out=out).distances.sum()
+
+    right = torch.func.jvp(lambda p: energy(p, False), (P,), (P,))[1]
+    assert_close([torch.func.jvp(lambda p: energy(p, True), (P,), (P,))[1]], [right])
+    with forward_ad.dual_level():
+        assert_close(
+            [forward_ad.unpack_dual(energy(forward_ad.make_dual(P, P), True)).tangent], [right]
+        )
+
+
+def test_a_conversion_that_overflows_shows_in_every_force():
+    (positions,) = leaves(LIQUID.positions)
+    pairs = vicinal.neighbor_matrix(positions, 3.0, C, distances=True).to_pairs(3, check=False)
+    assert not pairs.ok and torch.autograd.grad(pairs.distances.sum(), positions)[0].isnan().all()
+
+
+def test_the_positions_of_a_kept_system_do_not_change_its_values():
+    out = vicinal.neighbor_list(P, 3.0, C, distances=True, capacity=900)
+    before, broken = out.distances.clone(), (P * torch.nan).requires_grad_()
+    assert vicinal.neighbor_list(broken, 3.0, C, out=out, rebuild=False).distances.equal(before)

@@ -251,3 +251,42 @@ print(int(count(torch.eye(3))), int(count(2 * torch.eye(3))))
 
 def test_training_example():
     assert "force error" in run_python(ROOT / "examples/train_torch.py").stdout
+
+
+def test_export_leaves_a_result_that_it_closes_over_usable():
+    positions, cell, _ = tensors(30)
+    out = vicinal.neighbor_list(positions, 3.0, cell, distances=True, capacity=900)
+
+    class Reusing(torch.nn.Module):
+        def forward(self, positions):
+            return vicinal.neighbor_list(positions, 3.0, cell, out=out).distances.sum()
+
+    program = torch.export.export(Reusing(), (positions,)).module()
+    assert type(out.distances) is torch.Tensor
+    assert_close([program(0.99 * positions)], [Reusing()(0.99 * positions)])
+
+
+def test_an_exported_batch_may_have_one_system():
+    class Batched(torch.nn.Module):
+        def forward(self, positions, cell, batch_ptr):
+            return vicinal.neighbor_list(
+                positions, 3.0, cell, batch_ptr=batch_ptr, distances=True
+            ).distances
+
+    (positions, cell, _), shapes = tensors(30), (None, None, {0: torch.export.Dim.DYNAMIC})
+    program = torch.export.export(
+        Batched(), (positions, cell, torch.tensor([0, 9, 30])), dynamic_shapes=shapes
+    )
+    for batch_ptr in map(torch.tensor, ([0, 30], [0, 5, 5, 9, 30])):
+        assert program.module()(positions, cell, batch_ptr).equal(
+            Batched()(positions, cell, batch_ptr)
+        )
+
+
+def test_compiled_autograd_after_an_eager_search():
+    energy, *point = energy_function("exact")
+    inputs = [torch.tensor(each, requires_grad=True) for each in point]
+    value = energy(*inputs)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: value.backward(), backend="aot_eager")()
+    assert_close([each.grad for each in inputs], gradients(energy, *point))

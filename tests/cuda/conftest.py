@@ -5,8 +5,6 @@ import torch
 from gpus import ON_HARDWARE
 
 
-
-
 @pytest.fixture(scope="session")
 def _simulator(tmp_path_factory):
     from simulator import Simulator
@@ -42,3 +40,15 @@ def simulator(request):
 def hardware():
     if not ON_HARDWARE:
         pytest.skip("needs a GPU: make test-gpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    registers = {}
+    for report in terminalreporter.stats.get("passed", []):
+        for name, value in report.user_properties:
+            if name == "registers":
+                kernel, target = report.nodeid.partition("[")[2].rstrip("]").split("-")
+                registers.setdefault(kernel, {})[target] = value
+    for kernel, counts in sorted(registers.items()):
+        used = ", ".join(f"{count} on {target}" for target, count in sorted(counts.items()))
+        terminalreporter.write_line(f"registers of {kernel}: {used}")

@@ -2,8 +2,11 @@
 
 import os
 
+import ase
+import jax
+import numpy as np
 import torch
-from support import converted
+from support import as_batch, converted, on_host, to_numpy
 
 import vicinal
 
@@ -18,9 +21,80 @@ STRATEGIES = (
 
 
 def tensor(values, **options):
-    return torch.tensor(values, device="cuda" if ON_HARDWARE else "cpu", **options)
+    return torch.tensor(np.array(values), device="cuda" if ON_HARDWARE else "cpu", **options)
 
 
-def on_gpu(function=vicinal.neighbor_list, keep=(), **arguments):
+def _cupy_array(values):
+    import cupy
+
+    return cupy.asarray(values)
+
+
+FRAMEWORKS = {"torch": tensor, "jax": jax.numpy.asarray} | (
+    {"cupy": _cupy_array} if ON_HARDWARE else {}
+)
+
+
+def on_gpu(function=vicinal.neighbor_list, keep=(), move=tensor, **arguments):
     """Calls it with NumPy's arrays moved to the GPU."""
-    return function(**converted(arguments, tensor, keep))
+    return function(**converted(arguments, move, keep))
+
+
+def by_way_of_the_gpu(function, move, strategies):
+    """A public function that takes and returns NumPy's arrays, for the host's tests."""
+    names = ("positions", "cutoff", "cell", "pbc")
+
+    def call(*values, **arguments):
+        arguments |= dict(zip(names, values, strict=False))
+        if isinstance(positions := arguments["positions"], list) and not positions:
+            arguments["positions"] = np.empty((0, 3))
+        elif isinstance(positions, list) and isinstance(positions[0], ase.Atoms):
+            arguments |= as_batch([(a.positions, a.cell.array, a.pbc) for a in positions])
+        for name in arguments.keys() & _ARRAY_NAMES:
+            if isinstance(arguments[name], list | range) and np.size(arguments[name]):
+                arguments[name] = np.array(arguments[name])
+        if isinstance(rule := arguments["cutoff"], vicinal.Radii):
+            arguments["cutoff"] = vicinal.Radii(np.array(rule.radii))
+        if isinstance(arguments.get("method"), str):
+            arguments["method"] = strategies.get(arguments["method"], arguments["method"])
+        out = arguments.pop("out", None)
+        arguments = converted(arguments, lambda a: move(a) if a.dtype.kind in "biuf" else a)
+        if out is None:
+            return _fetched(function(**arguments))
+        moved = jax.tree.map(move, out)
+        try:
+            moved = function(**arguments, out=moved)
+        finally:
+            _overwrite(out, moved)
+        return out
+
+    return call
+
+
+_ARRAY_NAMES = {
+    "positions",
+    "cell",
+    "pbc",
+    "batch_ptr",
+    "batch_idx",
+    "targets",
+    "exclude",
+    "rebuild",
+}
+
+
+def _fetched(returned):
+    if isinstance(returned, tuple):
+        return tuple(map(_fetched, returned))
+    return map(_fetched, returned) if hasattr(returned, "__next__") else on_host(returned)
+
+
+def _overwrite(out, moved):
+    for result, source in zip(
+        *(x if isinstance(x, tuple) else [x] for x in (out, moved)), strict=True
+    ):
+        for name, value in vars(source).items():
+            if name[0] == "_":
+                vars(result)[name] = to_numpy(value)
+            else:
+                getattr(result, name)[...] = to_numpy(value)

@@ -15,19 +15,10 @@ from .device import DeviceArray
 from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TORCH_DTYPES = {
     np.dtype(name): getattr(torch, name)
-    for name in (
-        "bool",
-        "uint8",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "float16",
-        "float32",
-        "float64",
-    )
+    for name in ("bool", *_INTEGERS, "float16", "float32", "float64")
 }
 _NUMPY_DTYPES = {theirs: ours for ours, theirs in _TORCH_DTYPES.items()}
 _dispatch_modes = torch._C._len_torch_dispatch_stack

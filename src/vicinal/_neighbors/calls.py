@@ -13,7 +13,10 @@ _REQUEST_NAMES = ("positions", "cutoff", "cell", "pbc", *SearchOptions.__annotat
 _REQUEST_DEFAULTS = tuple(map(DEFAULTS.get, _REQUEST_NAMES))
 
 
-def read_call(matrix: bool, arguments: Arguments) -> tuple[Request, list[Layout]]:
+def read_call(
+    matrix: bool, arguments: Arguments, writes: bool = True
+) -> tuple[Request, list[Layout]]:
+    """Unless it `writes`, the memory of `out` is not looked at."""
     get = arguments.get
     request = Request(*map(get, _REQUEST_NAMES, _REQUEST_DEFAULTS))
     if not matrix and LAYOUT_NAMES.isdisjoint(arguments):
@@ -21,7 +24,7 @@ def read_call(matrix: bool, arguments: Arguments) -> tuple[Request, list[Layout]
     size = get("width" if matrix else "capacity")
     return request, read_layouts(
         request, matrix, size, get("segments"), get("fill_value"), get("out"), get("rebuild"),
-        get("check", True),
+        get("check", True), writes,
     )  # fmt: skip
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from .._arrays.framework import Array, Framework, framework_or_numpy
 from .._arrays.scalars import as_count
 from .._runtime import memory
-from ..errors import CapacityError, InputError
+from ..errors import CapacityError
 from .fields import MEASURES
-from .slots import gather, largest
+from .slots import gather, largest, require_one
 
 _CALL_FIELDS = ("_padding", "_targets", "_offsets", "_labels")
 _BYTES_PER_SLOT = 80  # the result's, and those of the indices that gather it
@@ -21,7 +21,9 @@ def matrix_arrays(pairs: Any, width: Any, fill_value: Any, check: bool) -> dict[
     _require_memory(framework, counts, counts.shape[0], "width", width)
     columns, counts = framework.arange(width, counts), xp.where(counts < width, counts, width)
     source = xp.where(
-        columns < counts[:, None], pairs.ptr[:-1][:, None] + columns, pairs.i.shape[0]
+        columns[None, :] < counts[:, None],
+        pairs.ptr[:-1][:, None] + columns[None, :],
+        pairs.i.shape[0],
     )
     fields = _moved(framework, pairs, source, counts)
     filler = pairs._atom_count() if fill_value is None else fill_value
@@ -49,8 +51,7 @@ def list_arrays(matrix: Any, capacity: Any, check: bool) -> dict[str, Any]:
 
 
 def _framework(result: Any) -> Framework:
-    if result.counts.ndim != 1:
-        raise InputError("this result holds several, as vmap returns them; convert it inside vmap")
+    require_one(result)
     return framework_or_numpy(result.counts)
 
 
@@ -95,11 +96,15 @@ def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> d
         values = getattr(result, name)
         if values is not None:
             tail, direction = ((3,), (1.0, 0.0, 0.0)) if name == "vectors" else ((), 1.0)
-            values = gather(framework, xp.reshape(values, (slots, *tail)), source)
-            padding = framework.array(direction, values.dtype, values) * result._padding
-            padded = xp.reshape(source == slots, (*source.shape, *[1] * len(tail)))
             intact = intact & xp.all(intact)  # no system can be kept by a later rebuild
-            factor = xp.where(xp.all(intact), framework.array(1.0, values.dtype, values), math.nan)
-            fields[name] = xp.where(padded, padding, values) * factor
+            one = framework.array(1.0, values.dtype, values)
+            # Before any slot is dropped, so that the gradient of each shows the fault.
+            factor = xp.where(xp.all(intact), one, math.nan)
+            values = gather(framework, xp.reshape(values * factor, (slots, *tail)), source)
+            padding = framework.array(direction, values.dtype, values) * result._padding * factor
+            padded = xp.reshape(source == slots, (*source.shape, *[1] * len(tail)))
+            fields[name] = xp.where(
+                padded, xp.reshape(padding, (*[1] * source.ndim, *tail)), values
+            )
     fields["_intact"] = intact
     return fields

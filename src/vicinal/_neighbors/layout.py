@@ -50,6 +50,7 @@ def read_layouts(
     out: Any = None,
     rebuild: Any = None,
     check: Any = True,
+    writes: bool = True,
 ) -> list[Layout]:
     """One layout per cutoff. Also tells the request what to search and what to compute."""
     request.check = as_switch("check", check)
@@ -73,8 +74,8 @@ def read_layouts(
             chosen = kept if fill_value is None else read_fill_value(fill_value)
             layout = layout._replace(fill_value=chosen)
         layouts.append(layout if earlier is None else _reuse(earlier, layout, request))
-    if out is not None:
-        _refuse_shared_memory([layout.out for layout in layouts], request)
+    if out is not None and writes:
+        check_memory([layout.out for layout in layouts], request)
     return layouts
 
 
@@ -171,8 +172,6 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
                 f"out.{name} has shape {array.shape} and dtype {array.dtype}, "
                 f"but this call needs shape {shape} and dtype {dtype}"
             )
-        if not array.flags.carray:
-            raise InputError(f"out.{name} must be writable and contiguous")
     if request.searched_systems is not None:
         _check_same_rows(out, asked, request)
 
@@ -203,12 +202,15 @@ def _public_arrays(
     return [(name, shape, host_dtype(name, real)) for name, shape in shapes.items()]
 
 
-def _refuse_shared_memory(outs: list[Any], request: Request) -> None:
+def check_memory(outs: list[Any], request: Request) -> None:
     """Kernels trust what they read, so nothing that they read or write may be written twice."""
     arrays = [("positions", request.batch.positions)]
     for out in outs:
         fields = vars(out).items()
         arrays += [(f"out.{n}", a) for n, a in fields if n[0] != "_" and isinstance(a, np.ndarray)]
+    for name, array in arrays[1:]:
+        if not array.flags.carray:
+            raise InputError(f"{name} must be writable and contiguous")
     for (name, array), (other_name, other) in itertools.combinations(arrays, 2):
         if np.may_share_memory(array, other):
             raise InputError(f"{name} and {other_name} share memory; each needs its own")

@@ -228,7 +228,10 @@ class NeighborList(_Result):
         """`(P,)` bool: which slots hold a pair."""
         framework, size = framework_or_numpy(self.i), self.i.shape[-1]
         if self._segments_needed is None:
-            return framework.arange(size, self.i) < self.ptr[..., -1:]
+            return (
+                framework.arange(size, self.i)[(None,) * (self.i.ndim - 1) + (...,)]
+                < self.ptr[..., -1:]
+            )
         return slots.in_segments(framework, self.segment_ptr[..., :-1], self.segment_counts, size)
 
     @property
@@ -276,7 +279,7 @@ class NeighborMatrix(_Result):
     def mask(self) -> Array:
         """`(rows, width)` bool: which slots hold a pair."""
         columns = framework_or_numpy(self.counts).arange(self.indices.shape[-1], self.counts)
-        return columns < self.counts[..., None]
+        return columns[(None,) * self.counts.ndim + (...,)] < self.counts[..., None]
 
     @property
     def required(self) -> Any:

@@ -6,6 +6,15 @@ Shapes never depend on values here, so all of this can be traced.
 from typing import Any
 
 from .._arrays.framework import Array, Framework
+from ..errors import InputError
+
+
+def require_one(result: Any) -> None:
+    if result.counts.ndim != 1:
+        raise InputError(
+            "this result holds several, as vmap and scan return them; ask for this inside vmap, "
+            "or take one of them with a tree map"
+        )
 
 
 def gather(framework: Framework, array: Array, indices: Array, beyond: Any = 0) -> Array:
@@ -43,7 +52,7 @@ def in_segments(framework: Framework, begins: Array, counts: Array, size: int) -
     order = xp.argsort(begins, axis=-1)
     slots = framework.arange(size, begins)
     if begins.ndim > 1:  # the results of vmap, where a search of each row is not to be had
-        ends = begins + counts
+        ends, slots = begins + counts, slots[(None,) * begins.ndim + (...,)]
         return xp.any((begins[..., None] <= slots) & (slots < ends[..., None]), axis=-2)
     begun = framework.count_reached(xp.take(begins, order), size)
     ends = xp.concat([framework.array([0], begins.dtype, begins), xp.take(begins + counts, order)])
@@ -52,6 +61,7 @@ def in_segments(framework: Framework, begins: Array, counts: Array, size: int) -
 
 def packed_segments(framework: Framework, pairs: Any) -> tuple[Array, Array]:
     """The running sum of each system's pairs, and whether the rows are in the systems' order."""
+    require_one(pairs)
     xp, systems = framework.xp, row_systems(framework, pairs)
     order = xp.argsort(systems, stable=True)
     count = 1 if pairs._offsets is None else pairs._offsets.shape[0] - 1

@@ -49,7 +49,7 @@ class Simulator(Driver):
         def starting(search, blueprint, arguments, stream, scratch):
             start(search, blueprint, arguments, stream, scratch)
             for region in blueprint.regions.values():
-                self.arrays[scratch + region.offset] = region.count * region.dtype.itemsize
+                self.arrays[scratch + region.offset] = region.size * region.dtype.itemsize
             write = stream.write
 
             def writing(address, words):  # to the first regions at once, in pieces
@@ -80,7 +80,7 @@ class Simulator(Driver):
             self.graph = None
 
         def replay():
-            assert not any([work() for work in graph]), self.failure
+            assert not any(work() for work in graph), self.failure
 
         return returned, replay
 

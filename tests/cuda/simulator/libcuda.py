@@ -36,7 +36,9 @@ class Driver:
         self._find = ctypes.CFUNCTYPE(c_void_p, c_char_p)(
             lambda name: ctypes.cast(self._callbacks.get(name.decode()), c_void_p).value
         )
-        c_void_p.in_dll(self.library, "sim_find_function").value = ctypes.cast(self._find, c_void_p).value
+        c_void_p.in_dll(self.library, "sim_find_function").value = ctypes.cast(
+            self._find, c_void_p
+        ).value
         self._local, self._lock, self._modules = threading.local(), threading.Lock(), [None]
         self.arrays = {}  # the sizes of those that kernels may index, by their address
         self.reset()
@@ -102,7 +104,9 @@ class Driver:
         """An image holds the address of host code, the number of its parameters, and its name."""
         module[0] = len(self._modules)
         code, words = struct.unpack("qq", ctypes.string_at(image, 16))
-        self._modules.append((self.contexts[-1], code, words, ctypes.string_at(image + 16).decode()))
+        self._modules.append(
+            (self.contexts[-1], code, words, ctypes.string_at(image + 16).decode())
+        )
         return 0
 
     @_takes(POINTER(c_void_p), c_void_p, c_char_p)
@@ -111,7 +115,9 @@ class Driver:
         return 0
 
     @_takes(c_void_p, *[c_uint] * 7, c_void_p, POINTER(POINTER(c_uint64)), c_void_p)
-    def cuLaunchKernel(self, function, blocks, _y, _z, threads, _ty, _tz, _bytes, stream, table, _more):
+    def cuLaunchKernel(
+        self, function, blocks, _y, _z, threads, _ty, _tz, _bytes, stream, table, _more
+    ):
         context, code, count, name = self._modules[function]
         if self.contexts[-1:] != [context]:
             return _INVALID_HANDLE
@@ -128,9 +134,11 @@ class Driver:
                 for address, size in arrays:
                     self.library.sim_allow(address, size)
                 self.seed += 1
-                failure = _FAILURES[self.library.sim_launch(code, copied, blocks, threads, self.seed)]
+                failure = _FAILURES[
+                    self.library.sim_launch(code, copied, blocks, threads, self.seed)
+                ]
             self.kernels.append(name)
-            self.failure = failure and f"{failure} in {name}" or self.failure
+            self.failure = (failure and f"{failure} in {name}") or self.failure
             return failure and _LAUNCH_FAILED
 
         return self._enqueue(stream, run)

@@ -62,11 +62,15 @@ def without_a_gpu():
 def _for_host(text):
     text = re.sub(r'^(target |!nvvm|!\d+ = !\{ void|@"llvm.used").*$', "", text, flags=re.MULTILINE)
     text = text.replace(" addrspace(3)", "").replace("addrspacecast", "bitcast")
-    text = re.sub(r'"llvm\.nvvm\.([\w.]+)"', lambda m: f'"{_INTRINSICS.get(m[1], "sim." + m[1])}"', text)
+    text = re.sub(
+        r'"llvm\.nvvm\.([\w.]+)"', lambda m: f'"{_INTRINSICS.get(m[1], "sim." + m[1])}"', text
+    )
     text = re.sub(r"= (fmul|fadd|fsub) ", r"= \1 contract ", text)
     text = _WRAPAROUND.sub(lambda m: f"  call void @sim_check_sign(i64 {m[1]})\n{m[0]}", text)
     text = _INDEXING.sub(
-        lambda m: f"  call void @sim_check(ptr {m[2]}, i64 {m[3]}, i64 {_ITEM_BYTES[m[1]]})\n{m[0]}",
+        lambda m: (
+            f"  call void @sim_check(ptr {m[2]}, i64 {m[3]}, i64 {_ITEM_BYTES[m[1]]})\n{m[0]}"
+        ),
         text,
     )
     return text + "\ndeclare void @sim_check(ptr, i64, i64)\ndeclare void @sim_check_sign(i64)\n"
@@ -118,7 +122,9 @@ def _object_code(kernel):
 
 @functools.cache
 def host_address(kernel):
-    name = f"simulated-{kernel.__module__}.{kernel.__name__}-{zlib.crc32(Path(__file__).read_bytes())}"
+    name = (
+        f"simulated-{kernel.__module__}.{kernel.__name__}-{zlib.crc32(Path(__file__).read_bytes())}"
+    )
     code = cache.read(name) if kernel.__module__.startswith("vicinal") else None
     if code is None:
         code = _object_code(kernel)

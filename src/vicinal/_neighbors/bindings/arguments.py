@@ -10,7 +10,7 @@ from ..._arrays.host import INT32, INT64, is_foreign
 from ...errors import InputError
 from ..calls import Arguments
 from ..cutoffs import Radii, TypeCutoffs
-from ..fields import FIELDS
+from ..fields import FIELDS, SEGMENT_FIELDS
 from ..results import NeighborList, NeighborMatrix
 
 PLAIN_TYPES = (float, bool, int, str, type(None))
@@ -78,6 +78,9 @@ def _checked(
             abstract.append(value)
         return value
     if is_result(value):
+        for field in SEGMENT_FIELDS if value._segments_needed is not None else ():
+            if getattr(value, field) is None:
+                raise InputError(f"{name} has no {field} array; make it with a call like this one")
         for field, array in present_arrays(value).items():
             if not is_foreign(array):
                 raise InputError(

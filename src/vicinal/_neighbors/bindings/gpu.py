@@ -19,8 +19,9 @@ from ..calls import LAYOUT_NAMES, Arguments, choices
 from ..cuda import backend, planner
 from ..cuda.blueprint import Blueprint
 from ..fields import FIELDS, field_shapes
-from ..layout import chunk_end, host_dtype
+from ..layout import Layout, chunk_end, host_dtype
 from ..planning import Plan
+from ..request import Request
 from ..results import NeighborList, NeighborMatrix
 from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
@@ -72,7 +73,7 @@ def blueprint_of(matrix: bool, arguments: Arguments) -> tuple[Blueprint, bool]:
         found = Blueprint(request, layouts, arguments), outs_fit(arguments, request, layouts)
         _check_fixed(found[0], arguments)
         if "rebuild" in arguments:
-            _check_kept(found[1], request.batch.positions.shape[0], layouts)
+            _check_kept(found[1], request, layouts)
         if len(key) < _LONGEST_KEY:
             _blueprints[key] = found
             if len(_blueprints) > _KEPT_BLUEPRINTS:
@@ -91,19 +92,23 @@ def _check_fixed(blueprint: Blueprint, arguments: Arguments) -> None:
             )
 
 
-def _check_kept(fits: bool, atoms: int, layouts: list[Any]) -> None:
+def _check_kept(fits: bool, request: Request, layouts: list[Layout]) -> None:
+    """As far as shapes tell. Kernels compare the values."""
+    atoms = len(request.batch.positions)
     for layout in layouts:
         if layout.out._atom_count() != atoms:
             raise refusals.other_rows("number of atoms")
         if layout.matrix and layout.out.fill_value != layout.padding_index(atoms):
             raise refusals.other_rows("fill_value")
+        if (layout.out._targets is None) != (request.targets is None):
+            raise refusals.other_rows("targets")
     if not fits:
-        raise refusals.other_rows("batch or targets")
+        raise refusals.other_rows("batch")
 
 
 def _count_systems(framework: Framework, arguments: Arguments) -> None:
     """Fill in `num_systems` where only the values of `batch_idx` tell it."""
-    labels = arguments.get("batch_idx")
+    labels: Any = arguments.get("batch_idx")
     if not is_foreign(labels) or "num_systems" in arguments:
         return
     if stacked_count(arguments.get("cell"), arguments.get("pbc")) is not None:

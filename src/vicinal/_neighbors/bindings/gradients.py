@@ -17,9 +17,13 @@ def differentiable(
 ) -> dict[str, Array]:
     """The result's vectors and distances, tied to `positions` and, if there is one, `cell`."""
     xp, mask = framework.xp, result.mask
-    dtype = (result.distances if result.vectors is None else result.vectors).dtype
+    written = result.vectors[..., 0] if result.distances is None else result.distances
+    dtype = written.dtype
     vectors = _pair_vectors(framework, result, mask, positions, cell, dtype, checked)
-    vectors = xp.where(mask[..., None], vectors, 0.0)
+    # The positions of a system that a rebuild keeps may hold anything.
+    vectors = xp.where(
+        mask[..., None] & (xp.isfinite(vectors) | xp.isnan(written)[..., None]), vectors, 0.0
+    )
     measures = {}
     if result.vectors is not None:
         vectors = measures["vectors"] = result.vectors + (vectors - framework.constant(vectors))
@@ -63,9 +67,11 @@ def _pair_vectors(
 
     cell = xp.astype(cell, dtype, copy=False)
     cell = xp.where(xp.isfinite(cell), cell, 0.0)  # the row of an open axis may hold anything
-    cells = cell * poison[:, None, None]
+    cells = (cell if cell.ndim == 3 else cell[None, ...]) * poison[:, None, None]
     if batched and (cell.ndim == 3 or not checked):
         cells = gather(framework, cells, gather(framework, systems, i))
+    elif mask.ndim == 2:
+        cells = cells[None, ...]
     shifts = xp.astype(result.shifts, dtype)
     for axis in range(3):  # no matrix product, which a GPU may round to ten bits
         vectors = vectors + shifts[..., axis : axis + 1] * cells[..., axis, :]

@@ -9,6 +9,7 @@ from ..._arrays.device import DeviceArray
 from ...errors import InputError
 from ..calls import Arguments, host_backend, read_call
 from ..fields import MEASURES
+from ..layout import check_memory
 from .arguments import as_list, map_leaves
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins
 
@@ -71,6 +72,8 @@ def _failed(matrix: bool, arguments: Arguments, traced: Container[str]) -> list[
     request, layouts = read_stand_ins(matrix, arguments | unknown)
     if not outs_fit(arguments, request, layouts):
         raise InputError(OUT_DOES_NOT_FIT)
+    if "out" in arguments:
+        check_memory([layout.out for layout in layouts], request)
     request.batch.positions = np.full_like(request.batch.positions, np.nan)
     results = host_backend().neighbors(request, layouts)
     failed = [own_arrays(result, arguments) for result in as_list(results)]

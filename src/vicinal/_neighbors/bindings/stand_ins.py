@@ -49,7 +49,9 @@ def outs_fit(arguments: Arguments, request: Request, layouts: list[Layout]) -> b
 def _stand_in(name: str, value: Any, atoms: int) -> Any:
     """Acceptable values for an argument. Untouched zeros take no memory."""
     if is_result(value) and type(value.counts) is DeviceArray:
-        arrays = {n: np.zeros(a.shape, a.dtype) for n, a in present_arrays(value).items()}
+        arrays = {
+            n: np.broadcast_to(a.dtype.type(0), a.shape) for n, a in present_arrays(value).items()
+        }
         return host_result(type(value), arrays, value._constants())
     if not isinstance(value, DeviceArray):
         return value
@@ -72,7 +74,7 @@ def read_stand_ins(matrix: bool, arguments: Arguments) -> tuple[Request, list[La
     rebuild = call.pop("rebuild", None)
     if reused:
         call.pop("segments", None)
-    request, layouts = read_call(matrix, call | {"check": False})
+    request, layouts = read_call(matrix, call | {"check": False}, writes=False)
     if rebuild is not None:
         read_rebuild(rebuild, call.get("out"), request)
     for _, segments, out in reused:  # their values are compared when the search runs

@@ -1,5 +1,6 @@
 """The search inside `torch.compile`, `torch.export` and `torch.func`."""
 
+import copy
 from typing import Any
 
 import torch
@@ -28,13 +29,7 @@ def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
     fill_value = arguments.get("fill_value")
     if "out" in arguments:
         torch_operators.search_into(*call, encoder.outs)
-        for out in as_list(arguments["out"]):
-            for name in MEASURES:  # their old history no longer holds
-                if getattr(out, name) is not None and getattr(out, name).requires_grad:
-                    out._set(name, getattr(out, name).detach())
-            if fill_value is not None:
-                out._set("_fill_value", fill_value)
-        return as_list(arguments["out"])
+        return [_renewed(out, positions, fill_value) for out in as_list(arguments["out"])]
 
     tensors, results = list(torch_operators.search(*call)), []
     kind = NeighborMatrix if matrix else NeighborList
@@ -43,3 +38,18 @@ def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
         names = result_names(arguments, matrix, segments, None)
         results.append(kind._from_arrays({name: tensors.pop(0) for name in names}, constants))
     return results
+
+
+def _renewed(out: Any, positions: torch.Tensor, fill_value: Any) -> Any:
+    compiling = torch.compiler.is_dynamo_compiling()
+    if not compiling and TORCH.is_abstract(positions) and not TORCH.is_abstract(out.counts):
+        out = copy.copy(out)  # a tracer must not leave its stand-ins in an object that outlives it
+    for name in MEASURES:  # their old derivatives no longer hold, in either mode
+        values = getattr(out, name)
+        if values is not None and (
+            values.requires_grad or TORCH.may_differentiate(values, None, True)
+        ):
+            out._set(name, values.detach())
+    if fill_value is not None:
+        out._set("_fill_value", fill_value)
+    return out

@@ -49,12 +49,16 @@ class _Measures(torch.autograd.Function):
         }
         ctx.kind, ctx.constants, ctx.names = type(result), result._constants(), list(arrays)
         ctx.measures = [name for name in MEASURES if name in arrays]
+        if cell is not None and cell.is_inference():
+            cell = cell.clone()
         ctx.save_for_backward(positions, cell, *arrays.values())
         ctx.set_materialize_grads(False)
         return tuple(arrays[name].detach() for name in ctx.measures)
 
     @staticmethod
     def backward(ctx: Any, *slopes: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # by compiled autograd
+            return torch.compiler.disable(_Measures.backward)(ctx, *slopes)
         positions, cell, *tensors = ctx.saved_tensors
         arrays = dict(zip(ctx.names, tensors, strict=True))
         given = {n: s for n, s in zip(ctx.measures, slopes, strict=True) if s is not None}

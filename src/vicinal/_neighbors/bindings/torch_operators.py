@@ -105,7 +105,11 @@ def _length(value: Any) -> Any:
 
 def _systems(arguments: Arguments) -> Any:
     if "batch_ptr" in arguments:
-        return _length(arguments["batch_ptr"]) - 1
+        count = _length(arguments["batch_ptr"]) - 1
+        # An exported program would assume that a count made from a symbol is never 1.
+        return (
+            _unknown_size() if torch.compiler.is_exporting() and type(count) is not int else count
+        )
     if "batch_idx" not in arguments:
         return 1
     count = arguments.get("num_systems")

@@ -167,10 +167,10 @@ def raise_unless_intact(
 ) -> None:
     for layout, placement, cutoff in zip(layouts, placements, request.cutoffs, strict=True):
         if not placement.intact.all():
-            segmented = layout.segment_ptr is not None
+            bounds = layout.segment_ptr
             raise refusals.incomplete(
                 layout,
-                np.diff(layout.segment_ptr) if segmented else placement.slots.size,  # type: ignore[arg-type]
+                placement.slots.size if bounds is None else np.diff(bounds),
                 placement.required,
                 int(placement.intact.argmin()),
                 cutoff if request.several else None,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of
+from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of, int64
 from ..geometry import Matrix, Vector
 from .records import (
     FIRST_REFUSAL,
@@ -43,8 +43,8 @@ def write_vector(array: Reals, k: int, vector: Vector) -> None:
 
 def read_integer(array: Integers, k: int) -> int:
     if array.width == 4:
-        return np.int64(array.words[k])
-    return np.int64(array.words[2 * k + 1]) << 32 | np.int64(array.words[2 * k]) & 0xFFFFFFFF
+        return int64(array.words[k])
+    return int64(array.words[2 * k + 1]) << 32 | int64(array.words[2 * k]) & 0xFFFFFFFF
 
 
 def write_integer(array: Integers, k: int, value: int) -> None:
@@ -60,9 +60,9 @@ def read_flag(array: Flags, k: int) -> bool:
 
 def is_flag(array: Flags, k: int) -> bool:
     """Whether an integer that stands for a flag is 0 or 1."""
-    excess = np.int64(array.bytes[k * array.width]) >> 1
+    excess = int64(array.bytes[k * array.width]) >> 1
     for byte in range(1, array.width):
-        excess |= np.int64(array.bytes[k * array.width + byte])
+        excess |= int64(array.bytes[k * array.width + byte])
     return excess == 0
 
 
@@ -106,7 +106,7 @@ def raise_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> None:
 
 
 def read_maximum(maxima: Pointer[np.uint64], k: int) -> float:
-    stored = np.int64(maxima[k])
+    stored = int64(maxima[k])
     return float_of(stored ^ _SIGN if stored < 0 else ~stored)
 
 
@@ -127,7 +127,7 @@ def row_atom(batch: Batch, row: int) -> int:
 
 
 def row_system(batch: Batch, row: int) -> int:
-    return np.int64(batch.atom_systems[row_atom(batch, row)])
+    return int64(batch.atom_systems[row_atom(batch, row)])
 
 
 def is_rebuilt(batch: Batch, system: int) -> bool:

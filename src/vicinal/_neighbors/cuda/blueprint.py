@@ -39,7 +39,7 @@ class Region(NamedTuple):
     """Of the scratch memory."""
 
     offset: int
-    count: int
+    size: int
     dtype: np.dtype
 
 
@@ -171,7 +171,7 @@ class Blueprint:
             "rules.half": request.half,
             "rules.self_pairs": request.self_pairs,
             "rules.refines": bool(ruled or exclusions or request.nearest),
-            "rules.type_count": 0 if names is None else names.count + 1,
+            "rules.type_count": 0 if names is None else names.size + 1,
             "rules.exclusions": exclusions,
             "rules.exclusion_columns": _shape(exclude)[1] if exclusions else 0,
             "rules.nearest": request.nearest,

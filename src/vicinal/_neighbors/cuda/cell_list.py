@@ -6,6 +6,7 @@ from ..._runtime.cuda.intrinsics import (
     Pointer,
     block_count,
     block_index,
+    int64,
     lane,
     thread_count,
     thread_in_block,
@@ -30,7 +31,7 @@ from .tiles import scan_tiles
 
 def _entry_start(starts: Pointer[np.int32], systems: Systems, system: int, entry: int) -> int:
     begin, end = systems.offsets[system], systems.offsets[system + 1]
-    return np.int64(starts[begin + entry]) if begin + entry < end else end
+    return int64(starts[begin + entry]) if begin + entry < end else end
 
 
 def _bins_in_reach(systems: Systems, row: Row, axis: int, fraction: float) -> tuple[int, int, int]:
@@ -57,9 +58,7 @@ def _scan_columns(job: Job, row: Row, image: Image, starts: Pointer[np.int32], f
                 taken = min(left, size_c - c)
                 begin = _entry_start(starts, systems, system, column + c)
                 end = _entry_start(starts, systems, system, column + c + taken)
-                found = scan_run(
-                    job, row, image, (job.lookup.sites, np.int64(0), begin, end), found
-                )
+                found = scan_run(job, row, image, (job.lookup.sites, int64(0), begin, end), found)
                 c, left = 0, left - taken
     return found
 
@@ -89,7 +88,7 @@ def cell_list_pair_centric(job: Job) -> None:
     """Each pair of bins has a part of its own in a row, so the order does not depend on timing."""
     lookup, systems, parts = job.lookup, job.systems, job.out.stencil_counts
     for task in range(block_index(), STENCIL * job.status[CELL_TASKS], block_count()):
-        first, part = np.int64(lookup.cell_tasks[task // STENCIL]), task % STENCIL
+        first, part = int64(lookup.cell_tasks[task // STENCIL]), task % STENCIL
         system, entry = lookup.keys[first] >> 32, lookup.keys[first] & 0xFFFFFFFF
         slot, end = (
             first + thread_in_block(),
@@ -97,7 +96,7 @@ def cell_list_pair_centric(job: Job) -> None:
         )
         row, found = open_row(job, min(slot, end - 1), slot < end, 1.0), 0
         if row.active and job.out.action != COUNT:
-            found = np.int64(parts[STENCIL * slot + part])
+            found = int64(parts[STENCIL * slot + part])
         neighbor = _neighbor_entry(systems, system, entry, part)
         if neighbor >= 0:
             begin = _entry_start(lookup.bin_starts, systems, system, neighbor)
@@ -111,8 +110,8 @@ def add_up_parts(job: Job) -> None:
     """Turn the counts of each row's parts into their starts."""
     batch, parts = job.batch, job.out.stencil_counts
     for slot in range(thread_index(), batch.atoms, thread_count()):
-        atom, total = np.int64(job.lookup.order[slot]), 0
-        searched = integer(job.systems, np.int64(batch.atom_systems[atom]), SEARCHED)
+        atom, total = int64(job.lookup.order[slot]), 0
+        searched = integer(job.systems, int64(batch.atom_systems[atom]), SEARCHED)
         if searched and first_row(batch, atom) < batch.rows:
             for k in range(STENCIL * slot, STENCIL * (slot + 1)):
                 parts[k], total = total, min(total + parts[k], MOST_PAIRS_IN_A_ROW)

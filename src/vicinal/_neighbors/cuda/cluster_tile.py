@@ -9,6 +9,7 @@ from ..._runtime.cuda.intrinsics import (
     WARP,
     Pointer,
     ballot,
+    int64,
     lane,
     lowest_bit,
     warp_count,
@@ -84,10 +85,10 @@ def _scan_image(job: Job, row: Row, image: Image, radius: float, found: int) -> 
             is_near = (
                 _square_gap(job.lookup.boxes, own, base + first + lane(), offset) < radius * radius
             )
-        near = np.int64(ballot(is_near))
+        near = int64(ballot(is_near))
         while near and row.active:
             start = begin + WARP * (first + lowest_bit(near))
-            run = job.lookup.sites, np.int64(0), start, min(start + WARP, end)
+            run = job.lookup.sites, int64(0), start, min(start + WARP, end)
             found, near = scan_run(job, row, image, run, found), near & near - 1
     return found
 

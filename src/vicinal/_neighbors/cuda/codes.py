@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.cuda.intrinsics import Pointer
+from ..._runtime.cuda.intrinsics import Pointer, int32, int64
 from ..geometry import Vector, combine
 from .access import integer, matrix
 from .records import IMAGE_BITS, IMAGES, TO_GIVEN, UNWRAPPED, Lookup, Systems
@@ -42,15 +42,15 @@ def _take_axis(frame: Frame, code: int, axis: int) -> tuple[int, int]:
 
 def decode(frame: Frame, stored: int) -> tuple[int, Image]:
     """The neighbor's atom and its image."""
-    code, c = _take_axis(frame, np.int64(stored) & 0xFFFFFFFF, 2)
+    code, c = _take_axis(frame, int64(stored) & 0xFFFFFFFF, 2)
     code, b = _take_axis(frame, code, 1)
     code, a = _take_axis(frame, code, 0)
-    return np.int64(frame.order[frame.systems.offsets[frame.system] + code]), (a, b, c)
+    return int64(frame.order[frame.systems.offsets[frame.system] + code]), (a, b, c)
 
 
 def _unwrapped(frame: Frame, value: float, atom: int, neighbor: int, axis: int) -> float:
-    wraps = np.int64(frame.wraps[3 * atom + axis]) - np.int64(frame.wraps[3 * neighbor + axis])
-    return float(np.int32(np.int64(value) + wraps))
+    wraps = int64(frame.wraps[3 * atom + axis]) - int64(frame.wraps[3 * neighbor + axis])
+    return float(int32(int64(value) + wraps))
 
 
 def given_shift(frame: Frame, atom: int, neighbor: int, image: Image) -> Vector:

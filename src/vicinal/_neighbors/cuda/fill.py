@@ -8,6 +8,8 @@ from ..._runtime.cuda.intrinsics import (
     WARP,
     Pointer,
     float_of,
+    int32,
+    int64,
     lane,
     sync_warp,
     thread_count,
@@ -62,7 +64,7 @@ def copy_repeats(job: Job) -> None:
 def _exchange(frame: Frame, codes: Pointer[np.int32], start: int, count: int, mask: int) -> None:
     for k in range(lane(), count, WARP):
         if k < k ^ mask < count:
-            low, high = np.int64(codes[start + k]), np.int64(codes[start + (k ^ mask)])
+            low, high = int64(codes[start + k]), int64(codes[start + (k ^ mask)])
             if precedes(frame, high, low):
                 codes[start + k], codes[start + (k ^ mask)] = high, low
     sync_warp()
@@ -74,7 +76,7 @@ def sort_rows(job: Job) -> None:
     for row in range(warp_index(), batch.rows, warp_count()):
         system, start = row_system(batch, row), row_start(out, row)
         frame = frame_of(job.systems, job.lookup, system)
-        count, run = np.int64(out.counts[row]) if is_rebuilt(batch, system) else 0, 1
+        count, run = int64(out.counts[row]) if is_rebuilt(batch, system) else 0, 1
         while run < count:
             mask, step = 2 * run - 1, run
             while step:
@@ -88,7 +90,7 @@ def _write_slot(out: Output, slot: int, i: int, j: int, shift: Vector) -> None:
         out.pairs.i[slot] = i
     out.pairs.j[slot] = j
     for k in range(3):
-        out.pairs.shifts[3 * slot + k] = np.int32(shift[k])
+        out.pairs.shifts[3 * slot + k] = int32(shift[k])
 
 
 def _write_measures(pairs: Pairs, slot: int, vector: Vector, length: float) -> None:
@@ -111,7 +113,7 @@ def _pad(out: Output, slot: int, length: float) -> None:
 def _restore(out: Output, slot: int, atom: int, source: int) -> None:
     kept, k = out.kept, 3 * source
     shift = float(kept.shifts[k]), float(kept.shifts[k + 1]), float(kept.shifts[k + 2])
-    _write_slot(out, slot, atom, np.int64(kept.j[source]), shift)
+    _write_slot(out, slot, atom, int64(kept.j[source]), shift)
     vector = read_vector(kept.vectors, source) if kept.vectors.width else (0.0, 0.0, 0.0)
     length = read_real(kept.distances, source) if kept.distances.width else 0.0
     _write_measures(out.pairs, slot, vector, length)
@@ -128,7 +130,7 @@ def fill_rows(job: Job) -> None:
                     _restore(out, slot, atom, out.sources[row] + slot - start)
             continue
         for slot in range(start + lane(), end, WARP):
-            neighbor, image = decode(frame, np.int64(pairs.j[slot]))
+            neighbor, image = decode(frame, int64(pairs.j[slot]))
             shift = given_shift(frame, atom, neighbor, image)
             _write_slot(out, slot, atom, neighbor, shift)
             if out.books.padding.width:
@@ -185,9 +187,9 @@ def _write_books(job: Job, spoils_all: bool, length: float) -> None:
         start = out.size if out.layout == SEGMENTED else out.status[WRITTEN]
         if row < batch.rows:
             start = out.starts[row]
-            write_integer(books.counts, row, np.int64(out.counts[row]))
-            write_integer(books.written_counts, row, np.int64(out.counts[row]))
-            write_integer(books.needed, row, np.int64(out.needed[row]))
+            write_integer(books.counts, row, int64(out.counts[row]))
+            write_integer(books.written_counts, row, int64(out.counts[row]))
+            write_integer(books.needed, row, int64(out.needed[row]))
             write_integer(books.targets, row, row_atom(batch, row))
         write_integer(books.ptr, row, start)
         write_integer(books.written_ptr, row, start)
@@ -204,6 +206,6 @@ def _write_books(job: Job, spoils_all: bool, length: float) -> None:
             write_integer(books.written_segment_counts, system, count)
             write_integer(books.segments_needed, system, count + short)
     for k in range(thread_index(), batch.atoms if books.labels.width else 0, thread_count()):
-        write_integer(books.labels, k, np.int64(job.lookup.labels[k]))
+        write_integer(books.labels, k, int64(job.lookup.labels[k]))
     if thread_index() == 0:
         write_real(books.padding, 0, length)

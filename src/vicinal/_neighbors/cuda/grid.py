@@ -6,9 +6,8 @@ atoms, they fold onto a smaller table; the distance test then drops the stranger
 
 import math
 
-import numpy as np
-
 from ..._runtime.compiler import floor
+from ..._runtime.cuda.intrinsics import int64
 from ..frame import FARTHEST, bit_length, outer_radius
 from ..geometry import Vector
 from .access import integer, real, set_integer, set_real, vector
@@ -61,7 +60,7 @@ def choose_grid(systems: Systems, system: int, method: int, nearest: int, extent
         spacing = width / max(per_bin, 1.0) ** (1.0 / 3.0)
         widths = spacing, spacing, spacing
     for k in range(3):
-        bins = np.int64(max(1.0, min(floor(sides[k] / (1.001 * widths[k])), FARTHEST)))
+        bins = int64(max(1.0, min(floor(sides[k] / (1.001 * widths[k])), FARTHEST)))
         set_integer(systems, system, BINS + k, bins)
         set_integer(systems, system, DIMENSIONS + k, bins)
     if method != CLUSTER_TILE:
@@ -89,7 +88,7 @@ def _fold(systems: Systems, system: int, atoms: int) -> None:
 
 def bin_of(systems: Systems, system: int, axis: int, fraction: float) -> int:
     last = integer(systems, system, BINS + axis) - 1.0
-    return np.int64(min(max(fraction * real(systems, system, BIN_SCALE + axis), 0.0), last))
+    return int64(min(max(fraction * real(systems, system, BIN_SCALE + axis), 0.0), last))
 
 
 def folded(index: int, dimension: int) -> int:

@@ -1,8 +1,6 @@
 """The third phase: wrap the atoms and give them keys, and after the sort lay them out as sites."""
 
-import numpy as np
-
-from ..._runtime.cuda.intrinsics import BLOCK, atomic_add, thread_count, thread_index
+from ..._runtime.cuda.intrinsics import BLOCK, atomic_add, int64, thread_count, thread_index
 from ..frame import TOO_FAR, wrap
 from ..geometry import Vector, absolute, combine, project
 from ..searching import first_at_least
@@ -32,7 +30,7 @@ from .survey import bounding_box, farthest_components
 def assign_keys(job: Job) -> None:
     lookup, systems = job.lookup, job.systems
     for atom in range(thread_index(), job.batch.atoms, thread_count()):
-        system, key = np.int64(job.batch.atom_systems[atom]), 0
+        system, key = int64(job.batch.atom_systems[atom]), 0
         if integer(systems, system, SEARCHED):
             fractions = _locate(
                 lookup, systems, system, atom, read_vector(job.batch.positions, atom)
@@ -63,7 +61,7 @@ def _locate(lookup: Lookup, systems: Systems, system: int, atom: int, point: Vec
     for k in range(3):
         lookup.fractions[3 * atom + k], lookup.wraps[3 * atom + k] = (
             (a, b, c)[k],
-            np.int64(shift[k]),
+            int64(shift[k]),
         )
     if cells_a != 0.0 or cells_b != 0.0 or cells_c != 0.0:
         set_integer(systems, system, UNWRAPPED, 1)
@@ -73,8 +71,8 @@ def _locate(lookup: Lookup, systems: Systems, system: int, atom: int, point: Vec
 def place_sites(job: Job) -> None:
     lookup, systems = job.lookup, job.systems
     for slot in range(thread_index(), job.batch.atoms, thread_count()):
-        atom = np.int64(lookup.order[slot])
-        system, site = np.int64(job.batch.atom_systems[atom]), (0.0, 0.0, 0.0)
+        atom = int64(lookup.order[slot])
+        system, site = int64(job.batch.atom_systems[atom]), (0.0, 0.0, 0.0)
         if integer(systems, system, SEARCHED):
             fractions, k = lookup.fractions, 3 * atom
             own = fractions[k], fractions[k + 1], fractions[k + 2]

@@ -1,15 +1,20 @@
 """Each row against every atom of its system."""
 
-import numpy as np
-
-from ..._runtime.cuda.intrinsics import BLOCK, lane, thread_count, thread_in_block, thread_index
+from ..._runtime.cuda.intrinsics import (
+    BLOCK,
+    int64,
+    lane,
+    thread_count,
+    thread_in_block,
+    thread_index,
+)
 from .records import Job
 from .rows import Row, for_each_image, scan_run, search_row
 from .tiles import scan_tiles
 
 
 def _whole_system(job: Job, row: Row) -> int:
-    offsets, first_slot = job.systems.offsets, np.int64(0)
+    offsets, first_slot = job.systems.offsets, int64(0)
     run = job.lookup.sites, first_slot, offsets[row.system], offsets[row.system + 1]
     return for_each_image(job, row, scan_run, run, 0)
 

@@ -1,10 +1,9 @@
 """Which slots each row gets, and which systems that leaves whole. No result is written yet."""
 
-import numpy as np
-
 from ..._runtime.cuda.intrinsics import (
     atomic_add,
     atomic_max,
+    int64,
     lane,
     thread_count,
     thread_index,
@@ -41,7 +40,7 @@ def is_kept(job: Job, system: int) -> bool:
 
 def _row_at(job: Job, place: int) -> int:
     in_order = job.out.layout == SEGMENTED and job.lookup.rows_sorted
-    return np.int64(job.lookup.row_order[place]) if in_order else place
+    return int64(job.lookup.row_order[place]) if in_order else place
 
 
 def count_rows(job: Job) -> None:
@@ -55,7 +54,7 @@ def count_rows(job: Job) -> None:
             if out.layout == PACKED:
                 out.sources[row] = read_integer(out.books.ptr, row)
         elif integer(job.systems, system, SEARCHED) and not job.status[FIRST_REFUSAL]:
-            needed = amount = np.int64(out.atom_counts[row_atom(batch, row)])
+            needed = amount = int64(out.atom_counts[row_atom(batch, row)])
         out.needed[row], out.sums[place] = needed, amount
 
 
@@ -93,7 +92,7 @@ def _place_row(job: Job, place: int) -> int:
         before = _pairs_before(job, system)
         first, last = first - before, last - before
     start = min(begin + first, end)
-    count, needed = min(begin + last, end) - start, np.int64(out.needed[row])
+    count, needed = min(begin + last, end) - start, int64(out.needed[row])
     out.starts[row], out.counts[row] = start, count
     if count < needed:
         _mark_broken(out, system)

@@ -17,12 +17,10 @@ STRATEGIES = (
 )
 _FAMILIES = {"naive": STRATEGIES[:2], "cell_list": STRATEGIES[2:4], "auto": STRATEGIES}
 _SECONDS_PER_LAUNCH, _SECONDS_PER_TEST = 4e-6, 4e-9  # the latter for one thread
-_THREADS_PER_PROCESSOR, _USUAL_PROCESSORS = 512, 128
+_THREADS_AT_ONCE = 2**15
 
 
-def costs(
-    extents: Extents, periodic: bool, processors: int = _USUAL_PROCESSORS
-) -> dict[str, float]:
+def costs(extents: Extents, periodic: bool) -> dict[str, float]:
     """Estimated seconds, cheapest first."""
     size = extents.atoms / max(extents.systems, 1)
     whole = size * (1.0 + periodic * 15.0 / (1.0 + size / 100.0))  # small cells have many images
@@ -33,7 +31,7 @@ def costs(
         (15, 2000.0),
         (15, 1200.0 + size / 100.0),
     )
-    waves = max(extents.atoms / (processors * _THREADS_PER_PROCESSOR), 1.0)
+    waves = max(extents.atoms / _THREADS_AT_ONCE, 1.0)
     seconds = {
         name: launches * _SECONDS_PER_LAUNCH + 2.0 * waves * tests * _SECONDS_PER_TEST
         for name, (launches, tests) in zip(STRATEGIES, launches_and_tests, strict=True)

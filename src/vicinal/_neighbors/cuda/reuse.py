@@ -1,8 +1,6 @@
 """What can be trusted of a result's segments, and of the rows that a rebuild is to keep."""
 
-import numpy as np
-
-from ..._runtime.cuda.intrinsics import thread_count, thread_index
+from ..._runtime.cuda.intrinsics import int64, thread_count, thread_index
 from .access import is_rebuilt, note_first, read_integer, refuse, row_atom, row_system
 from .records import (
     FIRST_LOST,
@@ -85,7 +83,7 @@ def check_kept(job: Job) -> None:
     if out.layout == SEGMENTED:
         for system in range(thread_index(), batch.systems, thread_count()):
             unusable = out.status[FIRST_MALFORMED] and not _is_usable(out, batch.systems, system)
-            out.marks[MARKS * system + UNUSABLE] = np.int64(unusable)
+            out.marks[MARKS * system + UNUSABLE] = int64(unusable)
             if not is_rebuilt(batch, system) and (unusable or _segment_was_changed(out, system)):
                 _lose(out, system)
     if not batch.rebuild.width:

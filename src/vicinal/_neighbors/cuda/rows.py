@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._runtime.compiler import floor
-from ..._runtime.cuda.intrinsics import WARP, ballot, count_bits, fused, lowest_bit
+from ..._runtime.cuda.intrinsics import WARP, ballot, count_bits, fused, int64, lowest_bit
 from ..frame import inner_radius, outer_radius
 from ..geometry import Vector, combine, displacement, distance
 from .access import integer, matrix, read_real, read_vector, real
@@ -69,12 +69,12 @@ def open_row(job: Job, slot: int, active: bool, reach: float) -> Row:
     """`reach` limits a round of the selection, as a multiple of the system's first."""
     systems, rules, out = job.systems, job.rules, job.out
     slot = min(slot, job.batch.atoms - 1)
-    atom = np.int64(job.lookup.order[slot])
-    system, row = np.int64(job.batch.atom_systems[atom]), first_row(job.batch, atom)
+    atom = int64(job.lookup.order[slot])
+    system, row = int64(job.batch.atom_systems[atom]), first_row(job.batch, atom)
     active = active and integer(systems, system, SEARCHED) != 0 and row < job.batch.rows
     start, room = 0, 0
     if active and out.action == WRITE:
-        start, room = row_start(out, row), np.int64(out.counts[row])
+        start, room = row_start(out, row), int64(out.counts[row])
         active = room > 0
     if not active:
         none = np.float32(0.0)
@@ -126,7 +126,7 @@ def image_range(systems: Systems, row: Row, axis: int, fraction: float) -> tuple
     images, reach = integer(systems, row.system, IMAGES + axis), fraction_reach(systems, row, axis)
     if images == 0:
         return 0, 1
-    first, last = np.int64(floor(fraction - reach)), np.int64(floor(fraction + reach))
+    first, last = int64(floor(fraction - reach)), int64(floor(fraction + reach))
     return max(first, -images), min(last, images) + 1
 
 
@@ -150,7 +150,7 @@ def _filter(sites: Any, first: int, count: int, centre: Any, row: Row) -> tuple[
         square = fused(z, z, fused(y, y, x * x))
         near = np.uint32(np.uint32(near + near) + np.uint32(square < row.outer))
         sure = np.uint32(np.uint32(sure + sure) + np.uint32(square < row.inner))
-    return np.int64(near), np.int64(sure)
+    return int64(near), int64(sure)
 
 
 def scan_run(job: Job, row: Row, image: Image, run: Any, found: int) -> int:
@@ -182,7 +182,7 @@ def _visit(job: Job, row: Row, slot: int, image: Image, is_sure: bool, found: in
         return found
     code = encode(frame, slot, image)
     if rules.refines or not is_sure or (rules.half and slot == row.slot):
-        atom, neighbor, positions = row.atom, np.int64(job.lookup.order[slot]), job.batch.positions
+        atom, neighbor, positions = row.atom, int64(job.lookup.order[slot]), job.batch.positions
         shift = given_shift(frame, atom, neighbor, image)
         origin, point = read_vector(positions, atom), read_vector(positions, neighbor)
         length = distance(displacement(origin, point, shift, matrix(job.systems, row.system, CELL)))

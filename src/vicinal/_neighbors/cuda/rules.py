@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from ..._runtime.cuda.intrinsics import int64
 from ..geometry import Vector
 from .access import read_integer, read_real
 from .codes import Frame, precedes
@@ -37,7 +36,7 @@ def is_excluded(rules: Rules, atom: int, neighbor: int, shift: Vector) -> bool:
 def _is_nearer(rules: Rules, frame: Frame, length: float, code: int, k: int) -> bool:
     if length != rules.nearest_lengths[k]:
         return length < rules.nearest_lengths[k]
-    return precedes(frame, code, np.int64(rules.nearest_codes[k]))
+    return precedes(frame, code, int64(rules.nearest_codes[k]))
 
 
 def offer(
@@ -72,4 +71,4 @@ def is_among_nearest(
     reach = nearest_reach(rules, slots, slot)
     if length != reach or rules.tolerance.width:
         return length <= reach
-    return not precedes(frame, np.int64(rules.nearest_codes[last_place(rules, slots, slot)]), code)
+    return not precedes(frame, int64(rules.nearest_codes[last_place(rules, slots, slot)]), code)

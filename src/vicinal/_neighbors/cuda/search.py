@@ -172,10 +172,8 @@ class Search:
     def statuses(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """The job's, and each cutoff's."""
         regions = [self.blueprint.regions["out.status", k] for k in range(len(self.jobs))]
-        words = self.stream.read(
-            self.scratch, regions[-1].offset // 8 + regions[-1].count, np.int64
-        )
-        return words, [words[region.offset // 8 :][: region.count] for region in regions]
+        words = self.stream.read(self.scratch, regions[-1].offset // 8 + regions[-1].size, np.int64)
+        return words, [words[region.offset // 8 :][: region.size] for region in regions]
 
     def peek(self, field: str, first: int, count: int = 1, channel: int = 0) -> Any:
         """A few values of an argument or of the scratch memory, for the text of an error."""

@@ -2,9 +2,14 @@
 
 import math
 
-import numpy as np
-
-from ..._runtime.cuda.intrinsics import atomic_max, bits_of, float_of, thread_count, thread_index
+from ..._runtime.cuda.intrinsics import (
+    atomic_max,
+    bits_of,
+    float_of,
+    int64,
+    thread_count,
+    thread_index,
+)
 from ..frame import (
     DEPENDENT_CELL,
     FARTHEST,
@@ -93,7 +98,7 @@ def survey(job: Job) -> None:
         if is_rebuilt(job.batch, system):
             fault = _set_frame(job, system, atoms, cutoff)
             set_integer(systems, system, FAULT, fault)
-            set_integer(systems, system, SEARCHED, np.int64(fault == SOUND))
+            set_integer(systems, system, SEARCHED, int64(fault == SOUND))
             if fault:
                 note_first(job.status, FIRST_FAULTY, system)
 
@@ -119,7 +124,7 @@ def _given_cell(batch: Batch, system: int) -> tuple[Matrix, Matrix, int]:
         read_vector(batch.cell, first + 1) if b else _ZERO,
         read_vector(batch.cell, first + 2) if c else _ZERO,
     )
-    return cell, periodic_axes_first(a, b, c), np.int64(a) + np.int64(b) + np.int64(c)
+    return cell, periodic_axes_first(a, b, c), int64(a) + int64(b) + int64(c)
 
 
 def _extreme(systems: Systems, system: int, field: int) -> Vector:

@@ -4,8 +4,11 @@ Kernels are plain functions of named tuples of ints, floats and pointers. All 32
 must reach a vote or a shuffle together, and all threads of a block a barrier.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
 
 Element = TypeVar("Element")
 WARP = 32
@@ -23,6 +26,10 @@ class Pointer(Generic[Element]):
     def __getitem__(self, index: int) -> Any: ...
     def __setitem__(self, index: int, value: float) -> None: ...
 
+
+# Casts. `int` would leave a loaded int32 as narrow as it is.
+int32 = cast(Callable[[Any], int], np.int32)
+int64 = cast(Callable[[Any], int], np.int64)
 
 thread_in_block: Any = Intrinsic("thread_in_block")
 block_index: Any = Intrinsic("block_index")
