@@ -4,6 +4,7 @@ A contender returns one `(i, j, shifts)` per call that it had to make. Convertin
 joining the results of libraries that take one system at a time, is not timed.
 """
 
+import contextlib
 import importlib
 import sys
 
@@ -106,7 +107,11 @@ def with_nvalchemi(structures, cutoff, framework="torch"):
         return call
 
     small = max(len(s.positions) for s in structures) <= 5000
-    calls = {method: using(method) for method in ["cell_list", "naive"][: 1 + small]}
+    calls = {}
+    for method in ["cell_list", "naive"][: 1 + small]:
+        # With JAX its batched cell list does not run on a CPU.
+        with contextlib.suppress(*[ValueError][: framework == "jax"]):
+            calls[method] = using(method)
     times = time_side_by_side(calls, rounds=1)
     return calls[min(times, key=times.get)]
 

@@ -14,6 +14,7 @@ from strategies import fewer
 from support import jitted, liquid, table
 
 import vicinal
+from vicinal._arrays.jax import JAX
 
 LIQUID = liquid(40)
 
@@ -86,3 +87,30 @@ def test_faults_in_a_scan(fault):
     assert np.isnan(distances[1]).all() and np.array_equal(distances[0], distances[2])
     with pytest.raises(jax.errors.JaxRuntimeError, match=fault):
         run(check=True)
+
+
+def test_jax_arrays_that_a_jitted_function_closes_over():
+    positions, cell = jnp.asarray(LIQUID.positions), 7 * jnp.eye(3, dtype=int)
+    labels = jnp.arange(40) % 2
+
+    def count():
+        return vicinal.neighbor_list(positions, 3.0, cell, batch_idx=labels).num_pairs
+
+    right = vicinal.neighbor_list(
+        np.array(positions), 3.0, 7 * np.eye(3), batch_idx=np.array(labels)
+    )
+    assert jax.jit(count)() == right.num_pairs
+
+
+def test_the_host_branch_of_code_that_could_run_on_a_gpu(simulator, monkeypatch):
+    monkeypatch.delattr(JAX, "by_platform")  # leaves the real one
+
+    def count(positions, length):
+        rule = vicinal.TypeCutoffs([1] * 40, {(1, 1): length})
+        return vicinal.neighbor_list(positions, rule, LIQUID.cell, capacity=900).num_pairs
+
+    positions = LIQUID.positions.astype(np.float32)
+    counts = jax.vmap(count)(np.array([positions] * 2), np.array([2.0, 3.0]))
+    assert (
+        counts.tolist() == [count(positions, 2.0), count(positions, 3.0)] and not simulator.kernels
+    )

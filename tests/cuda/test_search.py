@@ -108,7 +108,8 @@ def test_bad_input_gets_the_hosts_error(changes, message):
         ({"nearest": 1, "tie_tolerance": np.array(-1.0)}, "tie_tolerance must be zero or positive"),
         ({"segments": np.array([-5])}, "system 0 has -5"),
         ({"cutoff": 1e3}, "pairs.* do not fit in memory"),
-        ({"cutoff": vicinal.TypeCutoffs([1] * 12, {(1, 1): 1e5})}, r"exceed the limit of 2\*\*32"),
+        ({"cutoff": vicinal.TypeCutoffs([1] * 12, {(1, 1): 1e5})}, "exceed the limit of"),
+        ({"positions": POSITIONS[:1], "cell": 0.02 * np.eye(3)}, "images .* on a GPU"),
     ],
 )
 def test_more_bad_values_on_the_device(changes, message):

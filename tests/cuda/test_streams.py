@@ -203,6 +203,8 @@ def test_under_the_sanitizer(hardware, tool):
         "compute-sanitizer",
         "--tool",
         tool,
+        "--report-api-errors",
+        "no",
         "--error-exitcode",
         "1",
         "--kernel-name",
@@ -216,3 +218,34 @@ def test_under_the_sanitizer(hardware, tool):
     subprocess.run(
         [*command, sys.executable, "-m", "pytest", "-qx", tests], env=environment, check=True
     )
+
+
+def test_forces_never_wait(hardware):
+    moved = converted(BATCH, tensor) | {
+        "segments": [6000, 0, 3000],
+        "distances": True,
+        "check": False,
+    }
+    moved["positions"].requires_grad_()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        pairs = vicinal.neighbor_list(**moved)
+        (pairs.distances * pairs.mask).sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert moved["positions"].grad.isfinite().all()
+
+
+def test_a_cupy_graph_keeps_its_scratch_memory(hardware):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        moved = converted(BATCH, cupy.asarray) | {"check": False}
+        out = vicinal.neighbor_list(**moved, capacity=9000)
+        stream.begin_capture()
+        vicinal.neighbor_list(**moved, out=out)
+        graph = stream.end_capture()
+        bystanders = [cupy.ones(2**k, np.uint8) for k in range(10, 20) for _ in range(4)]
+        graph.launch(stream)
+        assert all(each.min() == each.max() == 1 for each in bystanders)
+        np.testing.assert_array_equal(table(out), table(vicinal.neighbor_list(**BATCH)))

@@ -22,19 +22,24 @@ class _CuPy(Framework):
     def on_gpu(self, array: Array) -> bool:
         return True
 
+    def copy(self, array: Array) -> Array:
+        with array.device:
+            return array.copy()
+
+    def gpu_scope(self, like: Array) -> Any:
+        return cupy.cuda.Device(like.device.id)
+
     def gpu_stream(self, array: Array) -> tuple[int, int]:
         with array.device:
             return array.device.id, cupy.cuda.get_current_stream().ptr
 
     def gpu_view(self, array: Array) -> DeviceArray:
         if not array.flags.c_contiguous:
-            with array.device:
-                array = cupy.ascontiguousarray(array)
+            array = cupy.ascontiguousarray(array)
         return DeviceArray(array.data.ptr, array.shape, array.dtype, array)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
-        with like.device:
-            return cupy.empty(shape, dtype)
+        return cupy.empty(shape, dtype)
 
 
 CUPY = _CuPy("CuPy", array_api_compat.cupy)

@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,8 +82,16 @@ class Framework:
         raise NotImplementedError
 
     def on_gpu(self, array: Array) -> bool:
-        """Whether the array is on a CUDA device. The next three are for such arrays."""
+        """Whether the array is on a CUDA device. The next five are for such arrays."""
         return False
+
+    def gpu_scope(self, like: Array) -> AbstractContextManager[Any]:
+        """Within it, operations run at once and on this array's device."""
+        return nullcontext()
+
+    def beside(self, array: Array, like: Array) -> Array:
+        """Its values on the device of `like`, where `same_device` leaves that open."""
+        return array
 
     def gpu_stream(self, array: Array) -> tuple[int, int]:
         """The device's ordinal, and the handle of the stream that the caller works on there."""
@@ -115,8 +124,9 @@ class Framework:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
-    def array(self, values: Any, dtype: Any, like: Array) -> Array:
-        return self.xp.asarray(values, dtype=dtype, device=self.device(like))
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any, like: Array) -> Array:
+        """Made on the device, as a copy from the host would wait for it."""
+        return self.xp.full(shape, value, dtype=dtype, device=self.device(like))
 
     def arange(self, size: int, like: Array) -> Array:
         return self.xp.arange(size, dtype=self.index_dtype(), device=self.device(like))

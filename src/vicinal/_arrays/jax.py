@@ -1,5 +1,6 @@
 """JAX arrays and tracers."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -64,12 +65,21 @@ class _Jax(Framework):
         return any(map(_is_cuda, jax.local_devices()))
 
     def by_platform(self, operands: list[Array], on_host: Any, on_gpu: Any) -> Any:
-        return jax.lax.platform_dependent(*operands, cuda=on_gpu, default=on_host)
+        # Only under jit does the choice follow the operands, and not the default backend.
+        choose = functools.partial(jax.lax.platform_dependent, cuda=on_gpu, default=on_host)
+        return jax.jit(choose)(*operands)
 
     def on_gpu(self, array: Array) -> bool:
         array = _concrete(array)
         devices = () if array is None else array.devices()
         return len(devices) == 1 and _is_cuda(next(iter(devices)))
+
+    def gpu_scope(self, like: Array) -> Any:
+        return jax.ensure_compile_time_eval()
+
+    def beside(self, array: Array, like: Array) -> Array:
+        array, devices = _concrete(array), _concrete(like).devices()
+        return array if array.devices() == devices else jax.device_put(array, *devices)
 
     def gpu_stream(self, array: Array) -> tuple[int, int]:
         return next(iter(_concrete(array).devices())).local_hardware_id, 0
@@ -79,8 +89,7 @@ class _Jax(Framework):
         return DeviceArray(array.unsafe_buffer_pointer(), array.shape, array.dtype, array)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
-        with jax.ensure_compile_time_eval():
-            return jnp.zeros(shape, dtype, device=next(iter(_concrete(like).devices())))
+        return jnp.zeros(shape, dtype, device=next(iter(_concrete(like).devices())))
 
     def gpu_buffer(self, buffer: Any) -> DeviceArray:
         """Of a callback."""

@@ -133,9 +133,6 @@ class _Torch(Framework):
         numbers = self.arange(size, rising) + rising[:0].sum()
         return torch.searchsorted(rising + 0, numbers, right=True)
 
-    def array(self, values: Any, dtype: Any, like: Array) -> Array:
-        return torch.tensor(values, dtype=dtype, device=like.device)
-
 
 TORCH = _Torch("PyTorch", array_api_compat.torch)
 

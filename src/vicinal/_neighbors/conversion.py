@@ -95,13 +95,14 @@ def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> d
     for name in MEASURES:
         values = getattr(result, name)
         if values is not None:
-            tail, direction = ((3,), (1.0, 0.0, 0.0)) if name == "vectors" else ((), 1.0)
+            tail = (3,) if name == "vectors" else ()
             intact = intact & xp.all(intact)  # no system can be kept by a later rebuild
-            one = framework.array(1.0, values.dtype, values)
+            one = framework.full((), 1.0, values.dtype, values)
             # Before any slot is dropped, so that the gradient of each shows the fault.
             factor = xp.where(xp.all(intact), one, math.nan)
             values = gather(framework, xp.reshape(values * factor, (slots, *tail)), source)
-            padding = framework.array(direction, values.dtype, values) * result._padding * factor
+            direction = xp.astype(framework.arange(math.prod(tail), values) == 0, values.dtype)
+            padding = direction * result._padding * factor
             padded = xp.reshape(source == slots, (*source.shape, *[1] * len(tail)))
             fields[name] = xp.where(
                 padded, xp.reshape(padding, (*[1] * source.ndim, *tail)), values

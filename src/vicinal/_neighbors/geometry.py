@@ -11,7 +11,8 @@ EMPTY_BOX = ((math.inf, math.inf, math.inf), (-math.inf, -math.inf, -math.inf))
 
 @helper
 def dot(u: Vector, v: Vector) -> float:
-    return (product(u[0], v[0]) + product(u[1], v[1])) + product(u[2], v[2])
+    total: float = (product(u[0], v[0]) + product(u[1], v[1])) + product(u[2], v[2])
+    return total
 
 
 @helper

@@ -17,10 +17,10 @@ def require_one(result: Any) -> None:
         )
 
 
-def gather(framework: Framework, array: Array, indices: Array, beyond: Any = 0) -> Array:
-    """`array[indices]`, where the index one past the end gives `beyond`."""
+def gather(framework: Framework, array: Array, indices: Array) -> Array:
+    """`array[indices]`, where the index one past the end gives zeros."""
     xp, tail = framework.xp, tuple(array.shape[1:])
-    extra = xp.broadcast_to(framework.array(beyond, array.dtype, array), (1, *tail))
+    extra = framework.full((1, *tail), 0, array.dtype, array)
     flat = xp.take(xp.concat([array, extra]), xp.reshape(indices, (-1,)), axis=0)
     return xp.reshape(flat, (*indices.shape, *tail))
 
@@ -28,7 +28,7 @@ def gather(framework: Framework, array: Array, indices: Array, beyond: Any = 0) 
 def largest(framework: Framework, counts: Array) -> Array:
     """Along the last axis, and 0 if that is empty."""
     xp = framework.xp
-    zero = xp.broadcast_to(framework.array(0, counts.dtype, counts), (*counts.shape[:-1], 1))
+    zero = framework.full((*counts.shape[:-1], 1), 0, counts.dtype, counts)
     return xp.max(xp.concat([counts, zero], axis=-1), axis=-1)
 
 
@@ -55,7 +55,9 @@ def in_segments(framework: Framework, begins: Array, counts: Array, size: int) -
         ends, slots = begins + counts, slots[(None,) * begins.ndim + (...,)]
         return xp.any((begins[..., None] <= slots) & (slots < ends[..., None]), axis=-2)
     begun = framework.count_reached(xp.take(begins, order), size)
-    ends = xp.concat([framework.array([0], begins.dtype, begins), xp.take(begins + counts, order)])
+    ends = xp.concat(
+        [framework.full((1,), 0, begins.dtype, begins), xp.take(begins + counts, order)]
+    )
     return slots < xp.take(ends, begun)
 
 

@@ -1,6 +1,8 @@
 """Runs the real kernels, through the real launch code, on arrays that only claim to be on a GPU."""
 
+import gc
 import struct
+import weakref
 
 import numpy as np
 
@@ -18,6 +20,10 @@ GARBAGE = 0xA5
 
 class Simulator(Driver):
     stream = 0, 7  # the device and the stream that the frameworks pretend to work on
+
+    def reset(self):
+        super().reset()
+        self.freed = []
 
     def install(self, patch):
         """From here on, tensors and JAX arrays count as CUDA arrays."""
@@ -63,8 +69,7 @@ class Simulator(Driver):
         def garbage(shape, dtype, like):
             tensor = empty(shape, dtype, like)
             tensor.numpy().reshape(-1).view(np.uint8)[:] = GARBAGE
-            if self.graph is not None:  # as a graph's pool keeps it
-                self.graph.append(lambda: tensor is None)
+            weakref.finalize(tensor.untyped_storage(), self.freed.append, tensor.data_ptr())
             return tensor
 
         patch.setattr(DeviceArray, "__init__", describing)
@@ -74,10 +79,14 @@ class Simulator(Driver):
     def capture(self, function):
         """What the function returns, and a function that replays its work."""
         graph = self.graph = []
+        gc.collect()
+        self.freed.clear()
         try:
             returned = function()
         finally:
             self.graph = None
+
+        assert not self.freed, "a graph's memory was given back"
 
         def replay():
             assert not any(work() for work in graph), self.failure

@@ -2,14 +2,16 @@
 
 import collections
 import contextlib
+import functools
 import itertools
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..._arrays.device import DeviceArray
-from ..._arrays.framework import Array, Framework
+from ..._arrays.framework import Array, Framework, Function
 from ..._arrays.host import as_array, is_foreign
 from ..._runtime.cuda.driver import Stream
 from ...errors import CapacityError, InputError
@@ -120,19 +122,35 @@ def _count_systems(framework: Framework, arguments: Arguments) -> None:
         arguments["num_systems"] = min(max(int(framework.xp.max(labels)) + 1, 1), most)
 
 
+def _in_scope(function: Function) -> Function:
+    """For functions whose first argument is a framework and whose last are a call's arguments."""
+
+    @functools.wraps(function)
+    def scoped(framework: Framework, *rest: Any, **options: Any) -> Any:
+        with framework.gpu_scope(rest[-1]["positions"]):
+            return function(framework, *rest, **options)
+
+    return cast(Function, scoped)
+
+
 def _on_device(framework: Framework, arguments: Arguments) -> Arguments:
+    like = arguments["positions"]
+
     def view(value: Any) -> Any:
         if not is_result(value):
             return framework.gpu_view(value) if is_foreign(value) else value
         views = {}
         for name, array in present_arrays(value).items():
-            own = array if framework.writes_in_place else framework.copy(array)
+            own = array if framework.writes_in_place else framework.copy(place(array))
             views[name] = framework.gpu_view(own)
             if views[name].owner is not own:
                 raise InputError(f"out.{name} must be writable and contiguous")
         return type(value)._from_arrays(views, value._constants())
 
-    arguments = with_kernel_dtypes(framework, arguments)
+    def place(value: Any) -> Any:
+        return framework.beside(value, like) if is_foreign(value) else value
+
+    arguments = with_kernel_dtypes(framework, map_leaves(arguments, place))
     _count_systems(framework, arguments)
     viewed: Arguments = map_leaves(arguments, view)
     if "out" in viewed:
@@ -150,8 +168,9 @@ def _refuse_shared_memory(arguments: Arguments) -> None:
             raise InputError(f"{name} and {other} share memory; each needs its own")
 
 
+@_in_scope
 def search_arrays(
-    framework: Framework, matrix: bool, arguments: Arguments, resizes: bool
+    framework: Framework, matrix: bool, arguments: Arguments, *, resizes: bool
 ) -> tuple[list[dict[str, Array]], Blueprint]:
     """The arrays of each result. Unless it `resizes`, all of those in `out` must fit."""
     like, viewed = arguments["positions"], _on_device(framework, arguments)
@@ -185,11 +204,14 @@ def search_arrays(
         finally:
             if not framework.lends_its_stream:
                 stream.wait()
+        if stream.is_capturing:  # a graph goes on using these, and CuPy gives it no pool of its own
+            used = scratch, {name: value for name, value in viewed.items() if name != "out"}
+            weakref.finalize(results[0]["counts"], len, used).atexit = False
     return results, blueprint
 
 
 def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
-    found, blueprint = search_arrays(framework, matrix, arguments, True)
+    found, blueprint = search_arrays(framework, matrix, arguments, resizes=True)
     atoms = blueprint.extents.atoms if "targets" in arguments else None
     constants = [(atoms, layout.fill_value) for layout in blueprint.layouts]
     if "out" not in arguments or not framework.writes_in_place:
@@ -201,6 +223,7 @@ def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any
     return outs
 
 
+@_in_scope
 def _needed_by_row(framework: Framework, arguments: Arguments) -> Array:
     """Of the longest cutoff."""
     left_out = (*LAYOUT_NAMES, "vectors", "distances")
@@ -213,6 +236,7 @@ def _needed_by_row(framework: Framework, arguments: Arguments) -> Array:
     return framework.xp.max(framework.xp.stack([each._needed for each in counted]), axis=0)
 
 
+@_in_scope
 def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Plan:
     viewed, pairs = _on_device(framework, arguments), _needed_by_row(framework, arguments)
     chosen, limits = (

@@ -56,7 +56,7 @@ def _pair_vectors(
         i, j = result.i, result.j
 
     # A system that is not ok is multiplied by NaN, so that every one of its forces shows it.
-    poison = framework.array([1.0], dtype, mask)
+    poison = framework.full((1,), 1.0, dtype, mask)
     positions = xp.astype(positions, dtype, copy=False)
     if not checked:
         poison = xp.where(result._intact, poison, math.nan)

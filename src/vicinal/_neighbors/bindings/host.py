@@ -9,7 +9,7 @@ from ..._arrays.device import DeviceArray
 from ...errors import InputError
 from ..calls import Arguments, host_backend, read_call
 from ..fields import MEASURES
-from ..layout import check_memory
+from ..layout import Layout, check_memory
 from .arguments import as_list, map_leaves
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins
 
@@ -48,9 +48,7 @@ def run_compiled(
         if not (outs_checked or outs_fit(arguments, request, layouts)):
             raise InputError(OUT_DOES_NOT_FIT)
         if buffers is not None and request.batch.positions is arguments["positions"]:
-            layouts = [
-                layout._replace(buffers=each) for layout, each in zip(layouts, buffers, strict=True)
-            ]
+            layouts = [Layout(*layout[:-1], buffers[k]) for k, layout in enumerate(layouts)]
         results = host_backend().neighbors(request, layouts)
     except InputError as error:
         if arguments.get("check", True):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from .gradients import differentiable
 from .host import run_compiled, store
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
 
+_view = operator.methodcaller("__array__")  # a third of the time of `numpy.asarray`
 _TELL_SHAPES = ("segments", "batch_idx")
 
 
@@ -47,7 +49,11 @@ class _Call(NamedTuple):
         def fill(value: Any) -> Any:
             return view(inputs[value.address]) if type(value) is _Operand else value
 
-        return self.kept | {name: map_leaves(self.kept[name], fill) for name in self.traced}
+        arguments = dict(self.kept)
+        for name in self.traced:
+            value = arguments[name]
+            arguments[name] = fill(value) if type(value) is _Operand else map_leaves(value, fill)
+        return arguments
 
     def by_output(self, flat: Any) -> list[dict[str, Any]]:
         arrays = iter(flat)
@@ -89,8 +95,8 @@ def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
 
 def _run_on_host(call: _Call, _context: Any, results: Any, *inputs: Any) -> None:
     arguments, buffers = (
-        call.arguments(inputs, np.asarray),
-        call.by_output(map(np.asarray, results)),
+        call.arguments(inputs, _view),
+        call.by_output(map(_view, results)),
     )
     reuses = "out" in arguments
     if reuses:
@@ -100,6 +106,10 @@ def _run_on_host(call: _Call, _context: Any, results: Any, *inputs: Any) -> None
         store(arrays, each)
 
 
+def _raise(error: Exception, *_buffers: Any) -> None:
+    raise error
+
+
 def _staged_on_gpu(
     call: _Call, shapes: list[Any], aliases: dict[int, int], *operands: Array
 ) -> Any:
@@ -107,7 +117,10 @@ def _staged_on_gpu(
     from ..cuda import backend
     from .gpu import blueprint_of
 
-    blueprint, _ = blueprint_of(call.matrix, call.kept)
+    try:
+        blueprint, _ = blueprint_of(call.matrix, call.kept)
+    except InputError as error:  # it holds only if the code comes to run on a GPU
+        return call_back(functools.partial(_raise, error), shapes, aliases, *operands)
 
     def run(context: Any, results: Any, *inputs: Any) -> None:
         *views, scratch = map(JAX.gpu_buffer, results)

@@ -20,13 +20,15 @@ from .torch_encoding import decode
 
 Tensors = list[torch.Tensor]
 _CALL = "Tensor[] arrays, SymInt[] integers, float[] reals, str call"
+# A checked search waits for the GPU, so `torch.compile` must keep it out of its CUDA graphs.
+_TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
 _DTYPES = {"int32": torch.int32, "index": torch.int64, "bool": torch.bool}
 
 # After a graph break `torch.compile` would try to compile the search's own Python.
 _untraced: Any = torch._disable_dynamo  # type: ignore[attr-defined]
 _library = torch.library.Library("vicinal", "DEF")
-_library.define(f"search({_CALL}) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
-_library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=torch.Tag.pt2_compliant_tag)
+_library.define(f"search({_CALL}) -> Tensor[]", tags=_TAGS)
+_library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=_TAGS)
 search = torch.ops.vicinal.search.default
 search_into = torch.ops.vicinal.search_into.default
 
@@ -34,7 +36,7 @@ search_into = torch.ops.vicinal.search_into.default
 def _on_gpu(matrix: bool, arguments: Arguments, _traced: Any) -> list[dict[str, torch.Tensor]]:
     from . import gpu
 
-    return gpu.search_arrays(TORCH, matrix, arguments, False)[0]
+    return gpu.search_arrays(TORCH, matrix, arguments, resizes=False)[0]
 
 
 def _views(tensors: Tensors) -> list[Any]:

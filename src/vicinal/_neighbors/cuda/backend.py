@@ -47,7 +47,7 @@ def run(
 ) -> None:
     """`arrays_for(channel, size)` is asked once for the arrays of each cutoff's result."""
     search, layouts = Search(blueprint, arguments, stream, scratch), blueprint.layouts
-    if blueprint.check and stream.is_capturing():
+    if blueprint.check and stream.is_capturing:
         raise InputError(
             "a CUDA graph cannot wait for a check; pass check=False, with capacity=, width= or "
             "segments=, and read .ok after the replay"

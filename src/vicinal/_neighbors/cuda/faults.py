@@ -170,6 +170,12 @@ def _system_error(search: Search, system: int, cutoff: float) -> InputError:
         cause, pairs = refusals.thin_cell(which, vectors, thinnest), reals[records.PAIRS]
         if pairs * search.blueprint.bytes_per_pair > search.stream.gpu.limits.memory_bytes:
             return _too_many_pairs(search, cutoff, pairs, f" ({cause})")
+        images = np.prod(2.0 * integers[records.IMAGES :][:3] + 1.0)
+        if images > records.MOST_IMAGES:
+            return InputError(
+                f"the {images:.2g} periodic images within cutoff {cutoff:g} exceed the limit of "
+                f"{records.MOST_IMAGES} on a GPU ({cause}); {refusals.UNITS}"
+            )
         atoms = np.diff(search.peek("systems.offsets", system, 2))[0]
         return refusals.too_many_images(atoms, cutoff, cause)
     atom = UNBOUNDED - int(integers[records.BAD_ATOM])

@@ -14,7 +14,6 @@ from ..._runtime.cuda.intrinsics import (
     warp_index,
     warp_running_sum,
 )
-from ..._runtime.cuda.parameters import Parameters
 
 MOST_CHUNKS = 2048
 _LEAST_CHUNK = 512
@@ -57,7 +56,7 @@ def sum_values(job: Sum) -> None:
 def running_sums(stream: Stream, values: int, size: int, chunk_sums: int) -> None:
     chunk = max(_LEAST_CHUNK, WARP * (size // (WARP * MOST_CHUNKS) + 1))
     chunks = size // chunk + 1
-    job = Parameters(Sum)
+    job = stream.parameters(Sum)
     job.words[:] = values, size, chunk_sums, chunk, chunks
     stream.launch(sum_chunks, WARP * (chunks - 1), job)
     stream.launch(sum_values, WARP * chunks, job)

@@ -15,6 +15,7 @@ NAIVE_SCALAR, NAIVE_TILE, ATOM_CENTRIC, PAIR_CENTRIC, CLUSTER_TILE = range(5)
 COUNT, WRITE, SELECT = range(3)  # what a scan does with a pair
 PACKED, SEGMENTED, MATRIX = range(3)
 STENCIL = 27
+MOST_IMAGES = 2**21  # one thread walks through them all, and nothing can interrupt it
 UNBOUNDED = 2**62
 
 # `Systems.reals`: where each of a system's matrices, vectors and numbers begins.

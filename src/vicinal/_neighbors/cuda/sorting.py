@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._runtime.cuda.driver import Stream
 from ..._runtime.cuda.intrinsics import Pointer, thread_count, thread_index
-from ..._runtime.cuda.parameters import Parameters
 from ..searching import first_at_least
 
 # Runs merged at once: more would search more, and fewer would launch more.
@@ -42,7 +41,7 @@ def sort(
     runs = [1, _FIRST_WAYS]
     while runs[-1] < size:
         runs.append(_WAYS * runs[-1])
-    job, source = Parameters(Merge), (keys, 0)
+    job, source = stream.parameters(Merge), (keys, 0)
     for step in range(1, len(runs)):
         merged = target if (len(runs) - step) % 2 else spare
         job.words[:] = *source, *merged, size, runs[step - 1], runs[step]

@@ -63,6 +63,7 @@ from .records import (
     IMAGES,
     LARGEST_CUTOFF,
     LARGEST_RADIUS,
+    MOST_IMAGES,
     NEGATED_LOW,
     NEGATED_SIZE,
     ORIGIN,
@@ -181,10 +182,11 @@ def _set_frame(job: Job, system: int, atoms: int, cutoff: float) -> int:
         return TOO_FAR
     set_real(systems, system, SLACK, slack)
     extents = _set_images(systems, system, periodic, fractions)
-    image_bits = 0
+    images, code_bits = 1.0, bit_length(atoms)
     for k in range(3):
-        image_bits += integer(systems, system, IMAGE_BITS + k)
-    if _is_too_large(job, system, atoms, basis) or bit_length(atoms) + image_bits > CODE_BITS:
+        images *= 2.0 * integer(systems, system, IMAGES + k) + 1.0
+        code_bits += integer(systems, system, IMAGE_BITS + k)
+    if _is_too_large(job, system, atoms, basis) or code_bits > CODE_BITS or images > MOST_IMAGES:
         return TOO_MANY_IMAGES
     if not largest_shift < 8.0 * FARTHEST or not _shifts_fit(systems, system, sides):
         return TOO_FAR

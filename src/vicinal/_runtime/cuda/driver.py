@@ -21,7 +21,7 @@ _ENTRY = "vicinal_kernel"
 _BLOCKS_PER_PROCESSOR = 32
 _UPLOAD_WORDS = 64
 _MOST_UPLOAD_LAUNCHES = 4
-_compiling = threading.Lock()
+_compiling, _per_thread = threading.Lock(), threading.local()
 
 
 @functools.cache
@@ -120,13 +120,20 @@ class Stream:
 
     def __enter__(self) -> "Stream":
         _checked(self._api.cuCtxPushCurrent(self.gpu.context))
+        status, capture = self._api.cuStreamIsCapturing(self._handle)
+        self.is_capturing = bool(status or capture)  # the default stream fails beside a capture
         return self
 
     def __exit__(self, *_error: object) -> None:
         self._api.cuCtxPopCurrent()
 
-    def is_capturing(self) -> bool:
-        return bool(_checked(self._api.cuStreamIsCapturing(self._handle)))
+    def parameters(self, kind: Any) -> Parameters:
+        """A record for the next launch, which this thread's later ones reuse."""
+        kept = vars(_per_thread)
+        if kind not in kept:
+            kept[kind] = Parameters(kind)
+        found: Parameters = kept[kind]
+        return found
 
     def launch(self, kernel: Callable[..., None], threads: int, parameters: Parameters) -> None:
         """With about so many threads, or as many as fill the device."""
@@ -151,16 +158,18 @@ class Stream:
 
     def write(self, address: int, words: np.ndarray) -> None:
         """Send int64 words. As kernel parameters they wait for nothing, and a graph keeps them."""
-        if len(words) > _UPLOAD_WORDS * _MOST_UPLOAD_LAUNCHES and not self.is_capturing():
+        if len(words) > _UPLOAD_WORDS * _MOST_UPLOAD_LAUNCHES and not self.is_capturing:
+            self.gpu.function(upload)  # loaded now, in case the same call is captured next
             # The driver has read pageable memory by the time that it returns.
             _checked(
                 self._api.cuMemcpyHtoDAsync(address, words.ctypes.data, words.nbytes, self._handle)
             )
             return
-        parameters = Parameters(Upload)
+        parameters = self.parameters(Upload)
         for first in range(0, len(words), _UPLOAD_WORDS):
             part = words[first : first + _UPLOAD_WORDS]
-            parameters.words[: 2 + len(part)] = address + 8 * first, len(part), *part
+            parameters.words[:2] = address + 8 * first, len(part)
+            parameters.words[2 : 2 + len(part)] = part
             self.launch(upload, len(part), parameters)
 
     def read(self, address: int, count: int, dtype: Any) -> np.ndarray:

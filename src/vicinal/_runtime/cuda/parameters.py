@@ -29,7 +29,8 @@ def _places(kind: Any) -> dict[str, int]:
 
 @functools.cache
 def pointed_dtype(kind: Any, name: str) -> np.dtype:
-    return np.dtype(get_args(dict(word_names(kind))[name])[0])
+    element: type = get_args(dict(word_names(kind))[name])[0]
+    return np.dtype(element)
 
 
 class Parameters:
@@ -38,6 +39,10 @@ class Parameters:
     def __init__(self, kind: Any, words: np.ndarray | None = None) -> None:
         self.kind, self._places = kind, _places(kind)
         self.words = np.zeros(len(self._places), np.int64) if words is None else words
+        first = self.words.__array_interface__["data"][0]
+        self._table = np.arange(first, first + self.words.nbytes, 8)
+        # Where the addresses of the words lie, as `cuLaunchKernel` wants them.
+        self.address_table: int = self._table.__array_interface__["data"][0]
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
@@ -54,14 +59,3 @@ class Parameters:
         for name, value in values.items():
             self[name] = value
         return self
-
-    @functools.cached_property
-    def _table(self) -> tuple[np.ndarray, int]:
-        first = self.words.ctypes.data
-        table = np.arange(first, first + self.words.nbytes, 8)
-        return table, table.ctypes.data
-
-    @property
-    def address_table(self) -> int:
-        """Where the addresses of the words lie, as `cuLaunchKernel` wants them."""
-        return self._table[1]
