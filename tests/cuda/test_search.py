@@ -10,8 +10,17 @@ from gpus import FRAMEWORKS, STRATEGIES, by_way_of_the_gpu, on_gpu, tensor
 from hypothesis import given
 from hypothesis import strategies as st
 from scenes import check_any_combination
-from strategies import fewer
-from support import CASES, as_batch, assert_same_pairs, case_structure, liquid, on_host, table
+from strategies import fewer, seeds, structures
+from support import (
+    CASES,
+    as_batch,
+    assert_same_pairs,
+    case_structure,
+    in_order,
+    liquid,
+    on_host,
+    table,
+)
 from test_hard_cases import tiled
 from test_inputs import BAD_INPUT, CELL, POSITIONS, STRUCTURE
 
@@ -147,3 +156,54 @@ def test_unsuitable_out_is_refused_and_left_alone(damage, arguments, message):
 def test_strided_input():
     positions, cell = tensor(np.asfortranarray(POSITIONS.repeat(2, axis=0)))[::2], tensor(CELL.T).T
     assert_same_pairs(vicinal.neighbor_list(positions, 3.0, cell), STRUCTURE.reference(3.0))
+
+
+@fewer(2)
+@given(st.data(), seeds)
+def test_unchecked_faults_leave_what_the_host_leaves(data, seed):
+    """Over several rebuilds, with too few slots, unusable systems and damaged books."""
+    random, parts = (
+        np.random.default_rng(seed),
+        data.draw(st.lists(structures(20), min_size=1, max_size=4)),
+    )
+    options = as_batch(parts) | {
+        "cutoff": 3.0,
+        "check": False,
+        "distances": data.draw(st.booleans()),
+    }
+    positions, search = options.pop("positions"), vicinal.neighbor_list
+    size = data.draw(st.sampled_from(["capacity", "segments", "width"]))
+    if size == "width":
+        search = vicinal.neighbor_matrix
+    needed = search(positions, **options, **{"segments": 0} if size == "segments" else {}).required
+    sizes = {
+        size: (np.array(needed) * random.choice([0.5, 1, 3, 3], np.shape(needed)))
+        .astype(int)
+        .tolist()
+    }
+    right, found = (
+        search(positions, **options, **sizes),
+        on_gpu(search, positions=positions, **options, **sizes),
+    )
+    compared = {"ok", "required", "counts", "mask"}
+    for _ in range(3):
+        moved, flags = (
+            positions + random.normal(0, 0.1, positions.shape),
+            random.random(len(parts)) < 0.6,
+        )
+        if len(moved) and random.random() < 0.3:
+            moved[random.integers(len(moved))] = np.nan
+        if len(moved) and random.random() < 0.2:
+            row = random.integers(len(moved))
+            right.counts[row] += 1
+            found.counts[row] += 1
+            compared.discard("required")  # the host may have no other record of it
+        search(moved, **options, out=right, rebuild=flags)
+        on_gpu(search, positions=moved, **options, out=found, rebuild=flags)
+        fetched = on_host(found)
+        for name in compared:
+            np.testing.assert_array_equal(getattr(fetched, name), getattr(right, name), name)
+        if options["distances"]:
+            np.testing.assert_array_equal(np.isnan(fetched.distances), np.isnan(right.distances))
+        if np.all(right.ok):
+            np.testing.assert_array_equal(in_order(table(fetched)), in_order(table(right)))

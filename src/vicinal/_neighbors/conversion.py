@@ -26,6 +26,7 @@ def matrix_arrays(pairs: Any, width: Any, fill_value: Any, check: bool) -> dict[
         pairs.i.shape[0],
     )
     fields = _moved(framework, pairs, source, counts)
+    fields["_written_counts"] = framework.copy(counts)
     filler = pairs._atom_count() if fill_value is None else fill_value
     fields["indices"] = xp.where(
         source < pairs.i.shape[0], gather(framework, pairs.j, source), filler
@@ -83,7 +84,6 @@ def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> d
     fields = {
         "shifts": gather(framework, xp.reshape(result.shifts, (slots, 3)), source),
         "counts": counts,
-        "_written_counts": framework.copy(counts),
         "_needed": framework.copy(result._needed_by_row()),
     }
     for name in _CALL_FIELDS:

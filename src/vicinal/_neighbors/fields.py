@@ -25,7 +25,8 @@ FIELDS = {
     "_needed": (("row",), "int32"),  # the slots that would hold all
     "_segments_needed": (("system",), "index"),
     "_intact": (("system",), "bool"),
-    # Copies, which tell whether kept rows still lie where they were written.
+    # Copies, which tell whether kept rows still lie where they were written. In a list without
+    # segments, `ptr` and `counts` vouch for each other.
     "_written_counts": (("row",), "int32"),
     "_written_ptr": (("row bound",), "index"),
     "_written_segment_ptr": (("system bound",), "index"),
@@ -63,6 +64,7 @@ def field_names(
         indices=matrix,
         vectors=vectors,
         distances=distances,
+        _written_counts=matrix or segmented,
         _padding=vectors or distances,
         _targets=targeted,
         _offsets=batched,

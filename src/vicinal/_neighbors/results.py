@@ -85,8 +85,6 @@ class _Result:
             arrays["_padding"] = np.array([self._padding], measure.dtype)
         if self._needed is None:
             arrays["_needed"] = self.counts.copy()
-        if self._written_counts is None:
-            arrays["_written_counts"] = self.counts.copy()
         if self._intact is None:
             arrays["_intact"] = (
                 _ONE_INTACT.copy() if self._offsets is None else np.ones(self._system_count(), bool)
@@ -153,12 +151,14 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     state = dict(state)
     origin, written = state.pop("_origin"), state.pop("_bookkeeping", None) or [None] * 4
     state |= {f"_{name}": origin[name] for name in ("targets", "offsets", "labels")}
-    state |= {"_padding": origin["cutoff"], "_written_counts": written[0]}
+    state["_padding"] = origin["cutoff"]
+    if "indices" in state:
+        state["_written_counts"] = state["counts"].copy() if written[0] is None else written[0]
     if origin["targets"] is not None:
         state["_num_atoms"] = origin["num_atoms"]
     if state.get("_segments_needed") is not None:
-        names = "_written_ptr", "_written_segment_ptr", "_written_segment_counts"
-        state |= dict(zip(names, written[1:], strict=True))
+        names = "counts", "ptr", "segment_ptr", "segment_counts"
+        state |= {f"_written_{name}": copy for name, copy in zip(names, written, strict=True)}
     if (fill_value := state.pop("fill_value", origin["num_atoms"])) != origin["num_atoms"]:
         state["_fill_value"] = fill_value
     return state

@@ -115,7 +115,7 @@ def _staged_on_gpu(
 ) -> Any:
     from ..._runtime.cuda.driver import Stream
     from ..cuda import backend
-    from .gpu import blueprint_of
+    from .blueprints import blueprint_of
 
     try:
         blueprint, _ = blueprint_of(call.matrix, call.kept)

@@ -158,7 +158,8 @@ def _fixed(
         {"counts": slots.counts} if layout.matrix else {"counts": slots.counts, "ptr": slots.ptr}
     )
     record["_needed"], record["_intact"] = placement.needed, placement.intact
-    record["_fill_value"], record["_written_counts"] = layout.fill_value, slots.counts.copy()
+    if layout.matrix:
+        record["_fill_value"], record["_written_counts"] = layout.fill_value, slots.counts.copy()
     if layout.segment_ptr is not None:
         books |= {"segment_ptr": layout.segment_ptr, "segment_counts": slots.segment_counts}
         record |= {f"_written_{name}": np.array(array) for name, array in books.items()}
@@ -173,7 +174,7 @@ def _fixed(
 def renewed(out: Any, record: dict[str, Any]) -> Any:
     """`out`, with what it remembered of its last call replaced."""
     fields = vars(out)
-    fields["_needed"] = fields["_intact"] = fields["_written_counts"] = None
+    fields["_needed"] = fields["_intact"] = None
     fields.update(record)
     if out._segments_needed is None:
         for name in ("segment_ptr", "segment_counts"):  # `dataclasses.replace` may have pinned them

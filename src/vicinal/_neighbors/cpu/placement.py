@@ -149,7 +149,7 @@ def _keep(request: Request, layout: Layout, searched: np.ndarray) -> tuple[np.nd
         lost |= out.segment_counts != segment_counts
         if layout.usable_segments is not None:
             lost |= ~layout.usable_segments
-    elif not layout.matrix:  # an exact list keeps no record, and these rows are read to be moved
+    elif not layout.matrix:  # these rows are read to be moved
         begins, ends = out.ptr[:-1], out.ptr[1:]
         wrong |= (counts < 0) | (begins < 0) | (ends - begins != counts) | (ends > layout.size)
     if wrong.any():

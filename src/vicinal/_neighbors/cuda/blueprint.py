@@ -1,20 +1,18 @@
 """All of a search that shapes and constants decide: its scratch memory and its parameters."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays.device import DeviceArray
-from ..._arrays.host import as_array, as_flags, as_floats, as_integers
 from ..._arrays.scalars import as_switch
 from ..._runtime.cuda.parameters import Parameters, pointed_dtype
-from ...errors import InputError
-from ..calls import Arguments, choices
-from ..cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
+from ..calls import Arguments
+from ..cutoffs import TypeCutoffs
 from ..layout import Layout, extents_of
 from ..request import Request
 from . import planner, records
+from .arguments import bind, fields_of, host_values, parts_of, rank_of, shape_of, type_tables
 from .prefix import MOST_CHUNKS
 from .records import (
     ATOM_CENTRIC,
@@ -28,11 +26,6 @@ from .records import (
 )
 
 _ALIGNMENT = 256
-_READERS = {
-    **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),
-    **dict.fromkeys(("rules.tolerance", "out.cutoff"), as_floats),
-    **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
-}
 
 
 class Region(NamedTuple):
@@ -41,45 +34,6 @@ class Region(NamedTuple):
     offset: int
     size: int
     dtype: np.dtype
-
-
-@functools.cache
-def _parts(field: str) -> tuple[tuple[str, ...], str | None]:
-    """The pointers of a field, and its width if it takes any dtype."""
-    blank = Parameters(Job)
-    if field in blank:
-        return (field,), None
-    names = [f"{field}.{part}" for part in ("single", "double", "words", "bytes")]
-    return tuple(name for name in names if name in blank), f"{field}.width"
-
-
-def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
-    pointers, width = _parts(field)
-    for name in pointers:
-        job[name] = address
-    if width is not None:
-        job[width] = dtype.itemsize
-
-
-def inputs(matrix: bool, arguments: Arguments) -> list[dict[str, Any]]:
-    """For each cutoff, the arguments that kernels read, by their field."""
-    cutoff, cell = arguments["cutoff"], arguments.get("cell")
-    shared = {f"batch.{name}": arguments.get(name) for name in _BATCH_ARGUMENTS}
-    shared["batch.pbc"] = arguments.get("pbc", cell is not None)
-    shared["rules.exclude"] = arguments.get("exclude")
-    shared["rules.tolerance"] = arguments.get("tie_tolerance")
-    if isinstance(cutoff, Radii):
-        shared["rules.radii"], cutoff = cutoff.radii, None
-    elif isinstance(cutoff, TypeCutoffs):
-        shared["rules.types"], cutoff = cutoff.types, None
-    cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
-    return [
-        shared | {"out.cutoff": length, "out.segments": segments}
-        for length, (_, segments, _) in zip(cutoffs, choices(matrix, arguments), strict=True)
-    ]
-
-
-_BATCH_ARGUMENTS = ("positions", "cell", "batch_ptr", "batch_idx", "targets", "rebuild")
 
 
 class Blueprint:
@@ -96,7 +50,7 @@ class Blueprint:
         self.strategy = planner.choose(method, self.extents, periodic)
         self.method = planner.STRATEGIES.index(self.strategy)
 
-        given = inputs(self.matrix, arguments)
+        given = fields_of(self.matrix, arguments)
         self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
         self.jobs = [Parameters(Job) for _ in layouts]
         self.regions: dict[tuple[str, int | None], Region] = {}
@@ -109,7 +63,7 @@ class Blueprint:
             for channel in range(len(layouts)) if owner is None else [owner]:
                 if not field.startswith("spare"):
                     bind(self.jobs[channel], field, region.offset, region.dtype)
-                    self._is_scratch[channel].set(**dict.fromkeys(_parts(field)[0], 1))
+                    self._is_scratch[channel].set(**dict.fromkeys(parts_of(field)[0], 1))
 
     def jobs_at(self, scratch: int) -> list[Parameters]:
         return [
@@ -129,12 +83,12 @@ class Blueprint:
         for channel in range(len(given)):
             values["out.status", channel] = np.zeros(records.OUTPUT_STATUS, np.int64)
         if isinstance(cutoff, TypeCutoffs):
-            values |= {(field, None): table for field, table in _type_tables(cutoff).items()}
+            values |= {(field, None): table for field, table in type_tables(cutoff).items()}
         for channel, fields in enumerate(given):
             for field, value in fields.items():
                 key = field, channel if field.startswith("out.") else None
                 if not (value is None or isinstance(value, DeviceArray) or key in values):
-                    values[key] = np.atleast_1d(_READERS.get(field, as_integers)(field, value))
+                    values[key] = host_values(field, value)
         lengths = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
         status.view(np.float64)[records.GIVEN_CUTOFF] = max(lengths, default=0.0)
 
@@ -154,7 +108,7 @@ class Blueprint:
         _, rows, atoms, systems = self.extents
         shared = given[0]
         exclude = shared["rules.exclude"]
-        exclusions = 0 if exclude is None else _shape(exclude)[0]
+        exclusions = 0 if exclude is None else shape_of(exclude)[0]
         names = self.regions.get(("rules.type_names", None))
         ruled = "rules.radii" in shared or "rules.types" in shared
         self.sorts_rows = any(layout.segment_ptr is not None for layout in self.layouts) and (
@@ -164,16 +118,16 @@ class Blueprint:
             "batch.atoms": atoms,
             "batch.systems": systems,
             "batch.rows": rows,
-            "batch.cell_stride": 3 * (_rank(shared["batch.cell"]) == 3),
-            "batch.pbc_stride": 3 * (_rank(shared["batch.pbc"]) == 2),
-            "batch.pbc_axis_stride": _rank(shared["batch.pbc"]) > 0,
-            "batch.rebuild_stride": _rank(shared["batch.rebuild"]),
+            "batch.cell_stride": 3 * (rank_of(shared["batch.cell"]) == 3),
+            "batch.pbc_stride": 3 * (rank_of(shared["batch.pbc"]) == 2),
+            "batch.pbc_axis_stride": rank_of(shared["batch.pbc"]) > 0,
+            "batch.rebuild_stride": rank_of(shared["batch.rebuild"]),
             "rules.half": request.half,
             "rules.self_pairs": request.self_pairs,
             "rules.refines": bool(ruled or exclusions or request.nearest),
             "rules.type_count": 0 if names is None else names.size + 1,
             "rules.exclusions": exclusions,
-            "rules.exclusion_columns": _shape(exclude)[1] if exclusions else 0,
+            "rules.exclusion_columns": shape_of(exclude)[1] if exclusions else 0,
             "rules.nearest": request.nearest,
             "lookup.method": self.method,
             "lookup.rows_sorted": self.sorts_rows,
@@ -184,7 +138,7 @@ class Blueprint:
             job["out.layout"] = kind_of(layout)
             job["out.size"] = UNBOUNDED if layout.size is None else layout.size
             job["out.fill_value"] = layout.padding_index(atoms)
-            job["out.segments_stride"] = _rank(given[channel]["out.segments"])
+            job["out.segments_stride"] = rank_of(given[channel]["out.segments"])
 
     def _add_scratch(self, given: dict[str, Any]) -> None:
         (_, rows, atoms, systems), job, method = self.extents, self.jobs[0], self.method
@@ -262,14 +216,6 @@ def kind_of(layout: Layout) -> int:
     return MATRIX if layout.matrix else PACKED if layout.segment_ptr is None else SEGMENTED
 
 
-def _shape(value: Any) -> tuple[int, ...]:
-    return value.shape if isinstance(value, DeviceArray) else as_array("an argument", value).shape
-
-
-def _rank(value: Any) -> int:
-    return len(_shape(value))
-
-
 def _layout(layout: Layout, given: dict[str, Any]) -> Layout:
     """Without the stand-ins. `out` and `segment_ptr` only tell whether there are any."""
     unknown = layout.out is None and isinstance(given["out.segments"], DeviceArray)
@@ -278,17 +224,3 @@ def _layout(layout: Layout, given: dict[str, Any]) -> Layout:
         out=None if layout.out is None else True,
         usable_segments=None,
     )
-
-
-def _type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
-    if any(isinstance(v, DeviceArray) for v in (cutoff.default, *cutoff.cutoffs.values())):
-        raise InputError("on a GPU, the lengths of TypeCutoffs must be plain numbers")
-    lengths = read_type_lengths(cutoff, None)
-    listed = sorted({first for first, _ in lengths})
-    rows = {name: row for row, name in enumerate([*listed, None])}
-    tables = {"rules.type_table": type_table(cutoff, lengths, rows)}
-    if isinstance(cutoff.types, DeviceArray):
-        return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", listed)}
-    present, types = np.unique(as_array("types", cutoff.types), return_inverse=True)
-    numbers = np.array([rows.get(name, len(listed)) for name in present.tolist()], np.int64)
-    return tables | {"rules.type_names": np.arange(len(listed)), "rules.types": numbers[types]}

@@ -68,14 +68,14 @@ def _segment_was_changed(out: Output, system: int) -> bool:
 
 def _row_was_changed(out: Output, row: int) -> bool:
     count = read_integer(out.books.counts, row)
-    if count < 0 or count != read_integer(out.books.written_counts, row):
-        return True
-    if out.layout == SEGMENTED:
-        return read_integer(out.books.ptr, row) != read_integer(out.books.written_ptr, row)
     if out.layout == PACKED:
         begin, end = read_integer(out.books.ptr, row), read_integer(out.books.ptr, row + 1)
-        return begin < 0 or end - begin != count or not 0 <= end <= out.size
-    return False
+        return not 0 <= begin <= end <= out.size or end - begin != count
+    if count < 0 or count != read_integer(out.books.written_counts, row):
+        return True
+    if out.layout != SEGMENTED:
+        return False
+    return read_integer(out.books.ptr, row) != read_integer(out.books.written_ptr, row)
 
 
 def check_kept(job: Job) -> None:

@@ -10,8 +10,8 @@ from ..._runtime.cuda.intrinsics import BLOCK, WARP
 from ..._runtime.cuda.parameters import Parameters
 from ..calls import Arguments
 from . import cell_list, cluster_tile, fill, index, inputs, naive, placement, reuse
-from .blueprint import Blueprint, bind, kind_of
-from .blueprint import inputs as given_inputs
+from .arguments import bind, fields_of
+from .blueprint import Blueprint, kind_of
 from .prefix import running_sums
 from .records import (
     ATOM_CENTRIC,
@@ -53,7 +53,7 @@ class Search:
         self.blueprint, self.stream, self.scratch = blueprint, stream, scratch
         self.jobs, self.given = (
             blueprint.jobs_at(scratch),
-            given_inputs(blueprint.matrix, arguments),
+            fields_of(blueprint.matrix, arguments),
         )
         _, self.rows, self.atoms, self.systems = blueprint.extents
         for job, fields in zip(self.jobs, self.given, strict=True):
