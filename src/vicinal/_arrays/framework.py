@@ -131,6 +131,15 @@ class Framework:
     def arange(self, size: int, like: Array) -> Array:
         return self.xp.arange(size, dtype=self.index_dtype(), device=self.device(like))
 
+    def leading_flags(self, size: int, counts: Array) -> Array:
+        """Along a new last axis of this size, true for so many places."""
+        places = self.xp.reshape(self.arange(size, counts), (*[1] * counts.ndim, size))
+        return places < counts[..., None]
+
+    def index_rows(self, first: Array, second: Array) -> Array:
+        """Both as indices, along a new axis before the last."""
+        return self.xp.astype(self.xp.stack([first, second], axis=-2), self.index_dtype())
+
     def running_sum(self, counts: Array) -> Array:
         """From 0 to the total."""
         return self.xp.cumulative_sum(counts, dtype=self.index_dtype(), include_initial=True)
@@ -147,6 +156,17 @@ class _NumPy(Framework):
 
     def total(self, array: Array) -> Any:
         return array if array.ndim else array.item()
+
+    # Several times as fast, on the millions of slots that these are for.
+    def leading_flags(self, size: int, counts: Array) -> Array:
+        if counts.ndim:
+            return super().leading_flags(size, counts)
+        flags = np.zeros(size, bool)
+        flags[:counts] = True
+        return flags
+
+    def index_rows(self, first: Array, second: Array) -> Array:
+        return np.stack([first, second], axis=-2, dtype=np.int64)
 
 
 def framework_of(value: object) -> Framework | None:
@@ -178,6 +198,8 @@ def framework_or_numpy(array: Array) -> Framework:
 
 @functools.cache
 def _numpy() -> Framework:
+    if hasattr(np, "cumulative_sum"):  # it has the whole array API, and the wrapper loads slowly
+        return _NumPy("NumPy", np)
     import array_api_compat.numpy
 
     return _NumPy("NumPy", array_api_compat.numpy)

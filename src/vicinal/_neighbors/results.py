@@ -219,19 +219,14 @@ class NeighborList(_Result):
     @property
     def edge_index(self) -> Array:
         """A new `(2, P)` int64 array with rows `i` and `j`."""
-        framework = framework_or_numpy(self.i)
-        xp = framework.xp
-        return xp.astype(xp.stack([self.i, self.j], axis=-2), framework.index_dtype())
+        return framework_or_numpy(self.i).index_rows(self.i, self.j)
 
     @property
     def mask(self) -> Array:
         """`(P,)` bool: which slots hold a pair."""
         framework, size = framework_or_numpy(self.i), self.i.shape[-1]
         if self._segments_needed is None:
-            return (
-                framework.arange(size, self.i)[(None,) * (self.i.ndim - 1) + (...,)]
-                < self.ptr[..., -1:]
-            )
+            return framework.leading_flags(size, self.ptr[..., -1])
         return slots.in_segments(framework, self.segment_ptr[..., :-1], self.segment_counts, size)
 
     @property
@@ -278,8 +273,7 @@ class NeighborMatrix(_Result):
     @property
     def mask(self) -> Array:
         """`(rows, width)` bool: which slots hold a pair."""
-        columns = framework_or_numpy(self.counts).arange(self.indices.shape[-1], self.counts)
-        return columns[(None,) * self.counts.ndim + (...,)] < self.counts[..., None]
+        return framework_or_numpy(self.counts).leading_flags(self.indices.shape[-1], self.counts)
 
     @property
     def required(self) -> Any:
