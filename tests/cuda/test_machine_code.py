@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from simulator.translate import without_a_gpu
-from support import ROOT, run_python
+from support import run_python
 
 from vicinal._neighbors import cuda
 from vicinal._neighbors.cuda.search import SCANS
@@ -34,8 +33,7 @@ KERNELS = {n: v for m in (driver, *_MODULES) for n, v in vars(m).items() if _is_
 
 @functools.cache
 def ptx_of(kernel, capability=(9, 0)):
-    with without_a_gpu():
-        return compiler.to_ptx(kernel, capability, "vicinal_kernel")
+    return compiler.to_ptx(kernel, capability, "vicinal_kernel")
 
 
 def test_all_kernels_are_found():
@@ -98,11 +96,7 @@ def test_machine_code_is_cached(tmp_path):
     program = """
 from vicinal._runtime.cuda import driver
 driver.announce_compilation = lambda: print("compiled")
-with without_a_gpu():
-    print(driver.machine_code(driver.upload, (8, 0))[1:4].decode())
+print(driver.machine_code(driver.upload, (8, 0))[1:4].decode())
 """
-    program = "from simulator.translate import without_a_gpu" + program
-    run = functools.partial(
-        run_python, "-c", program, NUMBA_CACHE_DIR=tmp_path, PYTHONPATH=ROOT / "tests/cuda"
-    )
+    run = functools.partial(run_python, "-c", program, NUMBA_CACHE_DIR=tmp_path)
     assert [run().stdout.split() for _ in range(2)] == [["compiled", "ELF"], ["ELF"]]

@@ -5,14 +5,11 @@ So types and promotions are those of the real kernel. As on a GPU, products may 
 
 import functools
 import re
-import types
 import zlib
 from pathlib import Path
-from unittest import mock
 
 import llvmlite.binding as llvm
 from numba.cuda import compiler as numba_compiler
-from numba.cuda import dispatcher
 
 from vicinal._runtime import cache
 from vicinal._runtime.cuda import compiler
@@ -51,12 +48,6 @@ define void @"sim.bar.warp.sync"(i32 %lanes) {
 _INDEXING = re.compile(r"^  \S+ = getelementptr (\w+), \1\* (\S+), i64 (\S+)$", re.MULTILINE)
 _WRAPAROUND = re.compile(r"^  \S+ = icmp slt i64 (\S+), 0\n(?=  \S+ = add i64 \1, )", re.MULTILINE)
 _engines = []
-
-
-def without_a_gpu():
-    """numba-cuda asks the current device which code to make for a kernel's helpers."""
-    device = types.SimpleNamespace(compute_capability=(9, 0))
-    return mock.patch.object(dispatcher, "get_current_device", lambda: device)
 
 
 def _for_host(text):
@@ -102,7 +93,7 @@ def _machine():
 
 
 def _object_code(kernel):
-    with without_a_gpu():
+    with compiler.compiling_for((9, 0)):
         library, _ = numba_compiler._compile_pyfunc_with_fixup(
             *compiler.typed(kernel), device=False, abi="numba", cc=(9, 0)
         )

@@ -1,21 +1,39 @@
 """From plain functions to machine code for a GPU. The only module that imports numba-cuda."""
 
+import contextlib
 import functools
 import re
 import types as python_types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, get_args, get_origin
 
 import numpy as np
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, from_dtype, types
+from numba.cuda import dispatcher as numba_dispatcher
 from numba.cuda import libdevice
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.descriptor import cuda_target
 from numba.cuda.np.numpy_support import carray
 
 from .. import compiler as host
 from .intrinsics import BLOCK, Intrinsic, Pointer
 
 _ALL_LANES = -1
+
+
+def _load_numba_cuda() -> None:
+    """It registers `numpy.row_stack` while it loads, which NumPy 2.5 no longer has."""
+    lent = {} if hasattr(np, "row_stack") else {"row_stack": lambda arrays: np.vstack(arrays)}
+    vars(np).update(lent)
+    try:
+        cuda_target.target_context.refresh()
+    finally:
+        for name in lent:
+            delattr(np, name)
+
+
+_load_numba_cuda()
 
 
 def _device(function: Callable[..., Any]) -> Any:
@@ -87,8 +105,22 @@ def typed(function: Any) -> tuple[Any, tuple[Any, ...]]:
     return _rebound(function), tuple(map(_numba_type, parameters))
 
 
+@contextlib.contextmanager
+def compiling_for(capability: tuple[int, int]) -> Iterator[None]:
+    """For a kernel's helpers numba-cuda would ask the current device, and there may be none."""
+    with global_compiler_lock:
+        ask = numba_dispatcher.get_current_device
+        device = python_types.SimpleNamespace(compute_capability=capability)
+        numba_dispatcher.get_current_device = lambda: device
+        try:
+            yield
+        finally:
+            numba_dispatcher.get_current_device = ask
+
+
 def to_ptx(function: Any, capability: tuple[int, int], entry: str) -> str:
-    ptx, _ = cuda.compile_ptx(*typed(function), device=False, cc=capability, launch_bounds=BLOCK)
+    with compiling_for(capability):
+        ptx, _ = cuda.compile_ptx(*typed(function), cc=capability, launch_bounds=BLOCK)
     mangled = re.search(r"\.entry ([\w$]+)", ptx)
     assert mangled is not None
     return str(ptx.replace(mangled[1], entry))
