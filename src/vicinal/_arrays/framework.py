@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -71,6 +71,11 @@ class Framework:
     def to_host(self, name: str, array: Array) -> np.ndarray:
         """A NumPy view, or a copy if the array is on another device."""
         return through_dlpack(name, array)
+
+    def plain_views(self, values: dict[str, Any], wanted: Container[str]) -> dict[str, Any] | None:
+        """A short cut past all checks: the values with `to_host` applied, if each is a constant or,
+        where `wanted`, an ordinary array on the CPU."""
+        return None
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
         """The arrays on the device of `like`, sharing their memory if they can."""

@@ -1,6 +1,7 @@
 """PyTorch tensors."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 import array_api_compat.torch
@@ -15,6 +16,7 @@ from .device import DeviceArray
 from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_CONSTANT_TYPES = (float, bool, int, str, np.ndarray)
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TORCH_DTYPES = {
     np.dtype(name): getattr(torch, name)
@@ -69,6 +71,20 @@ class _Torch(Framework):
             self.check_precision(name, array)
             raise InputError(f"{name} is a tensor whose values cannot be read: {error}") from None
         return view
+
+    def plain_views(self, values: dict[str, Any], wanted: Container[str]) -> dict[str, Any] | None:
+        if self.is_recording() or self.on_gpu(values["positions"]):
+            return None
+        views = values.copy()
+        try:
+            for name, value in values.items():
+                if type(value) is torch.Tensor and value.is_cpu and name in wanted:
+                    views[name] = value.numpy(force=True)
+                elif type(value) not in _CONSTANT_TYPES:
+                    return None
+        except (TypeError, RuntimeError):
+            return None
+        return views
 
     def check_precision(self, name: str, array: Array) -> None:
         if array.dtype.is_floating_point and array.dtype not in (torch.float32, torch.float64):

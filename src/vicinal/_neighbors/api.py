@@ -19,8 +19,8 @@ from .results import NeighborList, NeighborMatrix
 
 Cutoff = float | Radii | TypeCutoffs | tuple[float, ...]
 _SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
-_LIST_OPTIONS = (*_SEARCH_OPTIONS, "capacity", "segments", "out", "rebuild")
-_LIST_DEFAULTS = tuple(map(DEFAULTS.get, _LIST_OPTIONS))
+_LIST_OPTIONS = ("cell", "pbc", "check", *_SEARCH_OPTIONS, "capacity", "segments", "out", "rebuild")
+_LIST_DEFAULTS = tuple(map((DEFAULTS | {"check": True}).get, _LIST_OPTIONS))
 
 
 def neighbor_list(
@@ -86,8 +86,9 @@ def neighbor_list(
         CapacityError: there are too few slots; `.required` tells how many would do.
     """
     if type(positions) is not np.ndarray and (framework := framework_of(positions)) is not None:
-        arguments = _given(positions, cutoff, cell, pbc, {}, check)
+        arguments = {"positions": positions, "cutoff": cutoff}
         options = (
+            cell, pbc, check,
             batch_ptr, batch_idx, num_systems, half, self_pairs, sort, targets, exclude, nearest,
             tie_tolerance, vectors, distances, method, capacity, segments, out, rebuild,
         )  # fmt: skip

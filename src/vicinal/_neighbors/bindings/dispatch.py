@@ -6,13 +6,21 @@ from typing import Any
 
 from ..._arrays.framework import Framework
 from ..._arrays.host import is_foreign
-from ..calls import Arguments
+from ..calls import Arguments, host_backend, read_call
 from ..planning import Plan
 from . import eager
 from .arguments import check_arrays, like_cutoff, map_leaves
 
+_ARRAY_NAMES = {"positions", "cell", "pbc", "batch_ptr", "batch_idx", "targets", "exclude"}
+
 
 def search(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
+    views = framework.plain_views(arguments, _ARRAY_NAMES)
+    if views is not None:  # the checks below take half as long as searching a molecule
+        found = host_backend().neighbors(*read_call(matrix, views))
+        return _finished(
+            framework, eager.handed_back(framework, found, arguments), arguments, False
+        )
     traced = check_arrays(framework, arguments) or framework.is_recording()
     if traced:
         results = _binding(framework).traced_search(matrix, arguments)

@@ -60,8 +60,9 @@ def handed_back(framework: Framework, results: Any, arguments: Arguments) -> lis
     each = as_list(results)
     for result in each:
         arrays = framework.from_host(own_arrays(result, arguments), arguments["positions"])
-        arrays.setdefault("_padding", None)
-        vars(result).update(arrays)
+        fields = vars(result)
+        fields["_padding"] = None
+        fields.update(arrays)
     return each
 
 
