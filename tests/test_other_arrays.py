@@ -67,3 +67,14 @@ assert vicinal.neighbor_list({module}.eye(3), 2.0, distances=True).to_matrix().m
 print(*sys.modules.keys() & {{"torch", "jax"}})
 """
     assert run_python("-c", program).stdout.split() == loaded
+
+
+def test_a_framework_that_is_too_old_only_refuses_its_own_arrays():
+    program = """
+import numpy, torch, vicinal
+torch.__version__ = "2.4.1+cpu"
+print(vicinal.neighbor_list(numpy.eye(3), 2.0).num_pairs)
+vicinal.neighbor_list(torch.eye(3), 2.0)
+"""
+    done = run_python("-c", program, check=False)
+    assert done.stdout == "6\n" and "needs PyTorch 2.11 or later, not 2.4.1" in done.stderr

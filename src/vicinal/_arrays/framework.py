@@ -2,14 +2,15 @@
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Container
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, VicinalError
 from .device import DeviceArray
 from .host import is_foreign, through_dlpack
 
@@ -215,12 +216,19 @@ def _array_api(xp: Any) -> Framework:
     return Framework(xp.__name__.removeprefix("array_api_compat."), xp)
 
 
+def require_version(name: str, version: str, least: tuple[int, int]) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < least:
+        raise VicinalError(f"vicinal needs {name} {least[0]}.{least[1]} or later, not {version}")
+
+
 def register_pytrees() -> None:
     """Make the results pytrees in those frameworks that the program has imported by now."""
     global _unregistered
     for name in _unregistered:
         if name in sys.modules and sys.modules[name] is not None:
-            importlib.import_module(f"{__package__}.{name}")
+            # A version that is too old must not get in the way of NumPy's arrays.
+            with suppress(AttributeError, ImportError, VicinalError):
+                importlib.import_module(f"{__package__}.{name}")
             _unregistered = tuple(other for other in _unregistered if other != name)
 
 

@@ -11,7 +11,9 @@ import numpy as np
 from .._runtime import floats
 from ..errors import CapacityError, InputError
 from .device import DeviceArray
-from .framework import PYTREES, Array, Flatten, Framework, Unflatten
+from .framework import PYTREES, Array, Flatten, Framework, Unflatten, require_version
+
+require_version("JAX", jax.__version__, (0, 8))
 
 
 def call_back(

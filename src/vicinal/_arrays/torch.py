@@ -13,8 +13,9 @@ from torch.utils import _pytree
 
 from ..errors import InputError
 from .device import DeviceArray
-from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten
+from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten, require_version
 
+require_version("PyTorch", torch.__version__, (2, 11))
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _CONSTANT_TYPES = (float, bool, int, str, np.ndarray)
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

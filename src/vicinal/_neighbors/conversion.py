@@ -74,7 +74,7 @@ def _size(
 
 
 def _require_memory(framework: Framework, like: Array, rows: int, name: str, size: int) -> None:
-    if not framework.is_traced(like):
+    if not (framework.is_traced(like) or framework.on_gpu(like)):
         memory.require(rows * size * _BYTES_PER_SLOT, f"{name} of {size} slots")
 
 
