@@ -1,16 +1,23 @@
 """Exact, batched neighbor lists for atomistic systems."""
 
+from . import potentials
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
 from ._neighbors.cutoffs import Radii, TypeCutoffs
+from ._neighbors.pair_functions import PairFunction, pair_function
+from ._neighbors.pair_potentials import PairPotential, PotentialResult, pair_potential
 from ._neighbors.planning import Plan
 from ._neighbors.results import NeighborList, NeighborMatrix
+from ._neighbors.verlet import VerletList, verlet_list
 from ._runtime.threads import get_num_threads, set_num_threads
 from .errors import CapacityError, InputError, VicinalError
 
 __version__ = "0.1.0"
 
 # Pickles name these classes by their public path, which will not move.
-for _class in (NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs):
+for _class in (
+    *(NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs),
+    *(PairFunction, PairPotential, PotentialResult, VerletList),
+):
     _class.__module__ = __name__
 
 __all__ = [
@@ -18,14 +25,22 @@ __all__ = [
     "InputError",
     "NeighborList",
     "NeighborMatrix",
+    "PairFunction",
+    "PairPotential",
     "Plan",
+    "PotentialResult",
     "Radii",
     "TypeCutoffs",
+    "VerletList",
     "VicinalError",
     "get_num_threads",
     "iter_neighbor_list",
     "neighbor_list",
     "neighbor_matrix",
+    "pair_function",
+    "pair_potential",
     "plan",
+    "potentials",
     "set_num_threads",
+    "verlet_list",
 ]

@@ -28,6 +28,7 @@ class Framework:
     """Any array-API library. PyTorch and JAX refine this, as they can trace and differentiate."""
 
     writes_in_place = False
+    differentiates = False
     lends_its_stream = True
 
     def __init__(self, name: str, xp: Any) -> None:
@@ -48,6 +49,19 @@ class Framework:
     def real_dtype(self) -> Any:
         """float64, where the framework has it."""
         return self.xp.float64
+
+    def dtype_of(self, kind: str, real: Any = None) -> Any:
+        """For a kind of number as `fields.py` names them."""
+        return (
+            self.index_dtype()
+            if kind == "index"
+            else real
+            if kind == "real"
+            else getattr(self.xp, kind)
+        )
+
+    def is_real_array(self, value: Any) -> bool:
+        return is_foreign(value) and bool(self.xp.isdtype(value.dtype, "real floating"))
 
     def is_recording(self) -> bool:
         """Whether operations are being traced, whatever their arrays are."""
@@ -82,6 +96,18 @@ class Framework:
         """The arrays on the device of `like`, sharing their memory if they can."""
         device = self.device(like)
         return {name: self.xp.asarray(array, device=device) for name, array in arrays.items()}
+
+    def asarray(self, value: Any, like: Array) -> Array:
+        """An array of this framework as it is, and any other value on the device of `like`."""
+        if is_foreign(value):
+            return value
+        return self.from_host({"value": np.array(value)}, like)["value"]
+
+    def can_overwrite(self, old: Array, new: Array) -> bool:
+        """Whether `old[...] = new` makes them alike, derivatives included."""
+        if not self.writes_in_place or old.dtype != new.dtype:
+            return False
+        return not self.may_differentiate(old, new, False)
 
     def written(self, arrays: dict[Any, Array], views: Any = None) -> dict[Any, Array]:
         """If it `writes_in_place`: the arrays, after they or their `to_host` views were changed."""
@@ -145,6 +171,10 @@ class Framework:
     def index_rows(self, first: Array, second: Array) -> Array:
         """Both as indices, along a new axis before the last."""
         return self.xp.astype(self.xp.stack([first, second], axis=-2), self.index_dtype())
+
+    def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
+        """If it `differentiates`."""
+        raise NotImplementedError
 
     def running_sum(self, counts: Array) -> Array:
         """From 0 to the total."""

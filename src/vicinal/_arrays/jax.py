@@ -47,6 +47,10 @@ def _is_cuda(device: Any) -> bool:
 
 class _Jax(Framework):
     lends_its_stream = False  # but to a callback
+    differentiates = True
+
+    def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
+        return jax.ops.segment_sum(values, labels, count)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array)

@@ -33,6 +33,18 @@ _frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 class _Torch(Framework):
     writes_in_place = True
+    differentiates = True
+
+    def is_real_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+    def asarray(self, value: Any, like: Array) -> Array:
+        if isinstance(value, torch.Tensor) or not is_dynamo_compiling():
+            return super().asarray(value, like)
+        return torch.as_tensor(value, device=like.device)
+
+    def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
+        return values.new_zeros(count).index_add(0, labels, values)
 
     def is_recording(self) -> bool:
         # Whatever records operations would keep a result made outside an operator as a constant.
@@ -154,6 +166,10 @@ class _Torch(Framework):
 TORCH = _Torch("PyTorch", array_api_compat.torch)
 
 
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
 def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
     # PyTorch takes None for a leaf, so absent arrays are left out.
     def with_keys(value: Any) -> tuple[list[Any], Any]:
@@ -171,7 +187,7 @@ def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
         lambda leaves, context: unflatten(dict(zip(context[0], leaves, strict=True)), context[1]),
         serialized_type_name=f"vicinal.{kind.__name__}",
         to_dumpable_context=json.dumps,
-        from_dumpable_context=lambda text: tuple(map(tuple, json.loads(text))),
+        from_dumpable_context=lambda text: _tuples(json.loads(text)),
         flatten_with_keys_fn=with_keys,
     )
 

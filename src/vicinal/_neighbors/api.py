@@ -1,6 +1,6 @@
 """The public neighbor-list functions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,9 +10,10 @@ from .._arrays.framework import framework_of, register_pytrees
 from .._arrays.scalars import as_count
 from ..errors import InputError
 from .bindings import dispatch
-from .calls import DEFAULTS, LAYOUT_NAMES, Arguments, host_backend, read_call
+from .calls import DEFAULTS, LAYOUT_NAMES, Arguments, check_keywords, host_backend, read_call
 from .cutoffs import Radii, TypeCutoffs
 from .layout import EXACT_LIST, read_layouts
+from .pair_functions import PairFunction
 from .planning import Plan
 from .request import Request, SearchOptions
 from .results import NeighborList, NeighborMatrix
@@ -41,6 +42,8 @@ def neighbor_list(
     tie_tolerance: float | None = None,
     vectors: bool = False,
     distances: bool = False,
+    pair_fn: PairFunction | None = None,
+    params: ArrayLike | None = None,
     capacity: int | tuple[int, ...] | None = None,
     segments: ArrayLike | None = None,
     out: NeighborList | tuple[NeighborList, ...] | None = None,
@@ -70,6 +73,8 @@ def neighbor_list(
         tie_tolerance: also keep the pairs within this length of the k-th.
         vectors: also return the vector of each pair.
         distances: also return its length.
+        pair_fn: a `@pair_function`, whose energy and force are stored for each pair.
+        params: its `(N, K)` table of per-atom numbers, or `(1, K)` for all atoms.
         capacity: a fixed number of slots, or one for each cutoff.
         segments: or `(B,)` fixed slots for each system.
         out: an earlier result to overwrite and return. Its shapes are kept.
@@ -90,7 +95,8 @@ def neighbor_list(
         options = (
             cell, pbc, check,
             batch_ptr, batch_idx, num_systems, half, self_pairs, sort, targets, exclude, nearest,
-            tie_tolerance, vectors, distances, method, capacity, segments, out, rebuild,
+            tie_tolerance, vectors, distances, method, pair_fn, params,
+            capacity, segments, out, rebuild,
         )  # fmt: skip
         for name, value, default in zip(_LIST_OPTIONS, options, _LIST_DEFAULTS):  # noqa: B905
             if value is not default:
@@ -99,7 +105,7 @@ def neighbor_list(
     register_pytrees()
     request = Request(
         positions, cutoff, cell, pbc, batch_ptr, batch_idx, num_systems, half, self_pairs, sort,
-        targets, exclude, nearest, tie_tolerance, vectors, distances, method,
+        targets, exclude, nearest, tie_tolerance, vectors, distances, method, pair_fn, params,
     )  # fmt: skip
     if capacity is None and segments is None and out is None and rebuild is None and check is True:
         layouts = [EXACT_LIST] * len(request.cutoffs)
@@ -127,7 +133,7 @@ def neighbor_matrix(
         width: the slots of each row, or one width for each cutoff. By default, the longest row.
         fill_value: the index in slots that hold no pair. By default, the number of atoms.
     """
-    _check_keywords("neighbor_matrix", options)
+    check_keywords("neighbor_matrix", options)
     layout = {"width": width, "fill_value": fill_value, "out": out, "rebuild": rebuild}
     arguments = _given(positions, cutoff, cell, pbc, {**options, **layout}, check)
     if (framework := framework_of(positions)) is not None:
@@ -153,7 +159,7 @@ def iter_neighbor_list(
     Args:
         max_pairs: the most pairs in a chunk. A row with more is a chunk of its own.
     """
-    _check_keywords("iter_neighbor_list", options)
+    check_keywords("iter_neighbor_list", options)
     arguments = _given(positions, cutoff, cell, pbc, options)
     max_pairs = as_count("max_pairs", max_pairs, least=1, most=2**62)
     if (framework := framework_of(positions)) is not None:
@@ -171,7 +177,7 @@ def plan(
     **options: Any,
 ) -> Plan:
     """What `neighbor_list` or `neighbor_matrix` would do with these arguments."""
-    _check_keywords("plan", [name for name in options if name not in LAYOUT_NAMES])
+    check_keywords("plan", [name for name in options if name not in LAYOUT_NAMES])
     check = options.pop("check", True)
     arguments = _given(positions, cutoff, cell, pbc, options, check)
     if "width" in arguments and "capacity" in arguments:
@@ -184,12 +190,6 @@ def plan(
         return framework.untraced(dispatch.plan, positions)(framework, matrix, arguments)
     chosen: Plan = host_backend().plan(read_call(matrix, arguments)[0])
     return chosen
-
-
-def _check_keywords(caller: str, names: Iterable[str]) -> None:
-    for name in names:
-        if name not in _SEARCH_OPTIONS:
-            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
 
 
 def _given(

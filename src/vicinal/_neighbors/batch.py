@@ -49,7 +49,7 @@ class Batch:
 def make_batch(
     positions: Any, cell: Any, pbc: Any, batch_ptr: Any, batch_idx: Any, num_systems: Any
 ) -> Batch:
-    if type(positions) is not np.ndarray and _holds_atoms(positions):
+    if type(positions) is not np.ndarray and holds_atoms(positions):
         given = {"cell": cell, "pbc": pbc, "batch_ptr": batch_ptr, "batch_idx": batch_idx}
         for name, value in given.items():
             if value is not None:
@@ -111,7 +111,7 @@ def stacked_count(cell: Any, pbc: Any) -> Any:
     return len(stacked) if isinstance(stacked, (list, tuple)) else stacked.shape[0]
 
 
-def _holds_atoms(value: object) -> bool:
+def holds_atoms(value: object) -> bool:
     ase = sys.modules.get("ase.atoms")  # if it was never imported, nothing can be an Atoms
     if ase is None:
         return False

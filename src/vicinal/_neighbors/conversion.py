@@ -7,7 +7,7 @@ from .._arrays.framework import Array, Framework, framework_or_numpy
 from .._arrays.scalars import as_count
 from .._runtime import memory
 from ..errors import CapacityError
-from .fields import MEASURES
+from .fields import FLOATS, MEASURES
 from .slots import gather, largest, require_one
 
 _CALL_FIELDS = ("_padding", "_targets", "_offsets", "_labels")
@@ -92,17 +92,17 @@ def _moved(framework: Framework, result: Any, source: Array, counts: Array) -> d
 
     whole = xp.all(counts == result.counts)
     intact = result._intact_systems(framework) & whole
-    for name in MEASURES:
+    for name in FLOATS:
         values = getattr(result, name)
         if values is not None:
-            tail = (3,) if name == "vectors" else ()
+            tail = tuple(values.shape[result.shifts.ndim - 1 :])
             intact = intact & xp.all(intact)  # no system can be kept by a later rebuild
             one = framework.full((), 1.0, values.dtype, values)
             # Before any slot is dropped, so that the gradient of each shows the fault.
             factor = xp.where(xp.all(intact), one, math.nan)
             values = gather(framework, xp.reshape(values * factor, (slots, *tail)), source)
             direction = xp.astype(framework.arange(math.prod(tail), values) == 0, values.dtype)
-            padding = direction * result._padding * factor
+            padding = direction * (result._padding if name in MEASURES else 0.0) * factor
             padded = xp.reshape(source == slots, (*source.shape, *[1] * len(tail)))
             fields[name] = xp.where(
                 padded, xp.reshape(padding, (*[1] * source.ndim, *tail)), values

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays.host import as_array, as_floats, as_integers
+from .._arrays.host import as_array, as_floats, as_integers, is_foreign
 from .._arrays.scalars import as_length
 from ..errors import InputError
 from . import refusals
@@ -56,6 +56,14 @@ class PairRule(NamedTuple):
         assert self.types is not None and self.table is not None
         return self.table[self.types[i], self.types[j]]
 
+    def widened(self, skin: float) -> "PairRule":
+        return PairRule(
+            None if self.radii is None else self.radii + 0.5 * skin,
+            self.types,
+            None if self.table is None else self.table + skin,
+            self.limits + skin,
+        )
+
 
 def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairRule | None]:
     """The lengths to search within, and the rule that thins their pairs."""
@@ -96,10 +104,31 @@ def _radii(cutoff: Radii, batch: Batch) -> PairRule:
     return PairRule(radii, None, None, limits)
 
 
-def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
+def _type_array(cutoff: TypeCutoffs) -> np.ndarray:
     types = as_array("types", cutoff.types)
     if types.dtype.kind in "OT":  # Python objects, as pandas has them, or NumPy 2 strings
         types = as_array("types", types.tolist())
+    return types
+
+
+def numbered_types(cutoff: TypeCutoffs) -> TypeCutoffs:
+    """The same cutoffs, with integers in place of any names."""
+    if not isinstance(cutoff.cutoffs, Mapping):
+        read_type_lengths(cutoff, None)  # which refuses it
+    if is_foreign(cutoff.types) or (types := _type_array(cutoff)).dtype.kind != "U":
+        return cutoff
+    names, numbers = np.unique(types, return_inverse=True)
+    number = {name: k for k, name in enumerate(names.tolist())}
+    lengths = {
+        (number[first], number[second]): length
+        for (first, second), length in read_type_lengths(cutoff, True).items()
+        if first in number and second in number
+    }
+    return TypeCutoffs(numbers, lengths, cutoff.default)
+
+
+def _types(cutoff: TypeCutoffs, batch: Batch) -> PairRule:
+    types = _type_array(cutoff)
     named = types.dtype.kind == "U"
     types = _per_atom("types", types if named else as_integers("types", types), batch)
     lengths = read_type_lengths(cutoff, named if len(types) else None)

@@ -11,6 +11,8 @@ FIELDS = {
     "shifts": (("pair", "xyz"), "int32"),
     "vectors": (("pair", "xyz"), "real"),
     "distances": (("pair",), "real"),
+    "pair_energies": (("pair",), "real"),
+    "pair_forces": (("pair", "xyz"), "real"),
     "counts": (("row",), "int32"),
     "ptr": (("row bound",), "index"),
     "segment_ptr": (("system bound",), "index"),
@@ -33,6 +35,8 @@ FIELDS = {
     "_written_segment_counts": (("system",), "index"),
 }
 MEASURES = ("vectors", "distances")
+PAIR_VALUES = ("pair_energies", "pair_forces")
+FLOATS = (*MEASURES, *PAIR_VALUES)
 SEGMENT_FIELDS = (
     *("segment_ptr", "segment_counts", "_segments_needed"),
     *("_written_ptr", "_written_segment_ptr", "_written_segment_counts"),
@@ -53,6 +57,7 @@ def field_names(
     segmented: bool,
     vectors: bool,
     distances: bool,
+    evaluated: bool,
     targeted: bool = False,
     batched: bool = False,
     labelled: bool = False,
@@ -64,8 +69,10 @@ def field_names(
         indices=matrix,
         vectors=vectors,
         distances=distances,
+        pair_energies=evaluated,
+        pair_forces=evaluated,
         _written_counts=matrix or segmented,
-        _padding=vectors or distances,
+        _padding=vectors or distances or evaluated,
         _targets=targeted,
         _offsets=batched,
         _labels=labelled,

@@ -21,6 +21,16 @@ def cross(u: Vector, v: Vector) -> Vector:
 
 
 @helper
+def plus(u: Vector, v: Vector) -> Vector:
+    return u[0] + v[0], u[1] + v[1], u[2] + v[2]
+
+
+@helper
+def minus(u: Vector, v: Vector) -> Vector:
+    return u[0] - v[0], u[1] - v[1], u[2] - v[2]
+
+
+@helper
 def scaled(u: Vector, factor: float) -> Vector:
     return u[0] * factor, u[1] * factor, u[2] * factor
 
@@ -75,12 +85,7 @@ def norm(u: Vector) -> float:
 @helper
 def displacement(origin: Vector, neighbor: Vector, shift: Vector, cell: Matrix) -> Vector:
     """The vector of a pair. The order of these operations decides ties, so it is fixed."""
-    x, y, z = combine(shift, cell)
-    return (
-        (neighbor[0] - origin[0]) + x,
-        (neighbor[1] - origin[1]) + y,
-        (neighbor[2] - origin[2]) + z,
-    )
+    return plus(minus(neighbor, origin), combine(shift, cell))
 
 
 @helper

@@ -161,7 +161,10 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
         raise InputError(
             f"out has room for {size}, but the call asks for {asked.size}; pass only one of them"
         )
-    kind = asked.matrix, _is_segmented(out), request.vectors, request.distances
+    evaluated = request.pair_fn is not None
+    if out.pair_energies is not None and not evaluated:
+        raise InputError("out holds the values of a pair function; pass that as pair_fn again")
+    kind = asked.matrix, _is_segmented(out), request.vectors, request.distances, evaluated
     real = request.batch.positions.dtype
     for name, shape, dtype in _public_arrays(extents_of(request, size), real, *kind):
         array = getattr(out, name)
@@ -190,8 +193,8 @@ def extents_of(request: Request, size: Any) -> Extents:
     return Extents(size, request.rows, len(request.batch.positions), request.batch.num_systems)
 
 
-def host_dtype(name: str, real: np.dtype) -> np.dtype:
-    return _DTYPES.get(FIELDS[name][1], real)
+def dtype_of(kind: str, real: np.dtype) -> np.dtype:
+    return _DTYPES.get(kind, real)
 
 
 @functools.lru_cache(64)
@@ -199,7 +202,7 @@ def _public_arrays(
     extents: Extents, real: np.dtype, *kind: bool
 ) -> list[tuple[str, tuple[int, ...], np.dtype]]:
     shapes = field_shapes([name for name in field_names(*kind) if name[0] != "_"], extents)
-    return [(name, shape, host_dtype(name, real)) for name, shape in shapes.items()]
+    return [(name, shape, dtype_of(FIELDS[name][1], real)) for name, shape in shapes.items()]
 
 
 def check_memory(outs: list[Any], request: Request) -> None:

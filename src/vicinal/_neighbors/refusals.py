@@ -153,3 +153,7 @@ def too_far(atom: str, point: list[float]) -> InputError:
         f"{atom} at {point} is too many cells from the origin: shifts must fit int32; "
         f"wrap the positions into the cell, and {UNITS}"
     )
+
+
+def too_many_neighbors(cutoff: float, neighbors: float) -> InputError:
+    return InputError(f"cutoff {cutoff:g} gives each atom about {neighbors:.2g} neighbors; {UNITS}")

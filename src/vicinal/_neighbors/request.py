@@ -11,6 +11,7 @@ from ..errors import InputError
 from .batch import make_batch
 from .cutoffs import read_cutoff
 from .methods import FAMILIES, METHODS
+from .pair_functions import PairFunction, read_params
 from .planning import Plan
 from .selection import read_exclusions, read_targets
 
@@ -34,6 +35,8 @@ class SearchOptions(TypedDict, total=False):
     vectors: bool
     distances: bool
     method: str | Plan
+    pair_fn: PairFunction | None
+    params: ArrayLike | None
 
 
 class Request:
@@ -58,6 +61,9 @@ class Request:
         vectors: Any = False,
         distances: Any = False,
         method: Any = "auto",
+        pair_fn: Any = None,
+        params: Any = None,
+        candidates: Any = None,
     ) -> None:
         batch = self.batch = make_batch(positions, cell, pbc, batch_ptr, batch_idx, num_systems)
         self.several = isinstance(cutoff, tuple)
@@ -75,6 +81,9 @@ class Request:
         self.half, self.self_pairs, self.sort, self.vectors, self.distances = switches
         self.exclusions = None if exclude is None else read_exclusions(exclude, batch)
         self.methods = _read_method(method, batch.num_systems)
+        self.pair_fn, self.params, self.candidates = pair_fn, None, candidates
+        if pair_fn is not None or params is not None:
+            self.params = read_params(pair_fn, params, batch)
 
         self.targets = None if targets is None else read_targets(targets, batch)
         self.rows = len(batch.positions if self.targets is None else self.targets)
@@ -102,7 +111,19 @@ class Request:
     def is_plain(self) -> bool:
         """Whether no option is used beyond `half`, `vectors` and `distances`."""
         chosen = self.several or self.rule or self.exclusions or self.nearest or self.self_pairs
-        return not (chosen or self.sort) and self.searched_atoms is None and self.methods is None
+        if chosen or self.sort or self.pair_fn or self.candidates:
+            return False
+        return self.searched_atoms is None and self.methods is None
+
+    def widened(self, skin: float, sort: bool) -> "Request":
+        """For the candidates of a Verlet list: all that could become a pair, whatever thins those."""
+        wider = copy.copy(self)
+        wider.cutoffs = (as_length("the cutoff plus the skin", max(self.cutoffs) + skin),)
+        wider.rule = self.rule and self.rule.widened(skin)
+        wider.several = wider.half = wider.vectors = wider.distances = False
+        wider.exclusions = wider.pair_fn = wider.params = wider.candidates = None
+        wider.sort, wider.nearest, wider.tie_tolerance = sort, 0, None
+        return wider
 
     def search_only(self, systems: np.ndarray) -> None:
         """Leave out the rows of the systems whose flag is false."""
@@ -121,7 +142,8 @@ class Request:
     @property
     def bytes_per_pair(self) -> int:
         """Of a pair list."""
-        return 20 + self.batch.positions.itemsize * (3 * self.vectors + self.distances)
+        floats = 3 * self.vectors + self.distances + 4 * (self.pair_fn is not None)
+        return 20 + self.batch.positions.itemsize * floats
 
     def by_row(self, by_system: np.ndarray) -> np.ndarray:
         """Each row's entry of a per-system array."""

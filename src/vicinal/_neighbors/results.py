@@ -9,6 +9,7 @@ from .._arrays.framework import PYTREES, Array, Framework, framework_or_numpy, r
 from .._arrays.scalars import as_count
 from ..errors import VicinalError
 from . import conversion, slots
+from .deferred import Deferred, settle
 from .fields import FIELDS, SEGMENT_FIELDS
 
 _PICKLE_VERSION = 2
@@ -25,6 +26,8 @@ class _Result:
     counts: Array
     vectors: Array = None
     distances: Array = None
+    pair_energies: Array = None
+    pair_forces: Array = Deferred()
     _num_atoms: Any = None  # None if there is a row for each
     _fill_value: Any = None  # None for the number of atoms
     _padding: Any = None
@@ -46,6 +49,7 @@ class _Result:
         object.__setattr__(self, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
+        settle(self)
         return vars(self) | {"format_version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -81,6 +85,7 @@ class _Result:
 
     def _complete(self, arrays: dict[str, Array]) -> None:
         measure = self.distances if self.vectors is None else self.vectors
+        measure = self.pair_energies if measure is None else measure
         if measure is not None:
             arrays["_padding"] = np.array([self._padding], measure.dtype)
         if self._needed is None:
@@ -205,6 +210,7 @@ class NeighborList(_Result):
         counts: `(rows,)` int32 pairs of each row.
         vectors: `(P, 3)` vectors `D` in the dtype of the positions, or `None`.
         distances: `(P,)` their lengths, or `None`.
+        pair_energies, pair_forces: `(P,)` and `(P, 3)` values of `pair_fn`, or `None`.
         segment_ptr: `(B + 1,)` int64 first slot of each system. If systems interleave it is
             `None`, or all -1 under a trace.
         segment_counts: `(B,)` int64 pairs of each system.
@@ -261,6 +267,7 @@ class NeighborMatrix(_Result):
         counts: `(rows,)` int32 pairs of each row.
         vectors: `(rows, width, 3)` or `None`; `(cutoff, 0, 0)` in the padding.
         distances: `(rows, width)` or `None`; the cutoff in the padding.
+        pair_energies, pair_forces: the values of `pair_fn`, or `None`; zero in the padding.
     """
 
     indices: Array

@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from . import cache
+from .functions import is_packaged
 from .native import INT64, element_address, numba_type
 from .pipeline import compile_function, register_helper
 
@@ -46,15 +46,18 @@ class Kernel:
     @functools.cached_property
     def _compiled(self) -> Any:
         name = f"{self._function.__module__}.{self.name}"
+        cached = is_packaged(self._function)
         with global_compiler_lock:
-            compiled = cache.load(name)
+            compiled = cache.load(name) if cached else None
             if compiled is None:
-                announce_compilation()
+                if cached:
+                    announce_compilation()
                 *parameters, result = map(numba_type, self._function.__annotations__.values())
                 compiled = compile_function(
                     self._function, tuple(parameters), result, is_helper=False
                 )
-                cache.save(name, compiled)
+                if cached:
+                    cache.save(name, compiled)
         return compiled
 
 
@@ -83,9 +86,8 @@ def call(_context: Any, address: Any, arguments: Any) -> Any:
         status, result = convention.call_function(
             builder, function, types.int64, parameters, values
         )
-        if config.BOUNDSCHECK:  # nothing else makes a kernel raise
-            with builder.if_then(status.is_error, likely=False):
-                convention.return_status_propagate(builder, status)
+        with builder.if_then(status.is_error, likely=False):  # a pair function may raise
+            convention.return_status_propagate(builder, status)
         return result
 
     return types.int64(types.int64, arguments), emit
@@ -119,5 +121,15 @@ def product(_context: Any, first: Any, second: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.fmul(*args)
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def accumulate(_context: Any, total: Any, term: Any) -> Any:
+    """`total + term`, where a loop may keep a total for each lane. Any one build adds alike."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.fadd(*args, flags=("reassoc", "nsz"))
 
     return types.float64(types.float64, types.float64), emit

@@ -1,6 +1,6 @@
 """Eight-lane vectors of float32 or int32, as portable LLVM IR.
 
-Vectors support `+`, `-`, `&` and `>>` (logical). A mask is an ordinary integer with one bit per
+Vectors support `+`, `-`, `&`, `|` and `>>` (logical). A mask is an ordinary integer with one bit per
 lane. No target intrinsic is used, so LLVM splits or scalarises what a CPU lacks.
 """
 
@@ -54,6 +54,7 @@ def _define_operator(symbol: Callable[..., Any], on_ints: str, on_floats: str = 
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
 _define_operator(operator.rshift, "lshr")
 
 
@@ -215,6 +216,40 @@ def load_quad(_context: Any, span: Any, index: Any) -> Any:
         return _shuffle(builder, quad, quad.type(ir.Undefined), list(range(LANES)))
 
     return _int_lanes(span, types.int64), emit
+
+
+@intrinsic
+def load_records(_context: Any, span: Any, codes: Any, first: Any, shift: Any, mask: Any) -> Any:
+    """Of eight records of three floats and an integer in `span`, each field as a vector.
+
+    Their numbers are `code >> shift & mask`, for the codes from `first` on.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        quads = []
+        for lane in range(LANES):  # a gather instruction for each field would take twice as long
+            index = builder.add(args[2], INT64(lane))
+            address = element_address(context, builder, codes, args[1], index)
+            code = builder.zext(builder.load(builder.bitcast(address, _INT32.as_pointer())), INT64)
+            number = builder.and_(builder.lshr(code, args[3]), args[4])
+            record, quad = (
+                (args[0], builder.shl(number, INT64(2))),
+                ir.VectorType(ir.FloatType(), 4),
+            )
+            quads.append(
+                builder.load(_vector_pointer(context, builder, span, record, quad), align=4)
+            )
+        rows = [_shuffle(builder, quads[k], quads[k + 4], list(range(LANES))) for k in range(4)]
+        low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+        fields = []
+        for half in (low, high):
+            left, right = _shuffle(builder, *rows[:2], half), _shuffle(builder, *rows[2:], half)
+            for lanes in ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]):
+                fields.append(_shuffle(builder, left, right, lanes))
+        return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])
+
+    result = types.Tuple([_float_lanes] * 3 + [_int_lanes])
+    return result(span, codes, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

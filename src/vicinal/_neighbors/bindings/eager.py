@@ -9,6 +9,7 @@ import numpy as np
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import is_foreign
 from ..calls import Arguments, host_backend, read_call
+from ..procedures import run_on_host
 from .arguments import PLAIN_TYPES, as_list, host_result, is_result, map_leaves, present_arrays
 from .host import HostArrays, own_arrays, store
 
@@ -22,6 +23,18 @@ def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any
     for out, viewed, result in zip(outs, views, as_list(results), strict=True):
         _overwrite(framework, out, viewed, own_arrays(result, arguments), result._constants())
     return outs
+
+
+def run(
+    framework: Framework, procedure: str, _inplace: bool, arguments: Arguments
+) -> dict[str, Array]:
+    viewed = on_host(framework, arguments, [])
+    found, kept = run_on_host(procedure, viewed), viewed.get("candidates", {})
+    changed = {name: array for name, array in found.items() if array is not kept.get(name)}
+    arrays = framework.from_host(changed, arguments["positions"])
+    return {
+        name: arrays[name] if name in arrays else arguments["candidates"][name] for name in found
+    }
 
 
 def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Any:

@@ -18,7 +18,7 @@ from ..calls import LAYOUT_NAMES, Arguments, choices
 from ..cuda import backend, planner
 from ..cuda.blueprint import Blueprint
 from ..fields import FIELDS, field_shapes
-from ..layout import chunk_end, host_dtype
+from ..layout import chunk_end, dtype_of
 from ..planning import Plan
 from ..results import NeighborList, NeighborMatrix
 from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
@@ -127,7 +127,9 @@ def search_arrays(
         names, views = result_names(viewed, matrix, segments, out), {}
         for name, shape in field_shapes(names, blueprint.extents._replace(size=size)).items():
             view = None if out is None else getattr(out, name)
-            dtype = index if FIELDS[name][1] == "index" else host_dtype(name, blueprint.real)
+            dtype = (
+                index if FIELDS[name][1] == "index" else dtype_of(FIELDS[name][1], blueprint.real)
+            )
             if view is None or view.shape != shape or (view.dtype != dtype and name[0] == "_"):
                 view = framework.gpu_view(framework.gpu_empty(shape, dtype, like))
             views[name], results[channel][name] = view, view.owner

@@ -19,7 +19,7 @@ def differentiable(
     xp, mask = framework.xp, result.mask
     written = result.vectors[..., 0] if result.distances is None else result.distances
     dtype = written.dtype
-    vectors = _pair_vectors(framework, result, mask, positions, cell, dtype, checked)
+    vectors = pair_vectors(framework, result, mask, positions, cell, dtype, checked)
     # The positions of a system that a rebuild keeps may hold anything.
     vectors = xp.where(
         mask[..., None] & (xp.isfinite(vectors) | xp.isnan(written)[..., None]), vectors, 0.0
@@ -39,7 +39,7 @@ def differentiable(
     return measures
 
 
-def _pair_vectors(
+def pair_vectors(
     framework: Framework,
     result: Any,
     mask: Array,

@@ -7,9 +7,11 @@ import numpy as np
 
 from ..._arrays.device import DeviceArray
 from ...errors import InputError
-from ..calls import Arguments, host_backend, read_call
-from ..fields import MEASURES
-from ..layout import Layout, check_memory
+from ..calls import Arguments, cell_of, host_backend, read_call
+from ..fields import FLOATS
+from ..kept import as_float64
+from ..layout import Layout, check_memory, dtype_of
+from ..procedures import REFRESH, SUMS, output_shapes, run_on_host
 from .arguments import as_list, map_leaves
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins
 
@@ -60,23 +62,52 @@ def run_compiled(
     return [own_arrays(result, arguments) for result in as_list(results)]
 
 
-def _failed(matrix: bool, arguments: Arguments, traced: Container[str]) -> list[HostArrays]:
-    """Results with no pairs that are not ok, for traced values that make no search possible."""
-    unknown = {
+def run_compiled_procedure(
+    procedure: str, arguments: Arguments, traced: Container[str]
+) -> HostArrays:
+    try:
+        return run_on_host(procedure, arguments)
+    except InputError as error:
+        if arguments.get("check", True):
+            raise
+        try:
+            request, _ = read_stand_ins(False, _with_unknown_values(arguments, traced))
+            if procedure == SUMS:  # no fault of the values keeps the function from compiling
+                host_backend().compile_sums(request)
+        except InputError:
+            raise error from None
+    batch = request.batch
+    shapes = output_shapes(procedure, arguments, len(batch.positions), batch.num_systems)
+    failed = {
+        name: np.full(shape, np.nan if kind == "real" else 0, dtype_of(kind, batch.positions.dtype))
+        for name, (shape, kind) in shapes.items()
+    }
+    if procedure == REFRESH and (cell := cell_of(arguments)) is not None:
+        as_float64(failed["cells"])[:] = cell
+    return failed
+
+
+def _with_unknown_values(arguments: Arguments, traced: Container[str]) -> Arguments:
+    return arguments | {
         name: map_leaves(value, lambda array: DeviceArray(0, array.shape, array.dtype))
         for name, value in arguments.items()
         if name in traced and name not in ("out", "segments")
     }
-    request, layouts = read_stand_ins(matrix, arguments | unknown)
+
+
+def _failed(matrix: bool, arguments: Arguments, traced: Container[str]) -> list[HostArrays]:
+    """Results with no pairs that are not ok, for traced values that make no search possible."""
+    request, layouts = read_stand_ins(matrix, _with_unknown_values(arguments, traced))
     if not outs_fit(arguments, request, layouts):
         raise InputError(OUT_DOES_NOT_FIT)
     if "out" in arguments:
         check_memory([layout.out for layout in layouts], request)
+    request.candidates = None
     request.batch.positions = np.full_like(request.batch.positions, np.nan)
     results = host_backend().neighbors(request, layouts)
     failed = [own_arrays(result, arguments) for result in as_list(results)]
     for arrays in failed:
         arrays["_intact"][:] = False
-        for name in arrays.keys() & MEASURES:
+        for name in arrays.keys() & FLOATS:
             arrays[name][...] = np.nan
     return failed

@@ -17,12 +17,16 @@ from ..batch import stacked_count
 from ..calls import Arguments
 from ..fields import FIELDS, MEASURES, field_shapes
 from ..layout import Layout, extents_of
+from ..procedures import REFRESH, output_shapes
 from ..request import Request
 from ..results import NeighborList, NeighborMatrix
 from .arguments import as_list, host_result, is_result, like_cutoff, map_leaves, present_arrays
 from .gradients import differentiable
-from .host import run_compiled, store
+from .host import run_compiled, run_compiled_procedure, store
+from .jax_first_order import first_order, may_go_forward, undifferentiable
 from .stand_ins import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
+
+__all__ = ["first_order", "may_go_forward", "undifferentiable"]
 
 _view = operator.methodcaller("__array__")  # a third of the time of `numpy.asarray`
 _TELL_SHAPES = ("segments", "batch_idx")
@@ -40,7 +44,7 @@ class _Output(NamedTuple):
 
 
 class _Call(NamedTuple):
-    matrix: bool
+    kind: Any  # the name of a procedure, or whether a search is for a matrix
     kept: Arguments
     traced: set[str]
     outputs: list[_Output]
@@ -66,11 +70,6 @@ class _Call(NamedTuple):
 
 
 def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
-    has_gpu = JAX.has_gpu()
-    if has_gpu:
-        from . import gpu
-
-        arguments = gpu.with_kernel_dtypes(JAX, arguments)
     kept, traced, operands = _split(arguments)
     call = _Call(matrix, kept, traced, _outputs(matrix, kept, traced))
     aliases: dict[int, int] = {}
@@ -79,18 +78,35 @@ def traced_search(matrix: bool, arguments: Arguments) -> list[Any]:
             for name in output.shapes:
                 aliases[len(operands)] = len(aliases)
                 operands.append(JAX.constant(getattr(out, name)))
-    shapes = [shape for output in call.outputs for shape in output.shapes.values()]
-    on_host = functools.partial(call_back, functools.partial(_run_on_host, call), shapes, aliases)
-    if has_gpu:  # where the code will run is not known until it is compiled
-        on_gpu = functools.partial(_staged_on_gpu, call, shapes, aliases)
-        flat = JAX.by_platform(operands, on_host, on_gpu)
-    else:
-        flat = on_host(*operands)
     kind = NeighborMatrix if matrix else NeighborList
     return [
         kind._from_arrays(arrays, output.constants)
-        for arrays, output in zip(call.by_output(flat), call.outputs, strict=True)
+        for arrays, output in zip(_staged(call, aliases, operands), call.outputs, strict=True)
     ]
+
+
+def traced_procedure(procedure: str, arguments: Arguments, _inplace: bool) -> dict[str, Array]:
+    kept, traced, operands = _split(arguments)
+    batch = _read_traced(False, kept, traced)[0].batch
+    real = jax.dtypes.canonicalize_dtype(batch.positions.dtype)
+    wanted = output_shapes(procedure, kept, len(batch.positions), batch.num_systems)
+    shapes = {
+        n: jax.ShapeDtypeStruct(s, JAX.dtype_of(kind, real)) for n, (s, kind) in wanted.items()
+    }
+    aliases = {}
+    if procedure == REFRESH:  # XLA copies the candidates if the earlier ones are still needed
+        aliases = {kept["candidates"][name].address: k for k, name in enumerate(shapes)}
+    return _staged(_Call(procedure, kept, traced, [_Output(shapes, ())]), aliases, operands)[0]
+
+
+def _staged(call: _Call, aliases: dict[int, int], operands: list[Array]) -> list[dict[str, Array]]:
+    shapes = [shape for output in call.outputs for shape in output.shapes.values()]
+    on_host = functools.partial(call_back, functools.partial(_run_on_host, call), shapes, aliases)
+    if not JAX.has_gpu():
+        return call.by_output(on_host(*operands))
+    # Where the code will run is not known until it is compiled.
+    on_gpu = functools.partial(_staged_on_gpu, call, shapes, aliases)
+    return call.by_output(JAX.by_platform(operands, on_host, on_gpu))
 
 
 def _run_on_host(call: _Call, _context: Any, results: Any, *inputs: Any) -> None:
@@ -101,7 +117,10 @@ def _run_on_host(call: _Call, _context: Any, results: Any, *inputs: Any) -> None
     reuses = "out" in arguments
     if reuses:
         arguments["out"] = call.outs(buffers, host_result)
-    found = run_compiled(call.matrix, arguments, call.traced, None if reuses else buffers, True)
+    if isinstance(call.kind, str):
+        found = [run_compiled_procedure(call.kind, arguments, call.traced)]
+    else:
+        found = run_compiled(call.kind, arguments, call.traced, None if reuses else buffers, True)
     for arrays, each in zip(found, buffers, strict=True):
         store(arrays, each)
 
@@ -118,7 +137,7 @@ def _staged_on_gpu(
     from .blueprints import blueprint_of
 
     try:
-        blueprint, _ = blueprint_of(call.matrix, call.kept)
+        blueprint, _ = blueprint_of(call.kind, call.kept)
     except InputError as error:  # it holds only if the code comes to run on a GPU
         return call_back(functools.partial(_raise, error), shapes, aliases, *operands)
 
@@ -136,6 +155,10 @@ def _staged_on_gpu(
 
 def _split(arguments: Arguments) -> tuple[Arguments, set[str], list[Array]]:
     """Constants stay in the callback, where JAX without x64 cannot round them to float32."""
+    if JAX.has_gpu():
+        from . import gpu
+
+        arguments = gpu.with_kernel_dtypes(JAX, arguments)
     operands: list[Array] = []
     traced, name = set(), ""
 
@@ -157,7 +180,7 @@ def _split(arguments: Arguments) -> tuple[Arguments, set[str], list[Array]]:
     return kept, traced, operands
 
 
-def _outputs(matrix: bool, kept: Arguments, traced: set[str]) -> list[_Output]:
+def _read_traced(matrix: bool, kept: Arguments, traced: set[str]) -> tuple[Request, list[Layout]]:
     """Checks the call on stand-ins, so that a mistake shows when it is traced."""
     if "segments" in traced and "out" not in kept:
         raise InputError(
@@ -166,7 +189,11 @@ def _outputs(matrix: bool, kept: Arguments, traced: set[str]) -> list[_Output]:
     unannounced = "batch_idx" in traced and "num_systems" not in kept
     if unannounced and stacked_count(kept.get("cell"), kept.get("pbc")) is None:
         raise InputError("batch_idx is traced, so its systems cannot be counted; pass num_systems=")
-    request, layouts = read_stand_ins(matrix, kept)
+    return read_stand_ins(matrix, kept)
+
+
+def _outputs(matrix: bool, kept: Arguments, traced: set[str]) -> list[_Output]:
+    request, layouts = _read_traced(matrix, kept, traced)
     if not outs_fit(kept, request, layouts):
         raise InputError(OUT_DOES_NOT_FIT)
     return [_output(kept, request, layout) for layout in layouts]
@@ -182,10 +209,9 @@ def _output(call: Arguments, request: Request, layout: Layout) -> _Output:
     if not layout.matrix and layout.size > np.iinfo(JAX.index_dtype()).max:
         raise InputError(f"{layout.size} slots cannot be counted in int32; set jax_enable_x64")
     real = jax.dtypes.canonicalize_dtype(request.batch.positions.dtype)
-    dtypes = {"int32": np.int32, "index": JAX.index_dtype(), "bool": np.bool_, "real": real}
     names = result_names(call, layout.matrix, layout.segment_ptr, layout.out)
     shapes = {
-        name: jax.ShapeDtypeStruct(shape, dtypes[FIELDS[name][1]])
+        name: jax.ShapeDtypeStruct(shape, JAX.dtype_of(FIELDS[name][1], real))
         for name, shape in field_shapes(names, extents_of(request, layout.size)).items()
     }
     atoms = None if request.targets is None else len(request.batch.positions)

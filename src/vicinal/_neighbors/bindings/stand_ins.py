@@ -29,9 +29,8 @@ def result_names(arguments: Arguments, matrix: bool, segments: Any, out: Any) ->
     segmented = segments is not None if out is None else out._segments_needed is not None
     labelled = "batch_idx" in arguments
     batched = labelled or "batch_ptr" in arguments
-    return field_names(
-        matrix, segmented, vectors, distances, "targets" in arguments, batched, labelled
-    )
+    floats = vectors, distances, "pair_fn" in arguments
+    return field_names(matrix, segmented, *floats, "targets" in arguments, batched, labelled)
 
 
 def outs_fit(arguments: Arguments, request: Request, layouts: list[Layout]) -> bool:

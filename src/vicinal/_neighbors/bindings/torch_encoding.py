@@ -17,32 +17,35 @@ from ..._arrays.host import as_array
 from ...errors import InputError, VicinalError
 from ..calls import Arguments
 from ..cutoffs import Radii, TypeCutoffs
+from ..pair_functions import PairFunction, function_with_key
 from ..planning import Plan
 from ..results import NeighborList, NeighborMatrix
 from .arguments import is_result, present_arrays
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
     "dict": lambda *items: dict(items),
     "Radii": Radii,
     "TypeCutoffs": TypeCutoffs,
+    "function": function_with_key,
     "Plan": lambda method, methods: Plan(method, methods, {}, {}, 0),
 }
 
 
 class Encoder:
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, overwrites_candidates: bool = False) -> None:
+        self.device, self._overwrites_candidates = device, overwrites_candidates
         self.tensors: list[torch.Tensor] = []
         self.integers: list[Any] = []
         self.reals: list[Any] = []
         self.outs: list[torch.Tensor] = []
 
-    def text(self, matrix: bool, arguments: Arguments) -> str:
+    def text(self, kind: bool | str, arguments: Arguments) -> str:
+        """`kind` names a procedure, or tells whether a search is for a matrix."""
         nodes = [f"({name!r},{self._node(name, value)})," for name, value in arguments.items()]
-        return f"({_FORMAT_VERSION},{matrix},({''.join(nodes)}))"
+        return f"({_FORMAT_VERSION},{kind!r},({''.join(nodes)}))"
 
     def _node(self, name: str, value: Any) -> str:
         if value is None or isinstance(value, (bool, str)):
@@ -61,6 +64,9 @@ class Encoder:
             self.outs += [array.detach() for array in arrays.values()]
             kind = "matrix" if isinstance(value, NeighborMatrix) else "pairs"
             return f"({kind!r},{' '.join(arrays)!r},{self._node(name, value._constants())})"
+        if name == "candidates" and self._overwrites_candidates:
+            self.outs += list(value.values())
+            return f"('candidates',{' '.join(value)!r})"
         parts = _parts(value)
         if parts is not None:
             return f"({parts[0]!r},{''.join([self._node(name, each) + ',' for each in parts[1]])})"
@@ -88,13 +94,15 @@ def _parts(value: Any) -> tuple[str, Any] | None:
         return "Radii", [value.radii]
     if isinstance(value, TypeCutoffs):
         return "TypeCutoffs", [value.types, value.cutoffs, value.default]
+    if isinstance(value, PairFunction):
+        return "function", [value._key]
     if isinstance(value, Plan):
         return "Plan", [value.method, value.methods]
     return None
 
 
 @functools.lru_cache(256)
-def _parsed(text: str) -> tuple[bool, Any]:
+def _parsed(text: str) -> tuple[Any, Any]:
     version, *call = ast.literal_eval(text)
     if version > _FORMAT_VERSION:
         raise VicinalError("this program was exported with a later release; upgrade vicinal")
@@ -103,8 +111,8 @@ def _parsed(text: str) -> tuple[bool, Any]:
 
 def decode(
     arrays: list[Any], integers: list[Any], reals: list[Any], text: str, outs: list[Any]
-) -> tuple[bool, Arguments, set[str]]:
-    """Whether a matrix is wanted, the arguments, and the names of those that hold `arrays`."""
+) -> tuple[Any, Arguments, set[str]]:
+    """The kind of call, the arguments, and the names of those that hold `arrays`."""
     supplies = {"tensor": iter(arrays), "integer": iter(integers), "real": iter(reals)}
     buffers, traced, name = iter(outs), set(), ""
 
@@ -117,12 +125,14 @@ def decode(
             return next(supplies[kind])
         if kind in _BUILDERS:
             return _BUILDERS[kind](*[build(*part) for part in parts])
-        result = NeighborMatrix if kind == "matrix" else NeighborList
         fields = dict(zip(parts[0].split(), buffers, strict=False))
+        if kind == "candidates":
+            return fields
+        result = NeighborMatrix if kind == "matrix" else NeighborList
         return result._from_arrays(fields, build(*parts[1]))
 
-    matrix, nodes = _parsed(text)
+    call_kind, nodes = _parsed(text)
     arguments = {}
     for name, node in nodes:
         arguments[name] = build(*node)
-    return matrix, arguments, traced
+    return call_kind, arguments, traced

@@ -1,7 +1,7 @@
 """The two operators that stand for a search in a PyTorch graph.
 
 `search` returns the arrays of each cutoff's result, and `search_into` overwrites those of `out`.
-Neither has a derivative: `torch_gradients.py` adds that around them.
+The procedures of `procedures.py` go the same way. Neither operator has a derivative: `torch_gradients.py` adds that around them.
 """
 
 from typing import Any
@@ -13,8 +13,9 @@ from ...errors import InputError
 from ..batch import rank, stacked_count
 from ..calls import Arguments, choices
 from ..fields import FIELDS, Extents, field_shapes
+from ..procedures import REFRESH, output_shapes
 from .arguments import as_list, present_arrays
-from .host import run_compiled, store
+from .host import HostArrays, run_compiled, run_compiled_procedure, store
 from .stand_ins import result_names
 from .torch_encoding import decode
 
@@ -22,7 +23,6 @@ Tensors = list[torch.Tensor]
 _CALL = "Tensor[] arrays, SymInt[] integers, float[] reals, str call"
 # A checked search waits for the GPU, so `torch.compile` must keep it out of its CUDA graphs.
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
-_DTYPES = {"int32": torch.int32, "index": torch.int64, "bool": torch.bool}
 
 # After a graph break `torch.compile` would try to compile the search's own Python.
 _untraced: Any = torch._disable_dynamo  # type: ignore[attr-defined]
@@ -33,10 +33,18 @@ search = torch.ops.vicinal.search.default
 search_into = torch.ops.vicinal.search_into.default
 
 
-def _on_gpu(matrix: bool, arguments: Arguments, _traced: Any) -> list[dict[str, torch.Tensor]]:
+def _on_gpu(kind: Any, arguments: Arguments, inplace: bool) -> list[dict[str, torch.Tensor]]:
     from . import gpu
 
-    return gpu.search_arrays(TORCH, matrix, arguments, resizes=False)[0]
+    if isinstance(kind, str):
+        return [gpu.run(TORCH, kind, inplace, arguments)]
+    return gpu.search_arrays(TORCH, kind, arguments, resizes=False)[0]
+
+
+def _on_host(kind: Any, arguments: Arguments, traced: Any) -> list[HostArrays]:
+    if isinstance(kind, str):
+        return [run_compiled_procedure(kind, arguments, traced)]
+    return run_compiled(kind, arguments, traced)
 
 
 def _views(tensors: Tensors) -> list[Any]:
@@ -46,11 +54,20 @@ def _views(tensors: Tensors) -> list[Any]:
 @torch.library.impl("vicinal::search", "default", lib=_library)
 @_untraced
 def _search(arrays: Tensors, integers: list[int], reals: list[float], call: str) -> Tensors:
-    if TORCH.on_gpu(arrays[0]):
-        results = _on_gpu(*decode(arrays, integers, reals, call, []))
+    on_gpu = TORCH.on_gpu(arrays[0])
+    kind, arguments, traced = decode(
+        arrays if on_gpu else _views(arrays), integers, reals, call, []
+    )
+    if on_gpu:
+        results = _on_gpu(kind, arguments, False)
     else:
-        found = run_compiled(*decode(_views(arrays), integers, reals, call, []))
+        found = _on_host(kind, arguments, traced)
+        for name, array in arguments["candidates"].items() if kind == REFRESH else ():
+            if found[0][name] is array:  # an operator must not return its inputs
+                found[0][name] = array.copy()
         results = [TORCH.from_host(each, arrays[0]) for each in found]
+    if isinstance(kind, str):
+        return [results[0][name] for name in output_shapes(kind, arguments, 0, 0)]
     return [result[name] for result in results for name in FIELDS if name in result]
 
 
@@ -60,13 +77,16 @@ def _search_into(
     arrays: Tensors, integers: list[int], reals: list[float], call: str, out: Tensors
 ) -> None:
     if TORCH.on_gpu(arrays[0]):
-        _on_gpu(*decode(arrays, integers, reals, call, out))
+        _on_gpu(*decode(arrays, integers, reals, call, out)[:2], True)
         TORCH.written(dict(enumerate(out)))
         return
     views = _views(out)
-    matrix, arguments, traced = decode(_views(arrays), integers, reals, call, views)
-    buffers = [present_arrays(each) for each in as_list(arguments["out"])]
-    for found, each in zip(run_compiled(matrix, arguments, traced), buffers, strict=True):
+    kind, arguments, traced = decode(_views(arrays), integers, reals, call, views)
+    if kind == REFRESH:
+        buffers = [arguments["candidates"]]
+    else:
+        buffers = [present_arrays(each) for each in as_list(arguments["out"])]
+    for found, each in zip(_on_host(kind, arguments, traced), buffers, strict=True):
         store(found, each)
     TORCH.written(dict(enumerate(out)), dict(enumerate(views)))
 
@@ -78,6 +98,9 @@ def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], cal
     atoms, systems = _length(positions), _systems(arguments)
     rows = _length(arguments["targets"]) if "targets" in arguments else atoms
     real = torch.float32 if positions.dtype == torch.float32 else torch.float64
+    if isinstance(matrix, str):
+        shapes = output_shapes(matrix, arguments, atoms, systems).values()
+        return [positions.new_empty(s, dtype=TORCH.dtype_of(kind, real)) for s, kind in shapes]
     tensors = []
     for size, segments, _ in choices(matrix, arguments):
         if isinstance(segments, (tuple, list)):
@@ -87,7 +110,7 @@ def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], cal
             size = segments * systems if fixed else _unknown_size()
         names = result_names(arguments, matrix, segments, None)
         for name, shape in field_shapes(names, Extents(size, rows, atoms, systems)).items():
-            tensors.append(positions.new_empty(shape, dtype=_DTYPES.get(FIELDS[name][1], real)))
+            tensors.append(positions.new_empty(shape, dtype=TORCH.dtype_of(FIELDS[name][1], real)))
     return tensors
 
 
@@ -129,7 +152,8 @@ def _search_each(
     info: Any, axes: Any, arrays: Tensors, integers: list[int], reals: list[float], call: str
 ) -> tuple[Tensors, list[int]]:
     matrix, arguments, _ = decode(arrays, integers, reals, call, [])
-    if any(size is None and segments is None for size, segments, _ in choices(matrix, arguments)):
+    chosen = () if isinstance(matrix, str) else choices(matrix, arguments)
+    if any(size is None and segments is None for size, segments, _ in chosen):
         name = "width" if matrix else "capacity"
         raise InputError(f"under vmap the results need one shape; pass {name}=")
     if info.batch_size == 0:

@@ -43,6 +43,15 @@ def position(job: Job, atom: int) -> Vector:
 
 
 @helper
+def position_address(job: Job, atom: int) -> int:
+    return (
+        job.positions32.address + 12 * atom
+        if job.positions32.size
+        else job.positions64.address + 24 * atom
+    )
+
+
+@helper
 def _wrap(axis: Axis, fraction: float) -> tuple[float, float]:
     return wrap(fraction, axis.images, axis.origin)
 

@@ -8,12 +8,12 @@ import numpy as np
 from ..._arrays.host import INT32, INT64
 from ..._runtime import memory
 from ..cutoffs import padding_length
-from ..fields import MEASURES
+from ..fields import FLOATS, PAIR_VALUES
 from ..frame import SOUND
 from ..layout import EXACT_LIST, Layout
 from ..request import Request
 from ..results import NeighborList, NeighborMatrix
-from . import faults, fill
+from . import faults, fill, pairwise
 from .placement import Placement, Slots, place, raise_unless_intact
 from .search import Search
 
@@ -26,6 +26,8 @@ _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
 def assemble(request: Request, layouts: list[Layout], searches: list[Search]) -> Any:
     cutoffs = request.cutoffs
+    if request.params is not None:  # it may fail to compile
+        pairwise.storing_kernel(request.pair_fn, request.params.shape[1])
     falling = sorted(cutoffs, reverse=True)
     channels = [falling.index(cutoff) for cutoff in cutoffs]
     if layouts[0] is EXACT_LIST:
@@ -84,7 +86,7 @@ def _exact_list(
     counts, ptr, total = count_rows(request, searches, channel)
     faults.check_fits(request, total, total)
     arrays = _allocate(request, (total,), False)
-    _fill(request, searches, channel, ptr, counts, total, arrays)
+    _fill(request, searches, channel, cutoff, ptr, counts, total, arrays)
     return NeighborList(**arrays, ptr=ptr, counts=counts, **call_record(request, cutoff))
 
 
@@ -97,6 +99,8 @@ def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[st
         "vectors": empty((*shape, 3), dtype) if request.vectors else None,
         "distances": empty(shape, dtype) if request.distances else None,
     }
+    if request.pair_fn is not None:
+        arrays |= {"pair_energies": empty(shape, dtype), "pair_forces": empty((*shape, 3), dtype)}
     if matrix:
         arrays["indices"] = empty(shape, INT32)
     else:
@@ -108,6 +112,7 @@ def _fill(
     request: Request,
     searches: list[Search],
     channel: int,
+    cutoff: float,
     ptr: np.ndarray,
     counts: np.ndarray,
     pairs: int,
@@ -121,6 +126,9 @@ def _fill(
         measurer = fill.aim_measures(job, arrays["vectors"], arrays["distances"])
         rows = request.batch.labels, request.searched_atoms, ptr, counts
         fill.bind_output.run(job, channel, *rows, i, j, arrays["shifts"], measurer)
+        search.job.output.evaluator = 0
+        if request.params is not None:
+            pairwise.aim_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
         search.run(fill.fill, search.share_out(len(counts), cost))
 
 
@@ -134,7 +142,8 @@ def _fixed(
     found: int,
 ) -> Any:
     out, slots, record = layout.out, placement.slots, call_record(request, cutoff)
-    names = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
+    names: tuple[str, ...] = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
+    names += PAIR_VALUES * (request.pair_fn is not None)
     if out is not None:
         arrays = {name: getattr(out, name) for name in names}
     elif layout.buffers is not None:
@@ -148,7 +157,7 @@ def _fixed(
 
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
-    _fill(request, searches, channel, slots.starts, slots.written, found, arrays)
+    _fill(request, searches, channel, cutoff, slots.starts, slots.written, found, arrays)
     index = layout.padding_index(len(request.batch.positions))
     _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
@@ -227,8 +236,8 @@ def _poison(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
     if layout.segment_ptr is not None:
         systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
         spoiled = _slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
-    for name in MEASURES:
-        if arrays[name] is not None:
+    for name in FLOATS:
+        if arrays.get(name) is not None:
             arrays[name][spoiled] = np.nan
             if layout.segment_ptr is None:
                 intact[:] = False  # no system can be kept by a later rebuild

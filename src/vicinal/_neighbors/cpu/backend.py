@@ -9,12 +9,13 @@ import numpy as np
 from ..layout import EXACT_LIST, Layout, chunk_end
 from ..planning import Plan, make_plan
 from ..request import Request
-from . import faults, nearest, small
+from . import faults, nearest, pairwise, potential, small, verlet
 from .assemble import assemble, count_rows
 from .sampling import sampled_pairs
 from .search import Search
 
 _BLOCK_GROWTH = 4
+refresh = verlet.refresh
 
 
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
@@ -22,14 +23,18 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
         pairs = small.neighbor_list(request, layouts[0])
         if pairs is not None:
             return pairs
-    search = _surveyed(request)
-    if search.job.expected_pairs > faults.SURELY_FITS and not (
-        request.nearest and nearest.bounds_the_result(request)
+    search = _among_candidates(request)
+    fresh, search = search is None, search or _surveyed(request)
+    if (
+        fresh
+        and search.job.expected_pairs > faults.SURELY_FITS
+        and not (request.nearest and nearest.bounds_the_result(request))
     ):
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
     atoms = None if request.targets is None else request.searched_atoms
     try:
-        search.build_index(atoms is not None)
+        if fresh:
+            search.build_index(atoms is not None)
         searches = _scan([search], atoms, False)
         result = assemble(request, layouts, searches)
     except MemoryError:
@@ -37,6 +42,25 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
     for search in searches:
         search.release()
     return result
+
+
+def sums(request: Request, differentiated: int) -> dict[str, np.ndarray]:
+    search = _among_candidates(request)
+    if search is None:
+        search = _surveyed(request)
+        faults.refuse_if_endless(request, search.job.expected_pairs)
+        search.build_index(False)
+    return potential.sums(request, search, differentiated)
+
+
+def compile_sums(request: Request) -> None:
+    assert request.params is not None
+    pairwise.summing_kernel(request.pair_fn, request.params.shape[1], False, False)
+
+
+def _among_candidates(request: Request) -> Search | None:
+    kept = request.candidates
+    return None if kept is None else verlet.among_candidates(request, kept)
 
 
 def plan(request: Request) -> Plan:
@@ -59,6 +83,7 @@ def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
         copy.copy(batch.cells),
         batch.pbc.copy(),
     )
+    request.params = copy.copy(request.params)
     search = _surveyed(request)
     search.build_index(True)
     return _chunks(request, search, max_pairs)

@@ -15,6 +15,7 @@ from .state import SKIPPED
 
 SURELY_FITS = 2**22  # pairs; below this nobody asks how much memory is left
 _SCRATCH_BYTES_PER_PAIR = 4
+_MOST_SUMMED_NEIGHBORS = 2**23
 
 
 def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError:
@@ -108,3 +109,9 @@ def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) 
         pairs, error = sampled_pairs(request, systems, expected)
         if pairs - 4 * error > limit:
             raise too_many_pairs(request, pairs)
+
+
+def refuse_if_endless(request: Request, expected: float) -> None:
+    """A potential stores no pairs, so only this stands between wrong units and days of work."""
+    if expected > _MOST_SUMMED_NEIGHBORS * len(request.batch.positions):
+        raise refusals.too_many_neighbors(max(request.cutoffs), expected / request.rows)

@@ -80,6 +80,8 @@ def fill(job: Job, worker: Worker) -> None:
                 _write_row(job, system, atom, codes, output.starts[row])
                 if output.measurer:
                     call(output.measurer, (job, system, atom, codes, output.starts[row]))
+                if output.evaluator:
+                    call(output.evaluator, (job, system, atom, codes, output.starts[row]))
 
 
 @helper
@@ -221,6 +223,9 @@ def pad_slots(output: Output, begin: int, end: int, index: int, length: float) -
     if output.measurer:
         _pad_measures(output.vectors32, output.distances32, begin, end, length)
         _pad_measures(output.vectors64, output.distances64, begin, end, length)
+    if output.evaluator:
+        _pad_measures(output.forces32, output.energies32, begin, end, 0.0)
+        _pad_measures(output.forces64, output.energies64, begin, end, 0.0)
 
 
 @kernel

@@ -8,7 +8,7 @@ from ..._runtime.native import window
 from ..geometry import combine
 from ..methods import CELL_LIST, NAIVE
 from . import cell_list, cluster_tile
-from .access import claim_task, locate, system_index
+from .access import claim_task, locate, position_address, system_index
 from .sorting import sort_by_key
 from .state import SKIPPED, Job, System, Worker
 
@@ -71,7 +71,7 @@ def place_sites(job: Job, worker: Worker) -> None:
                 queue[slot] = slot
             if system.method != SKIPPED:
                 if begin == system.begin:
-                    _list_images(job, system)
+                    list_images(job, system)
                 _place(job, system, begin, stop)
             elif job.records_slots:
                 for slot in range(begin, stop):
@@ -91,7 +91,7 @@ def _place(job: Job, system: System, begin: int, end: int) -> None:
             job.slot_keys[slot] = job.keys[atom]
             ahead = system.begin + job.order[min(slot + _PREFETCH_AHEAD, end - 1)]
             simd.prefetch(job.keys.address + 8 * ahead)
-            simd.prefetch(_position_address(job, ahead))
+            simd.prefetch(position_address(job, ahead))
         if job.records_slots:
             job.slots[atom] = slot
         cells, (a, b, c) = locate(job, system, atom)
@@ -106,16 +106,7 @@ def _place(job: Job, system: System, begin: int, end: int) -> None:
 
 
 @helper
-def _position_address(job: Job, atom: int) -> int:
-    return (
-        job.positions32.address + 12 * atom
-        if job.positions32.size
-        else job.positions64.address + 24 * atom
-    )
-
-
-@helper
-def _list_images(job: Job, system: System) -> None:
+def list_images(job: Job, system: System) -> None:
     images_a, images_b, images_c = (
         system.axes[0].images,
         system.axes[1].images,

@@ -7,7 +7,7 @@ from .state import Job, System
 
 
 @helper
-def _as_int32(value: int) -> float:
+def as_int32(value: int) -> float:
     return float((value << 32) >> 32)
 
 
@@ -22,7 +22,7 @@ def decode(job: Job, system: System, atom: int, code: int) -> tuple[int, Vector]
         a += wraps[own] - wraps[other]
         b += wraps[own + 1] - wraps[other + 1]
         c += wraps[own + 2] - wraps[other + 2]
-    return neighbor, (_as_int32(a), _as_int32(b), _as_int32(c))
+    return neighbor, (as_int32(a), as_int32(b), as_int32(c))
 
 
 @helper

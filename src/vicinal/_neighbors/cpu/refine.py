@@ -10,7 +10,15 @@ from ..geometry import displacement, distance
 from ..searching import first_at_least
 from .access import position
 from .pairs import decode
-from .state import Job, System, Worker
+from .state import Job, Rules, System, Worker
+
+
+@helper
+def pair_cutoff(rules: Rules, atom: int, neighbor: int) -> float:
+    """For radii or types."""
+    if rules.radii.size:
+        return rules.radii[atom] + rules.radii[neighbor]
+    return rules.table[rules.types[atom] * rules.type_count + rules.types[neighbor]]
 
 
 @kernel
@@ -29,13 +37,7 @@ def refine_row(job: Job, system: System, worker: Worker, atom: int, first: int, 
         if measured:
             length = distance(displacement(origin, position(job, neighbor), shift, system.cell))
             lengths[kept - first] = length
-            if rules.radii.size:
-                wanted = length < rules.radii[atom] + rules.radii[neighbor]
-            elif rules.types.size:
-                wanted = (
-                    length
-                    < rules.table[rules.types[atom] * rules.type_count + rules.types[neighbor]]
-                )
+            wanted = not rules.has_limits or length < pair_cutoff(rules, atom, neighbor)
         key = atom << 32 | neighbor
         match, shifts = first_at_least(keys, first_key, end_key, key), rules.exclusion_shifts
         while wanted and match < end_key and keys[match] == key:

@@ -46,7 +46,7 @@ def doubtful_below(system: System, worker: Worker, cutoff: float, margin: float)
 
 
 @helper
-def _code_window(job: Job, own: int) -> tuple[Lanes, Lanes]:
+def code_window(job: Job, own: int) -> tuple[Lanes, Lanes]:
     """For `_hits`: what to add to a code, and what the sum must stay below.
 
     Counting on from a pivot, modulo 2**32, the pivot comes last and lower codes just before it.
@@ -72,13 +72,13 @@ def _hits(
 
 
 @helper
-def _append(values: Span[Any], used: int, lanes: Lanes, mask: int) -> int:
+def append(values: Span[Any], used: int, lanes: Lanes, mask: int) -> int:
     simd.store(values, used, simd.compress(lanes, mask))
     return used + simd.count_lanes(mask)
 
 
 @helper
-def _settle(
+def settle(
     job: Job, system: System, atom: int, codes: Span[np.uint32], k: int, unsure: int, cutoff: float
 ) -> int:
     """Of the `unsure` lanes of the codes from `k` on, the mask of those that are no pairs."""
@@ -102,7 +102,7 @@ def filter_row(
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
     centre, own = site(job.sites, slot), job.sites.codes[slot] + (system.image_count >> 1)
-    limit, window = splat(-worker.radius * worker.radius), _code_window(job, own)
+    limit, window = splat(-worker.radius * worker.radius), code_window(job, own)
     excesses, several = worker.excesses, job.channels > 1
 
     used, lowest, k = first, splat(0), 0
@@ -119,11 +119,11 @@ def filter_row(
         codes_c, mask_c = _hits(codes, k + 16, c, window)
         codes_d, mask_d = _hits(codes, k + 24, d, window)
         if several:
-            kept = _append(excesses, _append(excesses, used - first, a, mask_a), b, mask_b)
-            _append(excesses, _append(excesses, kept, c, mask_c), d, mask_d)
+            kept = append(excesses, append(excesses, used - first, a, mask_a), b, mask_b)
+            append(excesses, append(excesses, kept, c, mask_c), d, mask_d)
         simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
-        used = _append(block, _append(block, used, codes_a, mask_a), codes_b, mask_b)
-        used = _append(block, _append(block, used, codes_c, mask_c), codes_d, mask_d)
+        used = append(block, append(block, used, codes_a, mask_a), codes_b, mask_b)
+        used = append(block, append(block, used, codes_c, mask_c), codes_d, mask_d)
         k += STEP
     if not simd.negative(simd.less(lowest, doubtful)):
         return used
@@ -134,10 +134,10 @@ def filter_row(
         excess = _excess(points, k, centre, limit)
         found, mask = _hits(codes, k, excess, window)
         unsure = mask & simd.negative(simd.less(excess, doubtful))
-        mask ^= _settle(job, system, atom, codes, k, unsure, worker.cutoff)
+        mask ^= settle(job, system, atom, codes, k, unsure, worker.cutoff)
         if several:
-            _append(excesses, used - first, excess, mask)
-        used = _append(block, used, found, mask)
+            append(excesses, used - first, excess, mask)
+        used = append(block, used, found, mask)
     return used
 
 
@@ -162,6 +162,6 @@ def narrow_row(
         excess = simd.load(excesses, k - first)
         mask = simd.negative(simd.less(beyond, excess)) & ((1 << min(end - k, LANES)) - 1)
         unsure = mask & simd.negative(simd.less(excess, doubtful))
-        mask ^= _settle(job, system, atom, block, k, unsure, cutoff)
-        used = _append(block, used, simd.load(block, k), mask)
+        mask ^= settle(job, system, atom, block, k, unsure, cutoff)
+        used = append(block, used, simd.load(block, k), mask)
     return used

@@ -2,6 +2,7 @@
 
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
+from ..._runtime.native import window
 from ..._runtime.simd import LANES
 from ..searching import first_at_least
 from .access import claim_task, system_index
@@ -19,20 +20,10 @@ def scan(job: Job, worker: Worker) -> int:
     """Scan until no task is left, or until Python has to act; another call then goes on."""
     tests, index, worker.trail_slot = 0, -1, -1
     while True:
-        if worker.next >= worker.stop:
-            worker.next, worker.stop = claim_task(job, worker)
-            if worker.next >= worker.stop:
-                return DONE
-        index = system_index(job, job.queue[worker.next], index)
+        index, limit = next_rows(job, worker, index)
+        if index < 0:
+            return DONE
         system = job.systems[index]
-        limit = min(worker.stop, worker.next + system.end - job.queue[worker.next])
-        if job.queue[limit - 1] >= system.end:  # the queue leaves slots out
-            limit = first_at_least(job.queue, worker.next, limit, system.end)
-        if system.method == SKIPPED:
-            for channel in range(job.channels if system.fault else 0):
-                for row in range(worker.next, limit):
-                    job.hits[channel * job.atom_count + job.queue[row]].count = 0
-            worker.next = limit
         while worker.next < limit:
             end = call(job.gatherers[system.method], (job, system, worker, limit))
             if worker.wanted:
@@ -48,6 +39,26 @@ def scan(job: Job, worker: Worker) -> int:
             tests += most_hits
             if tests > _TESTS_BETWEEN_PAUSES:
                 return PAUSED
+
+
+@helper
+def next_rows(job: Job, worker: Worker, index: int) -> tuple[int, int]:
+    """The system of the next row, or -1, and where its rows in this thread's task end."""
+    if worker.next >= worker.stop:
+        worker.next, worker.stop = claim_task(job, worker)
+        if worker.next >= worker.stop:
+            return -1, 0
+    index = system_index(job, job.queue[worker.next], index)
+    system = job.systems[index]
+    limit = min(worker.stop, worker.next + system.end - job.queue[worker.next])
+    if job.queue[limit - 1] >= system.end:  # the queue leaves slots out
+        limit = first_at_least(job.queue, worker.next, limit, system.end)
+    if system.method == SKIPPED:
+        for channel in range(job.channels if system.fault else 0):
+            for row in range(worker.next, limit):
+                job.hits[channel * job.atom_count + job.queue[row]].count = 0
+        worker.next = limit
+    return index, limit
 
 
 @helper
@@ -68,8 +79,8 @@ def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
             used = call(
                 job.narrower, (job, system, worker, atom, first, last, begin, job.cutoffs[channel])
             )
-            used = _record(job, index, worker, channel, atom, begin, used)
-        kept = _record(job, index, worker, 0, atom, first, last)
+            used = record(job, index, worker, channel, atom, begin, used)
+        kept = record(job, index, worker, 0, atom, first, last)
         if used == last:
             used = kept
     if not job.count_only:
@@ -78,12 +89,15 @@ def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
 
 
 @helper
-def _record(
+def record(
     job: Job, index: int, worker: Worker, channel: int, atom: int, first: int, end: int
 ) -> int:
     """Thin a row's hits as the options ask, and note where they are; returns their end."""
     if job.refines:
         end = call(job.refiner, (job, job.systems[index], worker, atom, first, end))
+    if job.pairing.summer:
+        codes = window(worker.block, first, end - first)
+        call(job.pairing.summer, (job, job.systems[index], atom, codes))
     hits = job.hits[channel * job.atom_count + atom]
     hits.address, hits.count, hits.system = worker.block.address + 4 * first, end - first, index
     return end

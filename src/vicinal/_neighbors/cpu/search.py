@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ..._runtime import memory
+from ..._runtime.compiler import Kernel
 from ..._runtime.simd import LANES
 from ..._runtime.threads import share_work
 from ..frame import LARGEST_SHIFT, TOO_FAR
@@ -49,6 +50,7 @@ class Search(Workspace):
     """Call `survey`, then `build_index`, then `scan` as often as needed."""
 
     request: Request
+    scanner: Kernel
     cutoffs: list[float] | tuple[float, ...]  # falling; the hits of each are one "channel"
 
     def __init__(self) -> None:
@@ -66,6 +68,16 @@ class Search(Workspace):
         except IndexError:
             search = Search()
         search.job.explains, search.job.most_neighbors = False, math.inf
+        search.scanner, search.job.pairing.summer = scan.scan, 0
+        return search
+
+    @staticmethod
+    def surveyed(request: Request) -> "Search":
+        """At the whole cutoff. Raises for a faulty system, or for pairs that cannot fit."""
+        search, radius = Search.acquire(), max(request.cutoffs)
+        search.check_systems(search.survey(request, radius, request.searched_systems, request.rows))
+        if search.job.expected_pairs > faults.SURELY_FITS:
+            faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
         return search
 
     def release(self) -> None:
@@ -91,6 +103,20 @@ class Search(Workspace):
 
         Returns the first faulty system, or -1.
         """
+        self.describe(request, radius, searched, rows)
+        atoms, count = len(request.batch.positions), request.batch.num_systems
+        threads = self.share_out(count, _SURVEY_SYSTEM * count + _SURVEY_ATOM * atoms)
+        if atoms >= SAMPLE_FROM_ATOMS:
+            for worker in self.workers[:threads]:
+                self.reserve(worker, SAMPLE_TABLE_SIZE, "keys", "table")
+        self.run(survey.survey, threads)
+        faulty: int = survey.add_up.run(self.address)
+        return faulty
+
+    def describe(
+        self, request: Request, radius: float, searched: np.ndarray | None, rows: int
+    ) -> None:
+        """Tell the kernels of the request and its systems."""
         job, batch = self.job, request.batch
         positions, count = batch.positions, batch.num_systems
         atoms = len(positions)
@@ -117,14 +143,6 @@ class Search(Workspace):
             request.methods,
             searched,
         )
-
-        threads = self.share_out(count, _SURVEY_SYSTEM * count + _SURVEY_ATOM * atoms)
-        if atoms >= SAMPLE_FROM_ATOMS:
-            for worker in self.workers[:threads]:
-                self.reserve(worker, SAMPLE_TABLE_SIZE, "keys", "table")
-        self.run(survey.survey, threads)
-        faulty: int = survey.add_up.run(self.address)
-        return faulty
 
     def check_systems(self, faulty: int) -> None:
         """Raise for the survey's first faulty system, or leave all such out if checks are off."""
@@ -170,9 +188,9 @@ class Search(Workspace):
             )
         if job.any_reduced and (request.half or job.sorts):
             index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
-        self._link_options()
+        self.link_options()
 
-    def _link_options(self) -> None:
+    def link_options(self) -> None:
         """Give the scan the kernels and tables of what this request uses, and no others."""
         job = self.job
         if job.methods_used & ~self._methods_ready:
@@ -191,6 +209,10 @@ class Search(Workspace):
             job.refiner = refine.refine_row.address
             self._bind_rules()
         job.rules.has_limits = self.request.rule is not None
+        if (params := self.request.params) is not None:
+            self.attach(job.pairing, "params", params)
+            job.pairing.columns = params.shape[1]
+            job.pairing.stride = params.shape[1] * (len(params) > 1)
 
     def _bind_rules(self) -> None:
         request = self.request
@@ -233,7 +255,9 @@ class Search(Workspace):
         worker.found = worker.used = 0
         if job.sorts or job.refines or job.channels > 1:
             self._reserve_candidates(worker, worker.candidates.x.size)
-        while (status := scan.scan.run(self.address, address)) != scan.DONE and not self.abandoned:
+        while (
+            status := self.scanner.run(self.address, address)
+        ) != scan.DONE and not self.abandoned:
             if status == scan.NEEDS_CANDIDATES:
                 size = max(worker.wanted + worker.wanted // 4 + candidates.STEP, _FEWEST_CANDIDATES)
                 self._reserve_candidates(worker, size)

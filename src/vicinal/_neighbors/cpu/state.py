@@ -15,6 +15,7 @@ from ..geometry import Matrix, Vector
 from ..methods import METHODS, TERMS
 
 SKIPPED = -2  # the method of a system that is empty, faulty or not to be searched
+LISTED = len(METHODS)  # and of one whose candidates a Verlet list keeps
 MOST_LEVELS = 11
 CLAIM_STRIDE = 16  # keeps the counters on cache lines of their own
 
@@ -66,6 +67,8 @@ class System:
     levels: int  # of the cluster tree, below its root
     boxes_begin: int
     box_floats: int
+    cluster_bits: int  # of a Verlet list's entries
+    entries_begin: int
 
 
 @struct
@@ -104,6 +107,12 @@ class Output:
     vectors64: Span[np.float64]
     distances64: Span[np.float64]
     measurer: int  # the address of the kernel that writes vectors and distances, or 0
+    energies32: Span[np.float32]
+    forces32: Span[np.float32]
+    energies64: Span[np.float64]
+    forces64: Span[np.float64]
+    evaluator: int  # and of the one that writes a pair function's values
+    cutoff: float
 
     padding_begins: Span[np.int64]
     padding_ends: Span[np.int64]
@@ -129,6 +138,37 @@ class Rules:
 
 
 @struct
+class Kept:
+    """A Verlet list's arrays, as `kept.py` describes them, but with the atoms grouped."""
+
+    entries: Span[np.uint32]
+    ends: Span[np.int32]
+    order: Span[np.int32]
+    homes: Span[np.float64]
+    frames: Span[np.float64]
+    begins: Span[np.int32]
+    needed: Span[np.int32]
+    valid: Span[np.bool_]
+    motions: Span[np.float64]
+    verdicts: Span[np.int64]  # by system; `follow_atoms` has such a row for each verdict
+
+
+@struct
+class Pairing:
+    """For a pair function. All but the first three are for a potential."""
+
+    params: Span[np.float64]
+    columns: int
+    stride: int  # 0 if one row serves all atoms
+    atoms: Span[np.float64]  # of each: its wrapped position, then its parameters
+    wraps: Span[np.float64]
+    offsets: Span[np.float64]  # three per image
+    sums: Span[np.float64]  # by atom
+    width: int
+    summer: int  # the address of the kernel that takes each row's hits, or 0
+
+
+@struct
 class Job:
     # The request. One of the two position spans is empty.
     positions32: Span[np.float32]
@@ -142,6 +182,8 @@ class Job:
     sorts: bool
     refines: bool
     rules: Rules
+    kept: Kept
+    pairing: Pairing
     explains: bool  # whether the costs of all methods are wanted
     most_neighbors: float  # per row, where more is known than sampling would tell
     row_share: float  # rows per atom
@@ -183,10 +225,16 @@ class Job:
     hilbert_steps: Annotated[Span[np.uint8], 192]
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     images: Span[np.int32]  # four per image: its shift; and the number of the image at this place
+    # Of a Verlet list: x, y, z and code of each slot and each image. Each pair shares its memory.
+    records: Span[np.float32]
+    record_codes: Span[np.uint32]
+    image_records: Span[np.float32]
+    image_numbers: Span[np.int32]
+    image_places: Span[np.int32]  # while it is built: by an image's number, its place
 
     # The scan.
     queue: Span[np.int64]  # the slots whose neighbors are wanted, rising
-    gatherers: Annotated[Span[np.int64], len(METHODS)]  # by method: the address of its kernel
+    gatherers: Annotated[Span[np.int64], LISTED + 1]  # by method: the address of its kernel
     sorter: int  # and the addresses of the kernels that options need
     refiner: int
     narrower: int

@@ -43,6 +43,11 @@ class Workspace:
                     owner, field, memory.empty((size,), element_dtype(owner.__class__, field))
                 )
 
+    def reserve_shared(self, owner: Any, size: int, field: str, other: str) -> None:
+        """For two spans on one buffer, whose elements are alike in size."""
+        self.reserve(owner, size, field)
+        setattr(owner, other, getattr(owner, field))
+
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
         """Aim a span at an array, and keep that alive."""
         point_at(owner, field, array)
@@ -65,14 +70,16 @@ class Workspace:
         job.threads, self._claimed[0] = threads, 0
         return threads
 
-    def run(self, kernel: Kernel, threads: int) -> None:
+    def run(self, kernel: Kernel, threads: int, *more: Any) -> None:
         """Run a kernel that claims the tasks of `share_out`."""
         run = kernel.run
         if threads == 1:
-            run(self.address, self.worker_addresses[0])
+            run(self.address, self.worker_addresses[0], *more)
         else:
             share_work(
-                lambda index: run(self.address, self.worker_addresses[index]), threads, self.abandon
+                lambda index: run(self.address, self.worker_addresses[index], *more),
+                threads,
+                self.abandon,
             )
 
     def abandon(self) -> None:

@@ -17,6 +17,7 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.np.numpy_support import carray
 
 from .. import compiler as host
+from ..functions import rebound
 from .intrinsics import BLOCK, Intrinsic, Pointer
 
 _ALL_LANES = -1
@@ -78,14 +79,7 @@ def _for_device(value: Any) -> Any:
 
 @functools.cache
 def _device_function(function: Any) -> Any:
-    return _device(_rebound(function))
-
-
-def _rebound(function: Any) -> Any:
-    """A copy that calls the device's version of each function that the original names."""
-    known = function.__globals__
-    used = {name: _for_device(known[name]) for name in function.__code__.co_names if name in known}
-    return python_types.FunctionType(function.__code__, {"__name__": function.__module__} | used)
+    return _device(rebound(function, _for_device))
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -102,7 +96,7 @@ def _numba_type(annotation: Any) -> Any:
 def typed(function: Any) -> tuple[Any, tuple[Any, ...]]:
     """A kernel as numba-cuda takes it, and the types of its parameters."""
     *parameters, _ = function.__annotations__.values()
-    return _rebound(function), tuple(map(_numba_type, parameters))
+    return rebound(function, _for_device), tuple(map(_numba_type, parameters))
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import numpy as np
 from ...errors import VicinalError
 from .. import cache
 from ..compiler import announce_compilation
+from ..functions import is_packaged
 from .intrinsics import BLOCK, Pointer, thread_index
 from .parameters import Parameters
 
@@ -89,13 +90,16 @@ gpu = functools.cache(Gpu)
 def machine_code(kernel: Callable[..., None], capability: tuple[int, int]) -> bytes:
     target = "sm{}{}-{}".format(*capability, version("numba-cuda"))
     name = f"{kernel.__module__}.{kernel.__name__}-{target}"
-    code = cache.read(name)
+    cached = is_packaged(kernel)
+    code = cache.read(name) if cached else None
     if code is None:
-        announce_compilation()
+        if cached:
+            announce_compilation()
         from . import compiler
 
         code, _ = compiler.to_cubin(compiler.to_ptx(kernel, capability, _ENTRY), capability)
-        cache.write(name, code)
+        if cached:
+            cache.write(name, code)
     return code
 
 
@@ -149,8 +153,9 @@ class Stream:
                 )
             )
 
-    def clear(self, address: int, size: int) -> None:
-        _checked(self._api.cuMemsetD8Async(address, 0, size, self._handle))
+    def clear(self, address: int, size: int, byte: int = 0) -> None:
+        if size:
+            _checked(self._api.cuMemsetD8Async(address, byte, size, self._handle))
 
     def copy(self, target: int, source: int, size: int) -> None:
         if size:

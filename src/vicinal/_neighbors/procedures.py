@@ -1,0 +1,34 @@
+"""The two calls beside the search, on host arrays. Their results have shapes known beforehand.
+
+They take the arguments of a search, and some of their own:
+
+- REFRESH renews a Verlet list's `candidates`; it takes `skin`, `clustered`, `grows` and `force`.
+- SUMS adds up `pair_fn` as a potential; `differentiated` says which slopes it also returns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .calls import Arguments, host_backend, read_call
+from .kept import Shapes, kept_shapes
+from .sums import sum_shapes
+
+REFRESH, SUMS = "refresh", "sums"
+
+
+def output_shapes(procedure: str, arguments: Arguments, atoms: Any, systems: Any) -> Shapes:
+    if procedure == SUMS:
+        return sum_shapes(atoms, systems, arguments.get("differentiated", 0))
+    kept = arguments["candidates"]
+    return kept_shapes(atoms, kept["valid"].shape[0], kept["entries"].shape[0])
+
+
+def run_on_host(procedure: str, arguments: Arguments) -> dict[str, np.ndarray]:
+    request, _ = read_call(False, arguments)
+    arrays: dict[str, np.ndarray]
+    if procedure == SUMS:
+        arrays = host_backend().sums(request, arguments.get("differentiated", 0))
+    else:
+        arrays = host_backend().refresh(request, arguments)
+    return arrays

@@ -1,0 +1,255 @@
+"""A Verlet list's arguments, as the constants and the arrays that it carries from step to step.
+
+The searches that it runs check the rest.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.framework import (
+    Array,
+    Framework,
+    check_together,
+    framework_of,
+    framework_or_numpy,
+    register_pytrees,
+)
+from .._arrays.host import as_array, as_flags, as_floats, is_foreign
+from .._arrays.scalars import as_count, as_length, as_switch
+from .._runtime import memory
+from ..errors import InputError
+from .batch import MOST_UNANNOUNCED_EMPTY_SYSTEMS, holds_atoms, make_batch, rank, stacked_count
+from .calls import DEFAULTS, Arguments
+from .cutoffs import Radii, TypeCutoffs, numbered_types
+from .kept import MOST_ENTRIES
+from .pair_functions import check_pair_fn, function_with_key
+from .planning import Plan
+
+_TABLES = ("pbc", "batch_ptr", "batch_idx", "targets", "exclude", "params", "radii", "types")
+_OWN_OPTIONS = ("skin", "layout", "grows", "clustered", "has_cell", "radii", "types", "default")
+_SIZES = {"pairs": ("capacity", "segments"), "matrix": ("width", "fill_value"), None: ()}
+
+
+def read_start(
+    positions: Any, cell: Any, given: Arguments
+) -> tuple[Framework, Array, Any, Arguments, dict[str, Array]]:
+    """The framework, the positions, the cell, the constant options and those that are arrays."""
+    given = {name: value for name, value in given.items() if value is not DEFAULTS.get(name)} | {
+        "layout": given["layout"]
+    }
+    framework = framework_of(positions)
+    if framework is None:
+        register_pytrees()
+        names = "pbc", "batch_ptr", "batch_idx", "num_systems"
+        batch = make_batch(positions, cell, *map(given.get, names))
+        if holds_atoms(positions):
+            cell, given["pbc"] = batch.cells, batch.pbc
+            given |= {} if batch.offsets is None else {"batch_ptr": batch.offsets}
+        positions = batch.positions if batch.places is None else batch.positions[batch.places]
+        framework = framework_or_numpy(positions)
+    elif positions.ndim != 2:
+        raise InputError(f"positions must have shape (N, 3), got {tuple(positions.shape)}")
+    _check_layout(given)
+    _take_apart(given)
+    constants, tables = {"has_cell": cell is not None}, {}
+    for name, value in given.items():
+        table = _table(framework, name, value, positions) if name in _TABLES else None
+        if table is None:
+            constants[name] = _constant(framework, name, value)
+        else:
+            tables[name] = table
+    constants["skin"] = as_length("skin", constants.get("skin"), zero_allowed=True)  # type: ignore[assignment]
+    constants["half"] = as_switch("half", constants.get("half", False))
+    constants["clustered"] = constants.get("method") == "cluster_tile"
+    return framework, positions, cell, constants, tables
+
+
+def _check_layout(given: Arguments) -> None:
+    layout = given["layout"]
+    if not (layout is None or (isinstance(layout, str) and layout in _SIZES)):
+        raise InputError(f"layout must be 'pairs', 'matrix' or None; got {layout!r}")
+    stored = ("vectors", "distances", "pair_fn", "params") if layout is None else ()
+    for name in (*_SIZES["pairs"], *_SIZES["matrix"], *stored):
+        if name in given and name not in _SIZES[layout]:
+            raise InputError(f"{name} does not apply to layout={layout!r}; leave one of them out")
+
+
+def _take_apart(given: Arguments) -> None:
+    """Replace the options that are objects by their parts."""
+    cutoff, method, pair_fn = given.get("cutoff"), given.get("method"), given.get("pair_fn")
+    if isinstance(cutoff, Radii):
+        given["cutoff"], given["radii"] = None, cutoff.radii
+    elif isinstance(cutoff, TypeCutoffs):
+        cutoff = numbered_types(cutoff)
+        given["cutoff"] = list(cutoff.cutoffs.items())
+        given["types"], given["default"] = cutoff.types, cutoff.default
+    elif isinstance(cutoff, list) or rank(cutoff) > isinstance(cutoff, tuple) or cutoff is None:
+        raise InputError(
+            f"cutoff must be a number, a tuple of numbers, Radii or TypeCutoffs; got {cutoff!r}"
+        )
+    if isinstance(method, Plan):
+        given["method"] = method.method
+    if pair_fn is not None:
+        check_pair_fn(pair_fn)
+        given["pair_fn"] = pair_fn._key
+
+
+def _table(framework: Framework, name: str, value: Any, positions: Array) -> Array:
+    """A copy in the framework, or `None` where that would change a value."""
+    if isinstance(value, bool):
+        return None
+    if is_foreign(value):
+        if not is_foreign(positions):
+            as_array(name, value)
+        check_together(framework, name, value, positions)
+        return framework.copy(value)
+    host = np.array(as_array(name, value))
+    if not is_foreign(positions):
+        return host
+    if host.dtype.kind not in "biuf" or not host.size:
+        return None
+    host = host.astype(host.dtype.newbyteorder("="))
+    table = framework.from_host({name: host}, positions)[name]
+    exact = table.dtype.itemsize >= host.itemsize if framework.name == "JAX" else True
+    return table if exact or np.array_equal(host.astype(table.dtype), host) else None
+
+
+def _constant(framework: Framework, name: str, value: Any) -> Any:
+    """Hashable, as a pytree needs."""
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if isinstance(value, (tuple, list, range)):
+        return tuple([_constant(framework, name, each) for each in value])
+    array = framework.to_host(name, value) if is_foreign(value) else as_array(name, value)
+    if array.dtype.kind == "O":
+        raise InputError(f"{name} cannot be a {type(value).__name__}")
+    return _constant(framework, name, array.tolist())
+
+
+def read_skin_capacity(
+    framework: Framework, skin_capacity: Any, constants: Arguments, positions: Array
+) -> int:
+    """The slots of the entries, which a half list keeps in both directions."""
+    if skin_capacity is None:
+        unread = framework.on_gpu(positions) and constants.get("check") is False
+        if framework.is_traced(positions) or unread:
+            raise InputError(
+                "under a trace, or with check=False on a GPU, the candidates need a fixed shape; "
+                "pass skin_capacity=, such as a quarter more than the .skin_required of a list "
+                "made without either"
+            )
+        return 0
+    given = _constant(framework, "skin_capacity", skin_capacity)
+    parts = given if isinstance(given, tuple) else (given,)
+    slots: int = sum([as_count("skin_capacity", each, most=MOST_ENTRIES) for each in parts])
+    slots = min(2 * slots if constants["half"] else slots, MOST_ENTRIES)
+    if not (framework.is_traced(positions) or framework.on_gpu(positions)):
+        memory.require(4 * slots, f"skin_capacity of {given} slots")
+    return slots
+
+
+def count_systems(framework: Framework, positions: Array, cell: Any, options: Arguments) -> Any:
+    """Whatever is wrong with these arguments is refused by the first search."""
+    offsets, labels = options.get("batch_ptr"), options.get("batch_idx")
+    if labels is None:
+        return max(len(offsets) - 1, 0) if rank(offsets) else 1  # type: ignore[arg-type]
+    count = options.get("num_systems", stacked_count(cell, options.get("pbc")))
+    if count is not None:
+        return as_count("num_systems", count)
+    if rank(labels) != 1 or len(labels) == 0:
+        return 0
+    largest = max(labels) if isinstance(labels, tuple) else framework.xp.max(labels)
+    largest = _constant(framework, "batch_idx, with no num_systems=,", largest)
+    return min(max(int(largest) + 1, 1), positions.shape[0] + MOST_UNANNOUNCED_EMPTY_SYSTEMS)
+
+
+def search_arguments(positions: Array, options: Arguments, tables: dict[str, Array]) -> Arguments:
+    given, arguments = options | tables, {"positions": positions}
+    for name, value in given.items():
+        if name not in _OWN_OPTIONS:
+            arguments[name] = value
+    if "radii" in given:
+        arguments["cutoff"] = Radii(given["radii"])
+    elif "types" in given:
+        arguments["cutoff"] = TypeCutoffs(given["types"], dict(given["cutoff"]), given["default"])
+    if "pair_fn" in given:
+        arguments["pair_fn"] = function_with_key(given["pair_fn"])
+    if not given["has_cell"]:
+        arguments["cell"] = None
+    return arguments
+
+
+def read_update(
+    framework: Framework, verlet: Any, positions: Any, cell: Any, force: Any, inplace: Any
+) -> tuple[Array, Any, Array]:
+    """The positions, the cell, and the flags of the systems that must be searched."""
+    as_switch("inplace", inplace)
+    ok, order = verlet.ok, verlet._kept["order"]
+    if ok.ndim != 1:
+        raise InputError("this Verlet list holds several, as vmap returns them; update it in vmap")
+    if is_foreign(ok) != is_foreign(positions):
+        raise InputError(
+            f"this Verlet list holds arrays of {framework.name}, but positions is a "
+            f"{type(positions).__module__.partition('.')[0]}.{type(positions).__name__}; convert it"
+        )
+    if is_foreign(ok):
+        check_together(framework, "positions", positions, ok)
+    elif holds_atoms(positions):
+        positions, cell = _unpacked(verlet, positions, cell)
+    else:
+        positions = as_floats("positions", positions, True)
+    if positions.ndim == 2 and positions.shape[0] != order.shape[0]:
+        raise InputError(
+            f"this Verlet list is for {order.shape[0]} atoms, but positions has "
+            f"{positions.shape[0]}; make a new one with verlet_list when the number of atoms changes"
+        )
+    if cell is not None and not dict(verlet._options)["has_cell"]:
+        raise InputError("this Verlet list was made with no cell, so an update cannot bring one")
+    return positions, cell, _forced(framework, force, ok)
+
+
+def _unpacked(verlet: Any, atoms: Any, cell: Any) -> tuple[np.ndarray, Any]:
+    batch, own = make_batch(atoms, cell, None, None, None, None), verlet._arguments(None)
+    if len(batch.positions) == len(verlet._kept["order"]):
+        has_cell = "cell" not in own
+        names = "batch_ptr", "batch_idx", "num_systems"
+        cells = np.eye(3) if has_cell else None
+        earlier = make_batch(batch.positions, cells, own.get("pbc"), *map(own.get, names))
+        same = earlier.labels is None and np.array_equal(batch.sizes(), earlier.sizes())
+        if not same or (batch.pbc != earlier.pbc).any():
+            raise InputError(
+                "the atoms' pbc, or the number of atoms in a system, is not what this Verlet list "
+                "was made with; make a new one with verlet_list"
+            )
+        return batch.positions, batch.cells if has_cell else None
+    return batch.positions, None
+
+
+def _forced(framework: Framework, force: Any, ok: Array) -> Array:
+    if force is None or force is False:
+        return ~ok
+    if force is True:
+        return ok | ~ok
+    if is_foreign(force) and is_foreign(ok):
+        check_together(framework, "force", force, ok)
+        if framework.is_real_array(force):
+            raise InputError(f"force must hold booleans, got dtype {force.dtype}")
+        force = force != 0
+    else:
+        force = framework.asarray(as_flags("force", force), ok)
+    if force.ndim and force.shape != ok.shape:
+        raise InputError(
+            f"force must have shape ({ok.shape[0]},), one per system; got {tuple(force.shape)}"
+        )
+    return force | ~ok
+
+
+def tied_cell(framework: Framework, cell: Any, positions: Array, kept: dict[str, Array]) -> Array:
+    """In one shape and dtype whatever was passed, so that a loop can carry it."""
+    if cell is None or not framework.differentiates:
+        return None
+    xp = framework.xp
+    real = positions.dtype if framework.is_real_array(positions) else framework.real_dtype()
+    cell = xp.astype(framework.asarray(cell, positions), real, copy=False)
+    return cell + framework.full((kept["valid"].shape[0], 1, 1), 0, real, positions)

@@ -1,0 +1,58 @@
+"""Copies of Python functions that see other values under the names that they use."""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _converted(cell: CellType, convert: Callable[[Any], Any]) -> CellType:
+    try:
+        value = cell.cell_contents
+    except ValueError:  # the variable has no value yet
+        return cell
+    return CellType(convert(value))
+
+
+def rebound(function: Any, convert: Callable[[Any], Any]) -> Any:
+    """With `convert` applied to each global and each enclosed variable that the function names."""
+    known, code = function.__globals__, function.__code__
+    used = {name: convert(known[name]) for name in _names(code) if name in known}
+    cells = [_converted(cell, convert) for cell in function.__closure__ or ()]
+    scope = {"__name__": function.__module__} | used
+    copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells))
+    copy.__annotations__ = function.__annotations__
+    return copy
+
+
+def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
+    """A copy in which, and in all that it calls, other functions stand in for some."""
+
+    @functools.cache
+    def copy_of(original: Any) -> Any:
+        if original in substitutes:
+            return substitutes[original]
+        changed = []
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, FunctionType) and copy_of(value) is not value:
+                changed.append(value)
+                return copy_of(value)
+            return value
+
+        copy = rebound(original, convert)
+        return copy if changed else original
+
+    return copy_of(function)
+
+
+def is_packaged(function: Any) -> bool:
+    """Whether its source is vicinal's, which alone the kernel cache can watch for changes."""
+    return str(function.__module__).startswith("vicinal.")

@@ -1,0 +1,70 @@
+"""Common pair potentials. Each is shifted so that its energy is zero at the cutoff."""
+
+import functools
+import math
+
+from ._arrays.scalars import as_length
+from ._neighbors.pair_potentials import PairPotential, pair_potential
+
+__all__ = ["damped_shifted_force", "lennard_jones", "morse"]
+
+_Row = tuple[float, ...]
+_COULOMB_CONSTANT = 14.399645468667815  # in eV Å, for charges in e (CODATA 2022)
+
+
+@pair_potential
+def lennard_jones(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
+    """`4 ε ((σ/r)¹² − (σ/r)⁶)`, for `params` with the columns ε and σ.
+
+    Unlike atoms take the geometric mean of ε and the arithmetic mean of σ.
+    """
+    epsilon_i, sigma_i = params_i
+    epsilon_j, sigma_j = params_j
+    scale, sigma = 4.0 * math.sqrt(epsilon_i * epsilon_j), 0.5 * (sigma_i + sigma_j)
+    inverse = 1.0 / r
+    sixth, at_cutoff = (sigma * inverse) ** 6, (sigma * (1.0 / cutoff)) ** 6
+    energy = scale * (sixth * (sixth - 1.0) - at_cutoff * (at_cutoff - 1.0))
+    return energy, scale * sixth * (6.0 - 12.0 * sixth) * inverse
+
+
+@pair_potential
+def morse(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
+    """`D (exp(−2a(r − r₀)) − 2 exp(−a(r − r₀)))`, for `params` with the columns D, a and r₀.
+
+    Unlike atoms take the geometric mean of D and the arithmetic means of a and r₀.
+    """
+    depth_i, stiffness_i, length_i = params_i
+    depth_j, stiffness_j, length_j = params_j
+    depth, stiffness = math.sqrt(depth_i * depth_j), 0.5 * (stiffness_i + stiffness_j)
+    length = 0.5 * (length_i + length_j)
+    decay, at_cutoff = math.exp(stiffness * (length - r)), math.exp(stiffness * (length - cutoff))
+    energy = depth * (decay * (decay - 2.0) - at_cutoff * (at_cutoff - 2.0))
+    return energy, 2.0 * depth * stiffness * decay * (1.0 - decay)
+
+
+def damped_shifted_force(alpha: float = 0.2, constant: float = _COULOMB_CONSTANT) -> PairPotential:
+    """Coulomb's law as Fennell and Gezelter (2006) cut it off, for `params` with the charges.
+
+    `constant * q_i * q_j * erfc(alpha * r) / r` is shifted so that the force is zero at the cutoff
+    too. The defaults suit eV, Å and elementary charges. The self energy, which exerts no force, is
+    left out.
+    """
+    return _coulomb(as_length("alpha", alpha, zero_allowed=True), as_length("constant", constant))
+
+
+@functools.cache
+def _coulomb(alpha: float, constant: float) -> PairPotential:
+    def screened(r: float) -> tuple[float, float]:
+        value, gaussian = math.erfc(alpha * r) / r, math.exp(-((alpha * r) ** 2))
+        return value, -(value + 2.0 * alpha / math.sqrt(math.pi) * gaussian) / r
+
+    @pair_potential
+    def coulomb(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
+        (charge_i,), (charge_j,) = params_i, params_j
+        scale = constant * (charge_i * charge_j)
+        (value, slope), (last_value, last_slope) = screened(r), screened(cutoff)
+        energy = value - last_value - last_slope * (r - cutoff)
+        return scale * energy, scale * (slope - last_slope)
+
+    coulomb._recipe = damped_shifted_force, (alpha, constant)
+    return coulomb
