@@ -42,6 +42,20 @@ def hardware():
         pytest.skip("needs a GPU: make test-gpu")
 
 
+@pytest.fixture
+def capture(request):
+    if not ON_HARDWARE:
+        return request.getfixturevalue("simulator").capture
+
+    def on_hardware(function):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            returned = function()
+        return returned, graph.replay
+
+    return on_hardware
+
+
 def pytest_terminal_summary(terminalreporter):
     registers = {}
     for report in terminalreporter.stats.get("passed", []):

@@ -65,20 +65,6 @@ def test_a_side_stream_on_each_gpu(hardware):
         np.testing.assert_array_equal(table(pairs), table(vicinal.neighbor_list(**BATCH)))
 
 
-@pytest.fixture
-def capture(request):
-    if not ON_HARDWARE:
-        return request.getfixturevalue("simulator").capture
-
-    def on_hardware(function):
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            returned = function()
-        return returned, graph.replay
-
-    return on_hardware
-
-
 @each_strategy
 @pytest.mark.parametrize(
     "size", [{"capacity": 9000}, {"segments": [6000, 0, 3000]}, {"width": 50}], ids=str

@@ -38,7 +38,13 @@ def call_back(
 
 def _concrete(array: Array) -> Any:
     """The values behind `grad` and `jvp`, which Python may read outside `jit` and `vmap`."""
-    return array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+    if not isinstance(array, jax.core.Tracer):
+        return array
+    value = array.to_concrete_value()
+    if value is None or isinstance(value, jax.Array):
+        return value
+    with jax.ensure_compile_time_eval():  # `grad` was given NumPy's array
+        return jnp.asarray(value)
 
 
 def _is_cuda(device: Any) -> bool:

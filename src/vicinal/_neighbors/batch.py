@@ -103,12 +103,17 @@ def rank(value: Any) -> int:
     return int(getattr(value, "ndim", 0))
 
 
+def length(value: Any) -> Any:
+    """Of its first axis, and 0 if it has none."""
+    if isinstance(value, (list, tuple)):
+        return len(value)
+    return value.shape[0] if rank(value) else 0
+
+
 def stacked_count(cell: Any, pbc: Any) -> Any:
     """The number of systems, if there is a cell or a pbc for each."""
     stacked = cell if rank(cell) == 3 else pbc if rank(pbc) == 2 else None
-    if stacked is None:
-        return None
-    return len(stacked) if isinstance(stacked, (list, tuple)) else stacked.shape[0]
+    return None if stacked is None else length(stacked)
 
 
 def holds_atoms(value: object) -> bool:

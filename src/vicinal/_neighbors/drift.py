@@ -13,7 +13,7 @@ import math
 from typing import Any
 
 from .._runtime.compiler import floor, helper
-from .frame import basis_of, filter_slack, scale_frame
+from .frame import LONGEST_SAFE, basis_of, filter_slack, scale_frame
 from .geometry import Matrix, Vector, absolute, combine, dot, minus, norm, plus, project, scaled
 from .kept import (
     BASIS,
@@ -89,9 +89,9 @@ def keep_lattice(
 def keep_scales(
     frames: Any, system: int, search: Vector, radius: float, skin: float, layout: tuple[int, int]
 ) -> None:
-    """`search` has its unit, slack and diameter; `layout` the cluster bits and if rows are sorted."""
+    """`search` has its unit, slack and diameter; `layout` is CLUSTER_BITS and SORTED."""
     k, (unit, slack, diameter) = FRAME * system, search
-    bounded = unit == radius and slack < _MOST_SLACK and diameter < _MOST_DIAMETER
+    bounded = unit == radius < LONGEST_SAFE and slack < _MOST_SLACK and diameter < _MOST_DIAMETER
     frames[k + UNIT], frames[k + SKIN] = unit, skin / radius
     frames[k + SLACK], frames[k + DIAMETER] = slack if bounded else math.inf, diameter
     frames[k + CLUSTER_BITS], frames[k + SORTED] = layout

@@ -39,7 +39,7 @@ def kept_shapes(atoms: Any, systems: Any, slots: Any) -> Shapes:
 
 
 def as_float64(words: Any) -> Any:
-    if type(words) is DeviceArray:
+    if isinstance(words, DeviceArray):
         shape = (*words.shape[:-1], words.shape[-1] // 2)
         return DeviceArray(words.address, shape, np.dtype(np.float64), words.owner)
     return np.ascontiguousarray(words).view(np.float64)

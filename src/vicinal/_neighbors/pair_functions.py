@@ -131,7 +131,7 @@ def evaluator(pair_fn: PairFunction, columns: int, read: Callable[[Any, int], fl
     def extended(row: Any, column: int) -> Any:
         return lambda table, first: row(table, first) + (read(table, first + column),)  # noqa: RUF005
 
-    row = functools.reduce(extended, range(columns), lambda table, first: ())
+    row: Any = functools.reduce(extended, range(columns), lambda table, first: ())
     general = pair_fn._general()
 
     def evaluate(vector: Any, r: float, cutoff: float, table: Any, own: int, other: int) -> Any:

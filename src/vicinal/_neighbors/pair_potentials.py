@@ -22,7 +22,7 @@ _ONE_SIDED = {
 }
 
 
-@dataclass(frozen=True, eq=False, init=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PotentialResult:
     """What a potential returns, as arrays like the positions. It is a pytree.
 

@@ -26,9 +26,7 @@ def output_shapes(procedure: str, arguments: Arguments, atoms: Any, systems: Any
 
 def run_on_host(procedure: str, arguments: Arguments) -> dict[str, np.ndarray]:
     request, _ = read_call(False, arguments)
-    arrays: dict[str, np.ndarray]
-    if procedure == SUMS:
-        arrays = host_backend().sums(request, arguments.get("differentiated", 0))
-    else:
-        arrays = host_backend().refresh(request, arguments)
+    backend = host_backend()
+    run = backend.sums if procedure == SUMS else backend.refresh
+    arrays: dict[str, np.ndarray] = run(request, arguments)
     return arrays

@@ -116,7 +116,7 @@ class Request:
         return self.searched_atoms is None and self.methods is None
 
     def widened(self, skin: float, sort: bool) -> "Request":
-        """For the candidates of a Verlet list: all that could become a pair, whatever thins those."""
+        """For the candidates of a Verlet list: all that could become a pair."""
         wider = copy.copy(self)
         wider.cutoffs = (as_length("the cutoff plus the skin", max(self.cutoffs) + skin),)
         wider.rule = self.rule and self.rule.widened(skin)

@@ -76,7 +76,8 @@ class VerletList:
         own["force"] = forced
         if cell is not None:
             own["cell"] = cell
-        kept = dispatch.run(framework, REFRESH, own, inplace)
+        # The search that follows may raise, and must then find this list as it was.
+        kept = dispatch.run(framework, REFRESH, own, inplace and not options.get("check", True))
 
         tied = verlet_inputs.tied_cell(
             framework, self._cell if cell is None else cell, positions, kept
@@ -179,8 +180,9 @@ def verlet_list(
             would be at `cutoff + skin`. By default they grow as needed, but in compiled code.
     """
     check_keywords("verlet_list", options)
-    given = {"capacity": capacity, "segments": segments, "width": width, "fill_value": fill_value}
-    given |= {"cutoff": cutoff, "pbc": pbc, "check": check, "skin": skin, "layout": layout}
+    given: Arguments = {"cutoff": cutoff, "pbc": pbc, "skin": skin, "layout": layout}
+    given |= {"capacity": capacity, "segments": segments, "width": width, "fill_value": fill_value}
+    given |= {} if check is True else {"check": check}
     framework, positions, cell, constants, tables = verlet_inputs.read_start(
         positions, cell, given | options
     )

@@ -19,7 +19,14 @@ from .._arrays.host import as_array, as_flags, as_floats, is_foreign
 from .._arrays.scalars import as_count, as_length, as_switch
 from .._runtime import memory
 from ..errors import InputError
-from .batch import MOST_UNANNOUNCED_EMPTY_SYSTEMS, holds_atoms, make_batch, rank, stacked_count
+from .batch import (
+    MOST_UNANNOUNCED_EMPTY_SYSTEMS,
+    holds_atoms,
+    length,
+    make_batch,
+    rank,
+    stacked_count,
+)
 from .calls import DEFAULTS, Arguments
 from .cutoffs import Radii, TypeCutoffs, numbered_types
 from .kept import MOST_ENTRIES
@@ -52,14 +59,15 @@ def read_start(
         raise InputError(f"positions must have shape (N, 3), got {tuple(positions.shape)}")
     _check_layout(given)
     _take_apart(given)
-    constants, tables = {"has_cell": cell is not None}, {}
+    constants: Arguments = {"has_cell": cell is not None}
+    tables = {}
     for name, value in given.items():
         table = _table(framework, name, value, positions) if name in _TABLES else None
         if table is None:
             constants[name] = _constant(framework, name, value)
         else:
             tables[name] = table
-    constants["skin"] = as_length("skin", constants.get("skin"), zero_allowed=True)  # type: ignore[assignment]
+    constants["skin"] = as_length("skin", constants.get("skin"), zero_allowed=True)
     constants["half"] = as_switch("half", constants.get("half", False))
     constants["clustered"] = constants.get("method") == "cluster_tile"
     return framework, positions, cell, constants, tables
@@ -104,6 +112,8 @@ def _table(framework: Framework, name: str, value: Any, positions: Array) -> Arr
             as_array(name, value)
         check_together(framework, name, value, positions)
         return framework.copy(value)
+    if framework.is_recording():
+        return framework.asarray(value, positions)
     host = np.array(as_array(name, value))
     if not is_foreign(positions):
         return host
@@ -153,11 +163,11 @@ def count_systems(framework: Framework, positions: Array, cell: Any, options: Ar
     """Whatever is wrong with these arguments is refused by the first search."""
     offsets, labels = options.get("batch_ptr"), options.get("batch_idx")
     if labels is None:
-        return max(len(offsets) - 1, 0) if rank(offsets) else 1  # type: ignore[arg-type]
+        return max(length(offsets) - 1, 0) if rank(offsets) else 1
     count = options.get("num_systems", stacked_count(cell, options.get("pbc")))
     if count is not None:
         return as_count("num_systems", count)
-    if rank(labels) != 1 or len(labels) == 0:
+    if rank(labels) != 1 or length(labels) == 0:
         return 0
     largest = max(labels) if isinstance(labels, tuple) else framework.xp.max(labels)
     largest = _constant(framework, "batch_idx, with no num_systems=,", largest)
@@ -202,7 +212,7 @@ def read_update(
     if positions.ndim == 2 and positions.shape[0] != order.shape[0]:
         raise InputError(
             f"this Verlet list is for {order.shape[0]} atoms, but positions has "
-            f"{positions.shape[0]}; make a new one with verlet_list when the number of atoms changes"
+            f"{positions.shape[0]}; make a new one with verlet_list for another number of atoms"
         )
     if cell is not None and not dict(verlet._options)["has_cell"]:
         raise InputError("this Verlet list was made with no cell, so an update cannot bring one")

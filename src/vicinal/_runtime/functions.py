@@ -39,7 +39,7 @@ def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
     def copy_of(original: Any) -> Any:
         if original in substitutes:
             return substitutes[original]
-        changed = []
+        changed: list[Any] = []
 
         def convert(value: Any) -> Any:
             if isinstance(value, FunctionType) and copy_of(value) is not value:

@@ -1,7 +1,7 @@
 """Eight-lane vectors of float32 or int32, as portable LLVM IR.
 
-Vectors support `+`, `-`, `&`, `|` and `>>` (logical). A mask is an ordinary integer with one bit per
-lane. No target intrinsic is used, so LLVM splits or scalarises what a CPU lacks.
+Vectors support `+`, `-`, `&`, `|` and `>>` (logical). A mask is an ordinary integer with one bit
+per lane. No target intrinsic is used, so LLVM splits or scalarises what a CPU lacks.
 """
 
 import operator
@@ -243,7 +243,7 @@ def load_records(_context: Any, span: Any, codes: Any, first: Any, shift: Any, m
         low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
         fields = []
         for half in (low, high):
-            left, right = _shuffle(builder, *rows[:2], half), _shuffle(builder, *rows[2:], half)
+            left, right = (_shuffle(builder, rows[k], rows[k + 1], half) for k in (0, 2))
             for lanes in ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]):
                 fields.append(_shuffle(builder, left, right, lanes))
         return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])

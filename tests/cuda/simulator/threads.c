@@ -169,6 +169,11 @@ double __nv_fabs(double x) { return fabs(x); }
 double __nv_fmin(double a, double b) { return fmin(a, b); }
 double __nv_fmax(double a, double b) { return fmax(a, b); }
 double __nv_pow(double a, double b) { return pow(a, b); }
+double __nv_powi(double a, int b) { return pow(a, b); }
+double __nv_exp(double x) { return exp(x); }
+double __nv_erfc(double x) { return erfc(x); }
+double __nv_sin(double x) { return sin(x); }
+double __nv_cos(double x) { return cos(x); }
 int __nv_ffs(int bits) { return __builtin_ffs(bits); }
 
 void *(*sim_find_function)(const char *);

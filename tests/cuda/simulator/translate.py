@@ -104,6 +104,9 @@ def _object_code(kernel):
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != "entry":
             value.linkage = "internal"
+    supplied = Path(__file__).with_name("threads.c").read_text()
+    for name in (f.name for f in module.functions if f.name.startswith("__nv_")):
+        assert f" {name}(" in supplied, f"threads.c lacks {name}"
     machine = _machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))

@@ -9,8 +9,10 @@ from ..._arrays.host import as_array
 from ...errors import InputError
 from .. import refusals
 from ..calls import Arguments
+from ..cuda.arguments import as_search
 from ..cuda.blueprint import Blueprint
 from ..layout import Layout
+from ..pair_functions import PairFunction
 from ..planning import Plan
 from ..request import Request
 from .arguments import is_result, map_leaves, present_arrays
@@ -23,7 +25,7 @@ _blueprints: collections.OrderedDict[str, tuple[Blueprint, bool]] = collections.
 def _described(value: Any) -> Any:
     if is_result(value):
         return type(value).__name__, present_arrays(value), value._constants()
-    if isinstance(value, DeviceArray):
+    if isinstance(value, (DeviceArray, PairFunction)):
         return value
     if isinstance(value, Plan):
         return value.method
@@ -33,13 +35,21 @@ def _described(value: Any) -> Any:
     return array.shape, array.dtype.str, array.tobytes()
 
 
-def blueprint_of(matrix: bool, arguments: Arguments) -> tuple[Blueprint, bool]:
-    """For arguments that hold `DeviceArray`s; also whether `out` has the shapes of this call."""
-    key = repr((matrix, map_leaves(arguments, _described)))
+def blueprint_of(kind: bool | str, arguments: Arguments) -> tuple[Blueprint, bool]:
+    """For arguments that hold `DeviceArray`s; also whether `out` has the shapes of this call.
+
+    `kind` names a procedure, or tells whether a search is for a matrix.
+    """
+    key = repr((kind, map_leaves(arguments, _described)))
     found = _blueprints.get(key)
     if found is None:
-        request, layouts = read_stand_ins(matrix, arguments)
-        found = Blueprint(request, layouts, arguments), outs_fit(arguments, request, layouts)
+        procedure = kind if isinstance(kind, str) else None
+        if procedure is not None:
+            read_stand_ins(False, arguments)
+            arguments = as_search(procedure, arguments)
+        request, layouts = read_stand_ins(bool(kind), arguments)
+        fits = outs_fit(arguments, request, layouts)
+        found = Blueprint(request, layouts, arguments, procedure), fits
         _check_fixed(found[0], arguments)
         if "rebuild" in arguments:
             _check_kept(found[1], request, layouts)

@@ -18,14 +18,16 @@ from ..calls import LAYOUT_NAMES, Arguments, choices
 from ..cuda import backend, planner
 from ..cuda.blueprint import Blueprint
 from ..fields import FIELDS, field_shapes
+from ..kept import roomy
 from ..layout import chunk_end, dtype_of
 from ..planning import Plan
+from ..procedures import output_shapes
 from ..results import NeighborList, NeighborMatrix
 from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
 from .blueprints import blueprint_of
 from .stand_ins import OUT_DOES_NOT_FIT, result_names
 
-_REAL_ARGUMENTS = ("positions", "cell", "cutoff", "tie_tolerance")
+_REAL_ARGUMENTS = ("positions", "cell", "cutoff", "tie_tolerance", "params")
 
 
 def with_kernel_dtypes(framework: Framework, arguments: Arguments) -> Arguments:
@@ -135,6 +137,16 @@ def search_arrays(
             views[name], results[channel][name] = view, view.owner
         return views
 
+    work = functools.partial(backend.run, arrays_for=arrays_for)
+    _launch(framework, blueprint, viewed, work, lambda: results[0]["counts"])
+    return results, blueprint
+
+
+def _launch(
+    framework: Framework, blueprint: Blueprint, viewed: Arguments, work: Any, keeper: Any
+) -> None:
+    """`keeper()` is an array of the result, which holds on to what a graph goes on using."""
+    like = viewed["positions"].owner
     with Stream(*framework.gpu_stream(like)) as stream:
         backend.check_launch(blueprint, stream)
         # The framework hands this on only in the order of the stream, so it may be dropped at once.
@@ -142,14 +154,56 @@ def search_arrays(
             framework.gpu_empty((blueprint.scratch_bytes,), np.dtype(np.uint8), like)
         )
         try:
-            backend.run(blueprint, viewed, stream, scratch.address, arrays_for)
+            work(blueprint, viewed, stream, scratch.address)
         finally:
             if not framework.lends_its_stream:
                 stream.wait()
-        if stream.is_capturing:  # a graph goes on using these, and CuPy gives it no pool of its own
-            used = scratch, {name: value for name, value in viewed.items() if name != "out"}
-            weakref.finalize(results[0]["counts"], len, used).atexit = False
-    return results, blueprint
+        if stream.is_capturing:  # CuPy gives a graph no pool of its own
+            used = scratch, {n: v for n, v in viewed.items() if n not in ("out", "candidates")}
+            weakref.finalize(keeper(), len, used).atexit = False
+
+
+@_in_scope
+def run(
+    framework: Framework, procedure: str, inplace: bool, arguments: Arguments
+) -> dict[str, Array]:
+    try:
+        return _run(framework, procedure, inplace and framework.writes_in_place, arguments)
+    except CapacityError as error:
+        if not arguments.get("grows"):
+            raise
+        entries = arguments["candidates"]["entries"]
+        added = roomy(error.required << arguments["half"]) - entries.shape[0]
+        entries = framework.xp.concat(
+            [entries, framework.full((added,), 0, entries.dtype, entries)]
+        )
+        grown = arguments | {"candidates": arguments["candidates"] | {"entries": entries}}
+        return _run(framework, procedure, False, grown)
+
+
+def _run(
+    framework: Framework, procedure: str, inplace: bool, arguments: Arguments
+) -> dict[str, Array]:
+    like, viewed = arguments["positions"], _on_device(framework, arguments)
+    blueprint, _ = blueprint_of(procedure, viewed)
+    if inplace:
+        views = viewed["candidates"]
+        if any(view.owner is not arguments["candidates"][name] for name, view in views.items()):
+            raise InputError("a Verlet list must be contiguous to be updated in place")
+    else:
+        shapes = output_shapes(
+            procedure, viewed, blueprint.extents.atoms, blueprint.extents.systems
+        )
+        views = {
+            name: framework.gpu_view(
+                framework.gpu_empty(shape, dtype_of(kind, blueprint.real), like)
+            )
+            for name, (shape, kind) in shapes.items()
+        }
+    arrays = {name: view.owner for name, view in views.items()}
+    work = functools.partial(backend.run_procedure, arrays=views)
+    _launch(framework, blueprint, viewed, work, lambda: next(iter(arrays.values())))
+    return arrays
 
 
 def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
@@ -168,7 +222,7 @@ def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any
 @_in_scope
 def _needed_by_row(framework: Framework, arguments: Arguments) -> Array:
     """Of the longest cutoff."""
-    left_out = (*LAYOUT_NAMES, "vectors", "distances")
+    left_out = (*LAYOUT_NAMES, "vectors", "distances", "pair_fn", "params")
     options = {name: value for name, value in arguments.items() if name not in left_out}
     _count_systems(framework, options)
     try:

@@ -146,7 +146,10 @@ def _staged_on_gpu(
         arguments, buffers = call.arguments(inputs, JAX.gpu_buffer), call.by_output(views)
         with Stream(*JAX.gpu_context(context, results[-1])) as stream:
             backend.check_launch(blueprint, stream)
-            backend.run(blueprint, arguments, stream, scratch.address, lambda k, _: buffers[k])
+            if isinstance(call.kind, str):
+                backend.run_procedure(blueprint, arguments, stream, scratch.address, buffers[0])
+            else:
+                backend.run(blueprint, arguments, stream, scratch.address, lambda k, _: buffers[k])
 
     # XLA lends scratch memory as one more output, in rows so that no dimension passes int32.
     scratch = jax.ShapeDtypeStruct((blueprint.scratch_bytes // 256, 256), np.uint8)

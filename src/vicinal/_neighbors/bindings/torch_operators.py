@@ -1,7 +1,8 @@
 """The two operators that stand for a search in a PyTorch graph.
 
 `search` returns the arrays of each cutoff's result, and `search_into` overwrites those of `out`.
-The procedures of `procedures.py` go the same way. Neither operator has a derivative: `torch_gradients.py` adds that around them.
+The procedures of `procedures.py` go the same way. Neither operator has a derivative:
+`torch_gradients.py` adds that around them.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from ..._arrays.torch import TORCH
 from ...errors import InputError
-from ..batch import rank, stacked_count
+from ..batch import length, stacked_count
 from ..calls import Arguments, choices
 from ..fields import FIELDS, Extents, field_shapes
 from ..procedures import REFRESH, output_shapes
@@ -93,10 +94,11 @@ def _search_into(
 
 @torch.library.register_fake("vicinal::search", lib=_library)
 def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], call: str) -> Tensors:
+    """Wrong shapes are refused when the operator runs, with the usual messages."""
     matrix, arguments, _ = decode(arrays, integers, reals, call, [])
     positions = arguments["positions"]
-    atoms, systems = _length(positions), _systems(arguments)
-    rows = _length(arguments["targets"]) if "targets" in arguments else atoms
+    atoms, systems = length(positions), _systems(arguments)
+    rows = length(arguments["targets"]) if "targets" in arguments else atoms
     real = torch.float32 if positions.dtype == torch.float32 else torch.float64
     if isinstance(matrix, str):
         shapes = output_shapes(matrix, arguments, atoms, systems).values()
@@ -123,14 +125,9 @@ def _unknown_size() -> Any:
     return torch.library.get_ctx().new_dynamic_size()
 
 
-def _length(value: Any) -> Any:
-    """Wrong shapes are refused when the operator runs, with the usual messages."""
-    return 0 if not rank(value) else value.shape[0] if torch.is_tensor(value) else len(value)
-
-
 def _systems(arguments: Arguments) -> Any:
     if "batch_ptr" in arguments:
-        count = _length(arguments["batch_ptr"]) - 1
+        count = length(arguments["batch_ptr"]) - 1
         # An exported program would assume that a count made from a symbol is never 1.
         return (
             _unknown_size() if torch.compiler.is_exporting() and type(count) is not int else count

@@ -44,13 +44,13 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
     return result
 
 
-def sums(request: Request, differentiated: int) -> dict[str, np.ndarray]:
+def sums(request: Request, options: dict[str, Any]) -> dict[str, np.ndarray]:
     search = _among_candidates(request)
     if search is None:
         search = _surveyed(request)
         faults.refuse_if_endless(request, search.job.expected_pairs)
         search.build_index(False)
-    return potential.sums(request, search, differentiated)
+    return potential.sums(request, search, options.get("differentiated", 0))
 
 
 def compile_sums(request: Request) -> None:

@@ -1,4 +1,4 @@
-"""A Verlet list's candidates on the CPU: searching among them, and renewing those that are stale."""
+"""A Verlet list's candidates on the CPU: searching among them, and renewing stale ones."""
 
 from typing import Any
 

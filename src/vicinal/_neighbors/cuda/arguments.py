@@ -9,16 +9,23 @@ from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_array, as_flags, as_floats, as_integers
 from ..._runtime.cuda.parameters import Parameters
 from ...errors import InputError
-from ..calls import Arguments, choices
+from ..calls import Arguments, cell_of, choices
 from ..cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
+from ..kept import kept_shapes
+from ..procedures import REFRESH
 from .records import (
     Job,
 )
 
-_BATCH_ARGUMENTS = ("positions", "cell", "batch_ptr", "batch_idx", "targets", "rebuild")
+_BATCH_ARGUMENTS = ("positions", "batch_ptr", "batch_idx", "targets", "rebuild")
+KEPT_FIELDS = {
+    name: f"kept.places.{name}" if name in ("begins", "needed", "valid") else f"kept.{name}"
+    for name in kept_shapes(0, 0, 0)
+}
+_THINNING = ("half", "sort", "nearest", "tie_tolerance", "vectors", "distances")
 _READERS = {
     **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),
-    **dict.fromkeys(("rules.tolerance", "out.cutoff"), as_floats),
+    **dict.fromkeys(("rules.tolerance", "out.cutoff", "pairing.params"), as_floats),
     **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
 }
 
@@ -41,10 +48,25 @@ def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
         job[width] = dtype.itemsize
 
 
+def as_search(procedure: str, arguments: Arguments) -> Arguments:
+    """A procedure's call as one for a matrix with no slots."""
+    if procedure != REFRESH:
+        return arguments | {"width": 0}
+    cutoff = arguments["cutoff"]
+    return {name: value for name, value in arguments.items() if name not in _THINNING} | {
+        "cutoff": max(cutoff) if isinstance(cutoff, tuple) else cutoff,
+        "halved": arguments.get("half", False),
+        "width": 0,
+    }
+
+
 def fields_of(matrix: bool, arguments: Arguments) -> list[dict[str, Any]]:
     """For each cutoff, the arguments that kernels read, by their field."""
-    cutoff, cell = arguments["cutoff"], arguments.get("cell")
+    cutoff, cell = arguments["cutoff"], cell_of(arguments)
     shared = {f"batch.{name}": arguments.get(name) for name in _BATCH_ARGUMENTS}
+    shared |= {KEPT_FIELDS[name]: array for name, array in arguments.get("candidates", {}).items()}
+    shared["kept.force"], shared["pairing.params"] = arguments.get("force"), arguments.get("params")
+    shared["batch.cell"] = cell
     shared["batch.pbc"] = arguments.get("pbc", cell is not None)
     shared["rules.exclude"] = arguments.get("exclude")
     shared["rules.tolerance"] = arguments.get("tie_tolerance")

@@ -6,6 +6,9 @@ from ..._arrays.device import DeviceArray
 from ..._runtime.cuda.driver import Limits, Stream
 from ...errors import InputError, VicinalError
 from ..calls import Arguments
+from ..procedures import REFRESH
+from . import procedures
+from .arguments import as_search
 from .blueprint import Blueprint
 from .faults import checked_sizes
 from .search import Search
@@ -46,12 +49,7 @@ def run(
     arrays_for: Callable[[int, int], dict[str, DeviceArray]],
 ) -> None:
     """`arrays_for(channel, size)` is asked once for the arrays of each cutoff's result."""
-    search, layouts = Search(blueprint, arguments, stream, scratch), blueprint.layouts
-    if blueprint.check and stream.is_capturing:
-        raise InputError(
-            "a CUDA graph cannot wait for a check; pass check=False, with capacity=, width= or "
-            "segments=, and read .ok after the replay"
-        )
+    search, layouts = _search(blueprint, arguments, stream, scratch), blueprint.layouts
     for channel, layout in enumerate(layouts):
         if layout.out is not None:
             search.attach(channel, arrays_for(channel, layout.size or 0))
@@ -61,3 +59,25 @@ def run(
         if layout.out is None:
             search.attach(channel, arrays_for(channel, sizes[channel]))
     search.write(sizes)
+
+
+def run_procedure(
+    blueprint: Blueprint,
+    arguments: Arguments,
+    stream: Stream,
+    scratch: int,
+    arrays: dict[str, DeviceArray],
+) -> None:
+    assert blueprint.procedure is not None
+    arguments = as_search(blueprint.procedure, arguments)
+    launch_all = procedures.refresh if blueprint.procedure == REFRESH else procedures.sums
+    launch_all(_search(blueprint, arguments, stream, scratch), arguments, arrays)
+
+
+def _search(blueprint: Blueprint, arguments: Arguments, stream: Stream, scratch: int) -> Search:
+    if blueprint.check and stream.is_capturing:
+        raise InputError(
+            "a CUDA graph cannot wait for a check; pass check=False, with capacity=, width= or "
+            "segments=, and read .ok after the replay"
+        )
+    return Search(blueprint, arguments, stream, scratch)

@@ -9,8 +9,11 @@ from ..._arrays.scalars import as_switch
 from ..._runtime.cuda.parameters import Parameters, pointed_dtype
 from ..calls import Arguments
 from ..cutoffs import TypeCutoffs
+from ..drift import MOTION
 from ..layout import Layout, extents_of
+from ..procedures import REFRESH, SUMS
 from ..request import Request
+from ..sums import CELL_SLOPES, WITH_CELL_SLOPES
 from . import planner, records
 from .arguments import bind, fields_of, host_values, parts_of, rank_of, shape_of, type_tables
 from .prefix import MOST_CHUNKS
@@ -39,15 +42,24 @@ class Region(NamedTuple):
 class Blueprint:
     """`request` and `layouts` come from stand-ins, so only their shapes and options count."""
 
-    def __init__(self, request: Request, layouts: list[Layout], arguments: Arguments) -> None:
+    def __init__(
+        self, request: Request, layouts: list[Layout], arguments: Arguments, procedure: str | None
+    ) -> None:
+        self.procedure, self.pair_fn = procedure, request.pair_fn
+        self.columns = 0 if request.params is None else request.params.shape[1]
+        self.is_listed = "candidates" in arguments and procedure != REFRESH
         self.matrix, self.several = layouts[0].matrix, request.several
         self.sorts, self.nearest = request.sort or request.nearest > 0, request.nearest
         self.check = as_switch("check", arguments.get("check", True))
         self.bytes_per_pair, self.real = request.bytes_per_pair, request.batch.positions.dtype
-        self.measures = request.vectors, request.distances
+        evaluated = request.pair_fn is not None
+        self._floats = {"vectors": 3 * request.vectors, "distances": int(request.distances)}
+        self._floats |= {"energies": int(evaluated), "forces": 3 * evaluated}
         self.extents = extents_of(request, None)
-        method, periodic = arguments.get("method", "auto"), "cell" in arguments
-        self.strategy = planner.choose(method, self.extents, periodic)
+        method, periodic = arguments.get("method", "auto"), request.batch.cells is not None
+        self.strategy = planner.choose(
+            "naive_scalar" if self.is_listed else method, self.extents, periodic
+        )
         self.method = planner.STRATEGIES.index(self.strategy)
 
         given = fields_of(self.matrix, arguments)
@@ -58,6 +70,7 @@ class Blueprint:
         self._add_constants(arguments["cutoff"], given)
         self._set_numbers(request, given)
         self._add_scratch(given[0])
+        self._add_for_loops(request, arguments)
         self._is_scratch = [Parameters(Job) for _ in layouts]
         for (field, owner), region in self.regions.items():
             for channel in range(len(layouts)) if owner is None else [owner]:
@@ -179,13 +192,33 @@ class Blueprint:
             "lookup.row_order": rows * self.sorts_rows,
         }.items():
             self._add(field, count)
-        if method < ATOM_CENTRIC:  # grouping the atoms by system is all their sort does
+        if (
+            method < ATOM_CENTRIC and not self.is_listed
+        ):  # grouping the atoms by system is all their sort does
             self.regions["lookup.labels", None] = self.regions["lookup.order", None]
         self._add("spare keys", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int64)
         self._add("spare order", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int32)
         self._add("spare sums", MOST_CHUNKS, dtype=np.int64)
         for channel, layout in enumerate(self.layouts):
             self._add_output(channel, layout, given["batch.rebuild"] is not None)
+
+    def _add_for_loops(self, request: Request, arguments: Arguments) -> None:
+        (_, _, atoms, systems), job = self.extents, self.jobs[0]
+        for each in self.jobs if request.params is not None else ():
+            each["pairing.stride"] = self.columns * (len(request.params) > 1)  # type: ignore[arg-type]
+        if "candidates" in arguments:
+            self._add("kept.motions", MOTION * systems)
+        if self.procedure == SUMS:
+            with_cell = arguments.get("differentiated", 0) > 1
+            job["pairing.width"] = WITH_CELL_SLOPES if with_cell else CELL_SLOPES
+            self._add("pairing.sums", job["pairing.width"] * atoms)
+        elif self.procedure == REFRESH:
+            slots = len(arguments["candidates"]["entries"])
+            job.set(**{"kept.renews": 1, "kept.slots": slots, "rules.skin": arguments["skin"]})
+            for field in ("verdicts", "next.begins", "next.needed", "next.valid"):
+                self._add(f"kept.{field}", systems)
+            self._add("kept.sums", atoms + 1)
+            self._add("kept.saved", slots * (systems > 1))
 
     def _add_output(self, channel: int, layout: Layout, rebuilds: bool) -> None:
         _, rows, atoms, systems = self.extents
@@ -205,10 +238,8 @@ class Blueprint:
             assert layout.size is not None
             self._add("out.kept.j", layout.size, channel)
             self._add("out.kept.shifts", 3 * layout.size, channel)
-            for name, wanted, width in zip(
-                ("vectors", "distances"), self.measures, (3, 1), strict=True
-            ):
-                if wanted:
+            for name, width in self._floats.items():
+                if width:
                     self._add(f"out.kept.{name}", width * layout.size, channel, self.real)
 
 

@@ -22,6 +22,7 @@ from .rows import (
     first_row,
     for_each_image,
     fraction_reach,
+    no_pairs,
     open_row,
     scan_run,
     search_row,
@@ -64,7 +65,7 @@ def _scan_columns(job: Job, row: Row, image: Image, starts: Pointer[np.int32], f
 
 
 def _nearby_bins(job: Job, row: Row) -> int:
-    return for_each_image(job, row, _scan_columns, job.lookup.bin_starts, 0)
+    return for_each_image(job, row, _scan_columns, job.lookup.bin_starts, no_pairs(job, row))
 
 
 def cell_list_atom_centric(job: Job) -> None:

@@ -3,6 +3,8 @@
 The lanes test 32 boxes at once, and a ballot tells the warp which clusters to scan.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..._runtime.cuda.intrinsics import (
@@ -20,7 +22,7 @@ from ..geometry import Vector, combine
 from .access import integer, matrix, real
 from .codes import Image
 from .records import FILTER_SLACK, SEARCHED, UNBOUNDED, UPRIGHT, Job, Systems
-from .rows import Row, image_range, scan_run, search_row
+from .rows import Row, image_range, no_pairs, scan_run, search_row
 
 
 def cluster_count(atoms: int, systems: int) -> int:
@@ -28,7 +30,7 @@ def cluster_count(atoms: int, systems: int) -> int:
     return (atoms >> 5) + systems
 
 
-def _cluster_slots(systems: Systems, count: int, cluster: int) -> tuple[int, int]:
+def cluster_slots(systems: Systems, count: int, cluster: int) -> tuple[int, int]:
     """Empty for an unused cluster, or one of a system that is not searched."""
     low, high = 0, count - 1
     while low < high:
@@ -45,7 +47,7 @@ def _cluster_slots(systems: Systems, count: int, cluster: int) -> tuple[int, int
 def build_boxes(job: Job) -> None:
     batch, sites = job.batch, job.lookup.sites
     for cluster in range(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
-        begin, end = _cluster_slots(job.systems, batch.systems, cluster)
+        begin, end = cluster_slots(job.systems, batch.systems, cluster)
         if begin < end:
             slot = min(begin + lane(), end - 1)
             point = sites.x[slot], sites.y[slot], sites.z[slot]
@@ -73,7 +75,7 @@ def _warp_images(systems: Systems, row: Row, axis: int) -> tuple[int, int]:
     return -warp_max(-first), warp_max(end)
 
 
-def _scan_image(job: Job, row: Row, image: Image, radius: float, found: int) -> int:
+def _visit_image(job: Job, row: Row, image: Image, radius: float, visit: Any, found: int) -> int:
     begin, end = job.systems.offsets[row.system], job.systems.offsets[row.system + 1]
     cells = float(image[0]), float(image[1]), float(image[2])
     offset = combine(cells, matrix(job.systems, row.system, UPRIGHT))
@@ -85,16 +87,12 @@ def _scan_image(job: Job, row: Row, image: Image, radius: float, found: int) -> 
             is_near = (
                 _square_gap(job.lookup.boxes, own, base + first + lane(), offset) < radius * radius
             )
-        near = int64(ballot(is_near))
-        while near and row.active:
-            start = begin + WARP * (first + lowest_bit(near))
-            run = job.lookup.sites, int64(0), start, min(start + WARP, end)
-            found, near = scan_run(job, row, image, run, found), near & near - 1
+        found = visit(job, row, image, first, int64(ballot(is_near)), found)
     return found
 
 
-def _nearby_clusters(job: Job, row: Row) -> int:
-    found = 0
+def for_nearby_clusters(job: Job, row: Row, visit: Any, found: int) -> int:
+    """`visit` gets an image, the number of a cluster, and a bit for each of 32 from there on."""
     if ballot(row.active):
         radius = warp_max(row.radius) + real(job.systems, row.system, FILTER_SLACK)
         first_a, end_a = _warp_images(job.systems, row, 0)
@@ -103,13 +101,26 @@ def _nearby_clusters(job: Job, row: Row) -> int:
         for a in range(first_a, end_a):
             for b in range(first_b, end_b):
                 for c in range(first_c, end_c):
-                    found = _scan_image(job, row, (a, b, c), radius, found)
+                    found = _visit_image(job, row, (a, b, c), radius, visit, found)
     return found
+
+
+def _scan_clusters(job: Job, row: Row, image: Image, first: int, near: int, found: int) -> int:
+    begin, end = job.systems.offsets[row.system], job.systems.offsets[row.system + 1]
+    while near and row.active:
+        start = begin + WARP * (first + lowest_bit(near))
+        run = job.lookup.sites, int64(0), start, min(start + WARP, end)
+        found, near = scan_run(job, row, image, run, found), near & near - 1
+    return found
+
+
+def _nearby_clusters(job: Job, row: Row) -> int:
+    return for_nearby_clusters(job, row, _scan_clusters, no_pairs(job, row))
 
 
 def cluster_tile(job: Job) -> None:
     batch = job.batch
     for cluster in range(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
-        begin, end = _cluster_slots(job.systems, batch.systems, cluster)
+        begin, end = cluster_slots(job.systems, batch.systems, cluster)
         if begin < end:
             search_row(job, min(begin + lane(), end - 1), begin + lane() < end, _nearby_clusters)

@@ -40,12 +40,43 @@ def _take_axis(frame: Frame, code: int, axis: int) -> tuple[int, int]:
     return code >> bits, (code & (1 << bits) - 1) - images
 
 
-def decode(frame: Frame, stored: int) -> tuple[int, Image]:
-    """The neighbor's atom and its image."""
+def decode_slot(frame: Frame, stored: int) -> tuple[int, Image]:
+    """The neighbor's slot within its system, and its image."""
     code, c = _take_axis(frame, int64(stored) & 0xFFFFFFFF, 2)
     code, b = _take_axis(frame, code, 1)
     code, a = _take_axis(frame, code, 0)
-    return int64(frame.order[frame.systems.offsets[frame.system] + code]), (a, b, c)
+    return code, (a, b, c)
+
+
+def decode(frame: Frame, stored: int) -> tuple[int, Image]:
+    """The neighbor's atom and its image."""
+    within, image = decode_slot(frame, stored)
+    return int64(frame.order[frame.systems.offsets[frame.system] + within]), image
+
+
+def _side(systems: Systems, system: int, axis: int) -> int:
+    return 2 * integer(systems, system, IMAGES + axis) + 1
+
+
+def image_count(systems: Systems, system: int) -> int:
+    return _side(systems, system, 0) * _side(systems, system, 1) * _side(systems, system, 2)
+
+
+def image_place(systems: Systems, system: int, image: Image) -> int:
+    """A Verlet list counts images as the host does, with the last axis running fastest."""
+    place = 0
+    for axis in range(3):
+        place = (
+            place * _side(systems, system, axis) + image[axis] + (_side(systems, system, axis) >> 1)
+        )
+    return place
+
+
+def image_at(systems: Systems, system: int, place: int) -> Image:
+    a, b, c = _side(systems, system, 0), _side(systems, system, 1), _side(systems, system, 2)
+    if place == a * b * c >> 1:  # most are in the home cell, and divisions are slow
+        return int64(0), int64(0), int64(0)
+    return place // (b * c) - (a >> 1), place // c % b - (b >> 1), place % c - (c >> 1)
 
 
 def _unwrapped(frame: Frame, value: float, atom: int, neighbor: int, axis: int) -> float:

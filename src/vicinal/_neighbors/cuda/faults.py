@@ -17,6 +17,7 @@ from .records import (
     FIRST_LOST,
     FIRST_MALFORMED,
     FIRST_REFUSAL,
+    FIRST_STALE,
     MARKS,
     MATRIX,
     MISSING,
@@ -32,13 +33,13 @@ from .rows import MOST_PAIRS_IN_A_ROW
 from .search import Search
 
 
-def checked_sizes(search: Search) -> list[int]:
-    """Wait for the counts; raise for any fault, or return the size of each result."""
-    (status, outputs), layouts = search.statuses(), search.blueprint.layouts
+def checked_status(search: Search) -> np.ndarray:
+    """Wait for the device, and raise for any fault of the inputs."""
+    status = search.status()
     if status[FIRST_REFUSAL]:
         kind, index = divmod(UNBOUNDED - int(status[FIRST_REFUSAL]), 1 << REFUSAL_BITS)
         raise _refusal(search, kind, index)
-    for channel, out in enumerate(outputs):
+    for channel, out in enumerate(search.outputs_in(status)):
         if out[FIRST_MALFORMED]:
             system = UNBOUNDED - int(out[FIRST_MALFORMED])
             begin, end = search.peek("out.bounds", system, 2, channel)
@@ -46,6 +47,21 @@ def checked_sizes(search: Search) -> list[int]:
     cutoff = float(status.view(np.float64)[records.LARGEST_CUTOFF])
     if status[FIRST_FAULTY]:
         raise _system_error(search, UNBOUNDED - int(status[FIRST_FAULTY]), cutoff)
+    if status[FIRST_STALE]:
+        raise InputError(
+            f"the candidates of system {UNBOUNDED - status[FIRST_STALE]} are not this Verlet list's"
+            ": they were overwritten through a copy of the list; update it first"
+        )
+    return status
+
+
+def checked_sizes(search: Search) -> list[int]:
+    """Wait for the counts; raise for any fault, or return the size of each result."""
+    status, layouts = checked_status(search), search.blueprint.layouts
+    outputs, cutoff = (
+        search.outputs_in(status),
+        float(status.view(np.float64)[records.LARGEST_CUTOFF]),
+    )
     for out in outputs:
         if out[FIRST_LOST]:
             raise refusals.lost_pairs(UNBOUNDED - int(out[FIRST_LOST]))

@@ -98,6 +98,11 @@ def _write_measures(pairs: Pairs, slot: int, vector: Vector, length: float) -> N
     write_real(pairs.distances, slot, length)
 
 
+def _write_values(pairs: Pairs, slot: int, value: float) -> None:
+    write_real(pairs.energies, slot, value)
+    write_vector(pairs.forces, slot, (value, value, value))
+
+
 def _padding_length(job: Job) -> float:
     out = job.out
     length = read_real(out.cutoff, 0) if out.cutoff.width else float_of(job.status[LARGEST_CUTOFF])
@@ -108,6 +113,7 @@ def _padding_length(job: Job) -> float:
 def _pad(out: Output, slot: int, length: float) -> None:
     _write_slot(out, slot, 0, out.fill_value, (0.0, 0.0, 0.0))
     _write_measures(out.pairs, slot, (length, 0.0, 0.0), length)
+    _write_values(out.pairs, slot, 0.0)
 
 
 def _restore(out: Output, slot: int, atom: int, source: int) -> None:
@@ -117,6 +123,9 @@ def _restore(out: Output, slot: int, atom: int, source: int) -> None:
     vector = read_vector(kept.vectors, source) if kept.vectors.width else (0.0, 0.0, 0.0)
     length = read_real(kept.distances, source) if kept.distances.width else 0.0
     _write_measures(out.pairs, slot, vector, length)
+    if kept.energies.width:
+        write_real(out.pairs.energies, slot, read_real(kept.energies, source))
+        write_vector(out.pairs.forces, slot, read_vector(kept.forces, source))
 
 
 def fill_rows(job: Job) -> None:
@@ -140,6 +149,7 @@ def fill_rows(job: Job) -> None:
                 )
                 vector = displacement(origin, point, shift, matrix(job.systems, system, CELL))
                 _write_measures(pairs, slot, vector, distance(vector))
+                _write_values(pairs, slot, math.nan)  # until the pair function has returned
         if out.layout == MATRIX:
             for slot in range(end + lane(), start + out.size, WARP):
                 _pad(out, slot, _padding_length(job))
@@ -158,6 +168,7 @@ def _finish_range(out: Output, slots: tuple[int, int, int], step: int, length: f
             _pad(out, slot, length)
         if length != length:
             _write_measures(out.pairs, slot, (length, length, length), length)
+            _write_values(out.pairs, slot, length)
 
 
 def finish(job: Job) -> None:

@@ -7,6 +7,7 @@ from ..searching import first_at_least
 from .access import integer, matrix, note_first, read_vector, real, row_system, set_integer
 from .grid import sort_key
 from .records import (
+    ANY_STALE,
     ATOM_CENTRIC,
     BAD_ATOM,
     CELL_TASKS,
@@ -52,11 +53,17 @@ def _wrap(systems: Systems, system: int, axis: int, fraction: float) -> tuple[fl
     return wrap(fraction, images, real(systems, system, ORIGIN + axis))
 
 
-def _locate(lookup: Lookup, systems: Systems, system: int, atom: int, point: Vector) -> Vector:
+def cells_from_home(systems: Systems, system: int, point: Vector) -> tuple[Vector, Vector]:
+    """The whole cells between a point and the home cell, and its place within that."""
     a, b, c = project(point, matrix(systems, system, DUAL))
     cells_a, a = _wrap(systems, system, 0, a)
     cells_b, b = _wrap(systems, system, 1, b)
     cells_c, c = _wrap(systems, system, 2, c)
+    return (cells_a, cells_b, cells_c), (a, b, c)
+
+
+def _locate(lookup: Lookup, systems: Systems, system: int, atom: int, point: Vector) -> Vector:
+    (cells_a, cells_b, cells_c), (a, b, c) = cells_from_home(systems, system, point)
     shift = combine((cells_a, cells_b, cells_c), matrix(systems, system, TO_GIVEN))
     for k in range(3):
         lookup.fractions[3 * atom + k], lookup.wraps[3 * atom + k] = (
@@ -71,6 +78,8 @@ def _locate(lookup: Lookup, systems: Systems, system: int, atom: int, point: Vec
 def place_sites(job: Job) -> None:
     lookup, systems = job.lookup, job.systems
     for slot in range(thread_index(), job.batch.atoms, thread_count()):
+        if job.kept.renews and not job.status[ANY_STALE]:  # the sort was left out
+            lookup.order[slot] = slot
         atom = int64(lookup.order[slot])
         system, site = int64(job.batch.atom_systems[atom]), (0.0, 0.0, 0.0)
         if integer(systems, system, SEARCHED):

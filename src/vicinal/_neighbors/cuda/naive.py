@@ -9,14 +9,14 @@ from ..._runtime.cuda.intrinsics import (
     thread_index,
 )
 from .records import Job
-from .rows import Row, for_each_image, scan_run, search_row
+from .rows import Row, for_each_image, no_pairs, scan_run, search_row
 from .tiles import scan_tiles
 
 
 def _whole_system(job: Job, row: Row) -> int:
     offsets, first_slot = job.systems.offsets, int64(0)
     run = job.lookup.sites, first_slot, offsets[row.system], offsets[row.system + 1]
-    return for_each_image(job, row, scan_run, run, 0)
+    return for_each_image(job, row, scan_run, run, no_pairs(job, row))
 
 
 def naive_scalar(job: Job) -> None:
@@ -28,7 +28,8 @@ def _systems_of_the_block(job: Job, row: Row) -> int:
     first = row.slot & -BLOCK
     last, systems = min(first + BLOCK, job.batch.atoms) - 1, job.batch.atom_systems
     begin = job.systems.offsets[systems[job.lookup.order[first]]]
-    return scan_tiles(job, row, begin, job.systems.offsets[systems[job.lookup.order[last]] + 1], 0)
+    end = job.systems.offsets[systems[job.lookup.order[last]] + 1]
+    return scan_tiles(job, row, begin, end, no_pairs(job, row))
 
 
 def naive_tile(job: Job) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from ..._runtime.cuda.intrinsics import Pointer
 
 NAIVE_SCALAR, NAIVE_TILE, ATOM_CENTRIC, PAIR_CENTRIC, CLUSTER_TILE = range(5)
-COUNT, WRITE, SELECT = range(3)  # what a scan does with a pair
+COUNT, WRITE, SELECT, SUM = range(4)  # what a scan does with a pair
 PACKED, SEGMENTED, MATRIX = range(3)
 STENCIL = 27
 MOST_IMAGES = 2**21  # one thread walks through them all, and nothing can interrupt it
@@ -20,7 +20,9 @@ UNBOUNDED = 2**62
 
 # `Systems.reals`: where each of a system's matrices, vectors and numbers begins.
 CELL, TO_GIVEN, DUAL, UPRIGHT, PER_UNIT, ORIGIN, BIN_SCALE = 0, 9, 18, 27, 36, 39, 42
-UNIT, SLACK, FILTER_SLACK, CUTOFF, FIRST_REACH, LARGEST_RADIUS, PAIRS, REALS = range(45, 53)
+UNIT, SLACK, FILTER_SLACK, CUTOFF, FIRST_REACH, LARGEST_RADIUS, PAIRS, DIAMETER, REALS = range(
+    45, 54
+)
 # `Systems.integers`. An axis has BINS, which fold onto DIMENSIONS entries of the table.
 IMAGES, IMAGE_BITS, BINS, DIMENSIONS = 0, 3, 6, 9
 SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, INTEGERS = range(12, 17)
@@ -28,7 +30,8 @@ SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, INTEGERS = range(12, 17)
 HIGH, NEGATED_LOW, NEGATED_SIZE, RADIUS, EXTREMES = 0, 3, 6, 7, 8
 
 # `Job.status` and `Output.status`. Those named FIRST hold UNBOUNDED minus a least index, or 0.
-FIRST_REFUSAL, FIRST_FAULTY, GIVEN_CUTOFF, LARGEST_CUTOFF, CELL_TASKS, STATUS = range(6)
+ANY_STALE, FIRST_STALE, ENTRIES = range(3)  # for a Verlet list
+FIRST_REFUSAL, FIRST_FAULTY, GIVEN_CUTOFF, LARGEST_CUTOFF, CELL_TASKS, STATUS = range(3, 9)
 FIRST_MALFORMED, FIRST_LOST, FIRST_BROKEN, WRITTEN, MISSING, WIDEST, SLOTS, OUTPUT_STATUS = range(8)
 # What makes a whole call unusable, in the order in which the host would find it.
 (
@@ -82,6 +85,7 @@ class Batch(NamedTuple):
 class Rules(NamedTuple):
     half: int
     self_pairs: int
+    skin: float  # added to every cutoff
     refines: int  # whether any of the following is in use
     radii: Reals
     types: Integers
@@ -142,6 +146,8 @@ class Pairs(NamedTuple):
     shifts: Pointer[np.int32]
     vectors: Reals
     distances: Reals
+    energies: Reals
+    forces: Reals
 
 
 class Books(NamedTuple):
@@ -191,6 +197,53 @@ class Output(NamedTuple):
     books: Books
 
 
+class Places(NamedTuple):
+    """By system, of its entries."""
+
+    begins: Pointer[np.int32]
+    needed: Pointer[np.int32]
+    valid: Pointer[np.uint8]
+
+
+class Kept(NamedTuple):
+    """A Verlet list's arrays, as `kept.py` describes them, and what it takes to renew them."""
+
+    entries: Pointer[np.int32]
+    ends: Pointer[np.int32]
+    order: Pointer[np.int32]
+    homes: Pointer[np.float64]
+    frames: Pointer[np.float64]
+    places: Places
+    cells: Pointer[np.float64]
+    rebuilt: Pointer[np.uint8]
+    motions: Pointer[np.float64]
+    renews: int
+    slots: int
+    force: Flags
+    verdicts: Pointer[np.int64]
+    sums: Pointer[np.int64]  # by slot: the new entries before it
+    next: Places
+    saved: Pointer[np.int32]
+    writes: int
+
+
+class Pairing(NamedTuple):
+    """For a pair function. All but the first two are for a potential; `sums.py` names them."""
+
+    params: Reals
+    stride: int  # 0 if one row serves all atoms
+    sums: Pointer[np.float64]  # by slot
+    width: int
+    step: int  # between the slots that are added next
+    energy: Reals
+    atom_energies: Reals
+    forces: Reals
+    virial: Reals
+    ok: Flags
+    atom_systems: Integers
+    cell_slopes: Reals
+
+
 class Job(NamedTuple):
     status: Pointer[np.int64]
     most_pairs: float  # that could fit on the device
@@ -199,3 +252,5 @@ class Job(NamedTuple):
     systems: Systems
     lookup: Lookup
     out: Output
+    kept: Kept
+    pairing: Pairing

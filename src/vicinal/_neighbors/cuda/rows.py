@@ -1,6 +1,8 @@
 """What every method does for a row, which is one thread's: filter runs of sites, and act on hits.
 
 A method is a function `(job, row) -> found` that shows each candidate to `scan_run` once.
+`found` counts pairs. In a potential's copy of a method it holds sums, as that has other functions
+for `no_pairs`, `take_near` and `close_row`.
 """
 
 import math
@@ -82,9 +84,10 @@ def open_row(job: Job, slot: int, active: bool, reach: float) -> Row:
 
     cutoff = real(systems, system, CUTOFF)
     if rules.radii.width:
-        cutoff = min(cutoff, read_real(rules.radii, atom) + real(systems, system, LARGEST_RADIUS))
+        widest = read_real(rules.radii, atom) + real(systems, system, LARGEST_RADIUS)
+        cutoff = min(cutoff, widest + rules.skin)
     elif out.cutoff.width and out.action != SELECT:
-        cutoff = min(cutoff, read_real(out.cutoff, 0))
+        cutoff = min(cutoff, read_real(out.cutoff, 0) + rules.skin)
     longest, is_last_round = cutoff, True
     if out.action == SELECT:
         is_last_round = not reach * real(systems, system, FIRST_REACH) < cutoff
@@ -106,15 +109,25 @@ def search_row(job: Job, slot: int, active: bool, method: Any) -> None:
     reach = 1.0
     while True:
         row = open_row(job, slot, active, reach)
-        found, active = method(job, row), False
-        if row.active and job.out.action == COUNT:
-            job.out.atom_counts[row.atom] = min(found, MOST_PAIRS_IN_A_ROW)
-        elif row.active and job.out.action == SELECT and found < job.rules.nearest:
-            job.rules.nearest_lengths[last_place(job.rules, job.batch.atoms, slot)] = math.inf
-            active = not row.is_last_round
-            reach *= _GROWTH if found > 1 else _GROWTH_IF_ALONE
+        growth = close_row(job, row, method(job, row))
+        active, reach = growth > 0.0, reach * growth
         if not ballot(active):
             return
+
+
+def no_pairs(_job: Job, _row: Row) -> int:
+    return 0
+
+
+def close_row(job: Job, row: Row, found: int) -> float:
+    """Returns by how much the next round must reach further, or 0 if the row is settled."""
+    if row.active and job.out.action == COUNT:
+        job.out.atom_counts[row.atom] = min(found, MOST_PAIRS_IN_A_ROW)
+    elif row.active and job.out.action == SELECT and found < job.rules.nearest:
+        job.rules.nearest_lengths[last_place(job.rules, job.batch.atoms, row.slot)] = math.inf
+        if not row.is_last_round:
+            return _GROWTH if found > 1 else _GROWTH_IF_ALONE
+    return 0.0
 
 
 def fraction_reach(systems: Systems, row: Row, axis: int) -> float:
@@ -155,24 +168,34 @@ def _filter(sites: Any, first: int, count: int, centre: Any, row: Row) -> tuple[
 
 def scan_run(job: Job, row: Row, image: Image, run: Any, found: int) -> int:
     """`run` holds the x, y and z of sites, the slot of their first, and the slots to scan."""
-    sites, first_slot, begin, end = run
     a, b, c = row.fractions
-    x, y, z = combine(
-        (a - image[0], b - image[1], c - image[2]), matrix(job.systems, row.system, UPRIGHT)
-    )
-    centre = np.float32(x), np.float32(y), np.float32(z)
-    only_counts = job.out.action == COUNT and not (job.rules.half or job.rules.refines)
+    upright = matrix(job.systems, row.system, UPRIGHT)
+    centre = combine((a - image[0], b - image[1], c - image[2]), upright)
+    return scan_around(job, row, image, centre, run, found)
+
+
+def scan_around(job: Job, row: Row, image: Image, centre: Vector, run: Any, found: int) -> int:
+    """`centre` is where the row's site lies, as seen from that image."""
+    sites, first_slot, begin, end = run
+    rounded = np.float32(centre[0]), np.float32(centre[1]), np.float32(centre[2])
     skips_itself = not (job.rules.self_pairs or image[0] | image[1] | image[2])
     for first in range(begin, end, WARP):
-        near, sure = _filter(sites, first - first_slot, min(end - first, WARP), centre, row)
+        near, sure = _filter(sites, first - first_slot, min(end - first, WARP), rounded, row)
         if skips_itself and first <= row.slot < first + WARP:
             near &= ~(1 << row.slot - first)
-        if only_counts:
-            found, near = found + count_bits(near & sure), near & ~sure
-        while near:
-            bit = lowest_bit(near)
-            found = _visit(job, row, first + bit, image, sure >> bit & 1 != 0, found)
-            near &= near - 1
+        found = take_near(job, row, image, first, (near, sure), found)
+    return found
+
+
+def take_near(job: Job, row: Row, image: Image, first: int, bits: Any, found: int) -> int:
+    """`bits` are the filter's, for the slots from `first` on."""
+    near, sure = bits
+    if job.out.action == COUNT and not (job.rules.half or job.rules.refines):
+        found, near = found + count_bits(near & sure), near & ~sure
+    while near:
+        bit = lowest_bit(near)
+        found = _visit(job, row, first + bit, image, sure >> bit & 1 != 0, found)
+        near &= near - 1
     return found
 
 

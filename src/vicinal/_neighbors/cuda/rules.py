@@ -11,11 +11,10 @@ from .records import Rules
 
 def pair_cutoff(rules: Rules, atom: int, neighbor: int) -> float:
     if rules.radii.width:
-        return read_real(rules.radii, atom) + read_real(rules.radii, neighbor)
+        return read_real(rules.radii, atom) + read_real(rules.radii, neighbor) + rules.skin
     if rules.types.width:
-        return rules.type_table[
-            rules.type_rows[atom] * rules.type_count + rules.type_rows[neighbor]
-        ]
+        k = rules.type_rows[atom] * rules.type_count + rules.type_rows[neighbor]
+        return rules.type_table[k] + rules.skin
     return math.inf
 
 

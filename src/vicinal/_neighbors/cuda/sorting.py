@@ -20,9 +20,13 @@ class Merge(NamedTuple):
     size: int
     run: int
     merged_run: int  # both are powers of two
+    is_conditional: int
+    condition: Pointer[np.int64]
 
 
 def merge_runs(job: Merge) -> None:
+    if job.is_conditional and not job.condition[0]:
+        return
     for k in range(thread_index(), job.size, thread_count()):
         key, own_run, first = job.keys[k], k & -job.run, k & -job.merged_run
         place = first + k - own_run
@@ -35,15 +39,23 @@ def merge_runs(job: Merge) -> None:
 
 
 def sort(
-    stream: Stream, keys: int, size: int, target: tuple[int, int], spare: tuple[int, int]
+    stream: Stream,
+    keys: int,
+    size: int,
+    target: tuple[int, int],
+    spare: tuple[int, int],
+    condition: int = 0,
 ) -> None:
-    """Leave the sorted keys, and the former place of each, at the two addresses of `target`."""
+    """Leave the sorted keys, and the former place of each, at the two addresses of `target`.
+
+    With the address of a `condition`, nothing is done if that is zero on the device.
+    """
     runs = [1, _FIRST_WAYS]
     while runs[-1] < size:
         runs.append(_WAYS * runs[-1])
     job, source = stream.parameters(Merge), (keys, 0)
     for step in range(1, len(runs)):
         merged = target if (len(runs) - step) % 2 else spare
-        job.words[:] = *source, *merged, size, runs[step - 1], runs[step]
+        job.words[:] = *source, *merged, size, runs[step - 1], runs[step], condition != 0, condition
         stream.launch(merge_runs, size, job)
         source = merged

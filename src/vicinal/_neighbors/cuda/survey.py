@@ -51,6 +51,7 @@ from .records import (
     BAD_ATOM,
     CELL,
     CUTOFF,
+    DIAMETER,
     DUAL,
     EXTREMES,
     FAULT,
@@ -93,6 +94,7 @@ def survey(job: Job) -> None:
             continue
         radius = read_maximum(systems.extremes, EXTREMES * system + RADIUS)
         cutoff = _largest_cutoff(job.rules, float_of(job.status[GIVEN_CUTOFF]), radius)
+        cutoff += job.rules.skin
         set_real(systems, system, LARGEST_RADIUS, radius)
         if job.status[LARGEST_CUTOFF] < bits_of(cutoff):
             atomic_max(job.status, LARGEST_CUTOFF, bits_of(cutoff))
@@ -115,7 +117,7 @@ def _largest_cutoff(rules: Rules, given: float, radius: float) -> float:
     return given
 
 
-def _given_cell(batch: Batch, system: int) -> tuple[Matrix, Matrix, int]:
+def given_cell(batch: Batch, system: int) -> tuple[Matrix, Matrix, int]:
     """The cell with zero rows on open axes, the rows that pick the others, and their number."""
     flags, step = system * batch.pbc_stride, batch.pbc_axis_stride
     a, b = read_flag(batch.pbc, flags), read_flag(batch.pbc, flags + step)
@@ -152,7 +154,7 @@ def _range_along(box: Box, direction: Vector) -> tuple[float, float]:
 
 def _set_frame(job: Job, system: int, atoms: int, cutoff: float) -> int:
     systems, box = job.systems, bounding_box(job.systems, system)
-    cell, axes, periodic = _given_cell(job.batch, system)
+    cell, axes, periodic = given_cell(job.batch, system)
     set_matrix(systems, system, CELL, cell)
     set_matrix(systems, system, TO_GIVEN, axes)
     to_given, _, directions = choose_axes(axes, cell, periodic)
@@ -224,6 +226,7 @@ def _set_images(systems: Systems, system: int, periodic: int, fractions: Box) ->
         set_integer(systems, system, IMAGE_BITS + k, bit_length(2 * images))
         diameter += extent * norm(upright[k])
         extents = extents[1], extents[2], extent
+    set_real(systems, system, DIAMETER, diameter)
     set_real(systems, system, FILTER_SLACK, filter_slack(diameter, slack))
     return extents
 
