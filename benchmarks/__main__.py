@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import vicinal
 
-SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks")
+SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks", "loops")
 PACKAGES = (
     "numba",
     "torch",

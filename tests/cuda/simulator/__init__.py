@@ -5,6 +5,7 @@ import struct
 import weakref
 
 import numpy as np
+import torch
 
 from vicinal._arrays.device import DeviceArray
 from vicinal._arrays.jax import JAX
@@ -82,7 +83,8 @@ class Simulator(Driver):
         gc.collect()
         self.freed.clear()
         try:
-            returned = function()
+            with _Recorder(graph):
+                returned = function()
         finally:
             self.graph = None
 
@@ -92,6 +94,25 @@ class Simulator(Driver):
             assert not any(work() for work in graph), self.failure
 
         return returned, replay
+
+
+class _Recorder(torch.overrides.TorchFunctionMode):
+    """Adds PyTorch's own operations to a graph, which writes to the same tensors at each replay."""
+
+    def __init__(self, graph):
+        super().__init__()
+        self.graph = graph
+
+    def __torch_function__(self, function, _types, arguments=(), options=None):
+        def run():
+            return function(*arguments, **options or {})
+
+        result = run()
+        if function.__name__ == "__setitem__":
+            self.graph.append(run)
+        elif torch.is_tensor(result) and function is not torch.empty:
+            self.graph.append(lambda: result.copy_(run()) is None)
+        return result
 
 
 def _jax_buffer(buffer):

@@ -1,0 +1,209 @@
+"""Verlet lists and fused Lennard-Jones along one trajectory of liquid argon, beside their peers.
+
+LAMMPS is timed if `lmp` is on the PATH, with `mpirun` too if that lies beside it.
+"""
+
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import ase.build
+import ase.io
+import ase.units
+import numpy as np
+
+import vicinal
+from vicinal.potentials import lennard_jones
+
+from .timing import fingerprint, milliseconds, print_table
+
+EPSILON, SIGMA, MASS = 0.0104, 3.4, 39.948
+CUTOFF, SKIN, FEMTOSECONDS, KELVIN = 8.5, 1.0, 5.0, 90.0
+STEPS, ROUNDS = 200, 5
+
+
+def integrate(positions, velocities, forces_at, steps, timestep=FEMTOSECONDS * ase.units.fs):
+    """Leapfrog, in place. Yields after each step."""
+    for _ in range(steps):
+        velocities += timestep / MASS * forces_at(positions)
+        positions += timestep * velocities
+        yield positions
+
+
+def with_verlet_list(positions, cell, params):
+    verlet = vicinal.verlet_list(positions, CUTOFF, cell, skin=SKIN, layout=None)
+    return lambda moved: lennard_jones(verlet.update(moved, inplace=True), params=params).forces
+
+
+def melted(repeats=(15, 20, 25)):
+    """30,000 atoms at the density of the triple point: positions, velocities, cell and params."""
+    argon = ase.build.bulk("Ar", "fcc", a=5.71, cubic=True).repeat(repeats)
+    positions, cell, params = argon.positions, argon.cell.array, np.tile([EPSILON, SIGMA], (len(argon), 1))
+    velocities = np.random.default_rng(0).normal(size=positions.shape)
+    forces_at = with_verlet_list(positions, cell, params)
+    for kelvin in (400, 400, 300, KELVIN, KELVIN, KELVIN, KELVIN):
+        velocities *= np.sqrt(ase.units.kB * kelvin / MASS / np.mean(velocities**2))
+        for _ in integrate(positions, velocities, forces_at, 100, 10 * ase.units.fs):
+            pass
+    return positions % cell.diagonal(), velocities, cell, params
+
+
+def per_step(runs):
+    """The median over rounds, which alternate, of each run's mean time for a step."""
+    seconds = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            time.sleep(0.05)
+            start = time.perf_counter()
+            steps = sum(1 for _ in run())
+            seconds[name].append((time.perf_counter() - start) / steps)
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def list_times(frames, cell):
+    import vesin
+
+    def ours(method="auto"):
+        verlet = vicinal.verlet_list(frames[0], CUTOFF, cell, skin=SKIN, method=method)
+        for positions in frames[1:]:
+            verlet = verlet.update(positions)
+            yield verlet
+
+    def theirs():
+        calculator = vesin.NeighborList(cutoff=CUTOFF, full_list=True, skin=SKIN)
+        return (calculator.compute(each, cell, True, "ijS", copy=False) for each in frames)
+
+    def fresh():
+        return (vicinal.neighbor_list(each, CUTOFF, cell) for each in frames[1:])
+
+    rebuilds = 0
+    for step, (verlet, pairs, peer) in enumerate(zip(ours(), fresh(), _after_first(theirs()), strict=True)):
+        rebuilds += int(verlet.rebuilt[0])
+        if step % 20 == 0:
+            lists = [(each.i, each.j, each.shifts) for each in (verlet.neighbors, pairs)]
+            if len({fingerprint(*each) for each in (*lists, peer)}) > 1:
+                raise SystemExit(f"the lists disagree in step {step}")
+    runs = {"update": ours, "clusters": lambda: ours("cluster_tile"), "fresh": fresh, "vesin": theirs}
+    return rebuilds, per_step(runs)
+
+
+def _after_first(items):
+    next(items)
+    return items
+
+
+def with_numpy(positions, cell):
+    """As a user would write it for one kind of atom, from a half list."""
+    pairs = vicinal.neighbor_list(positions, CUTOFF, cell, half=True, vectors=True, distances=True)
+    inverse = 1 / (pairs.distances * pairs.distances)
+    sixth = SIGMA**6 * inverse * inverse * inverse
+    pulls = pairs.vectors * (4 * EPSILON * sixth * (6 - 12 * sixth) * inverse)[:, None]
+    size = len(positions)
+    forces = [np.bincount(pairs.i, f, size) - np.bincount(pairs.j, f, size) for f in pulls.T]
+    return 4 * EPSILON * np.dot(sixth, sixth - 1), np.transpose(forces), -pairs.vectors.T @ pulls
+
+
+_LAMMPS_INPUT = f"""
+units metal
+read_data argon.data
+pair_style lj/cut {CUTOFF}
+pair_coeff 1 1 {EPSILON} {SIGMA}
+pair_modify shift yes
+neighbor {SKIN} bin
+neigh_modify every 1 delay 0 check yes
+fix 1 all nve
+timestep {FEMTOSECONDS / 1000}
+thermo_style custom step pe
+thermo_modify format float %.10f
+run {STEPS}
+"""
+
+
+def lammps_times(positions, velocities, cell, energy):
+    """Seconds per step of each way to use the same cores. It sums energies only at the ends."""
+    program, cores = shutil.which("lmp"), str(vicinal.get_num_threads())
+    if program is None:
+        return {}
+    commands = {"OpenMP": [program, "-sf", "omp", "-pk", "omp", cores]}
+    if launcher := shutil.which("mpirun", path=Path(program).parent):
+        commands["MPI"] = [launcher, "-np", cores, program, "-sf", "opt"]
+    argon = ase.Atoms(["Ar"] * len(positions), positions, cell=cell, pbc=True)
+    argon.set_velocities(velocities)
+    times = {}
+    with tempfile.TemporaryDirectory() as folder:
+        ase.io.write(Path(folder, "argon.data"), argon, "lammps-data", velocities=True, masses=True)
+        Path(folder, "in.argon").write_text(_LAMMPS_INPUT)
+        for name, command in commands.items():
+            seconds = []
+            for _ in range(ROUNDS):
+                done = subprocess.run([*command, "-in", "in.argon"], cwd=folder, capture_output=True, text=True)
+                if done.returncode:
+                    raise SystemExit(f"LAMMPS with {name} failed:\n{done.stdout[-999:]}{done.stderr}")
+                np.testing.assert_allclose(float(re.search(r"PotEng\s+0\s+(\S+)", done.stdout)[1]), energy, 1e-9)
+                seconds.append(float(re.search(r"Loop time of (\S+)", done.stdout)[1]) / STEPS)
+            times[f"LAMMPS, {name}"] = statistics.median(seconds)
+    return times
+
+
+def peak_megabytes(call):
+    """With an empty pool, as recycled blocks would go uncounted."""
+    vicinal._runtime.memory._idle.clear()
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def report_lists(frames, cell):
+    wrapped, order = frames % cell.diagonal(), np.random.default_rng(0).permutation(frames.shape[1])
+
+    def row(name, frames):
+        rebuilds, seconds = list_times(frames, cell)
+        gains = [f"{seconds[who] / seconds['update']:.2f}×" for who in ("fresh", "vesin")]
+        return [name, rebuilds, *map(milliseconds, seconds.values()), *gains]
+
+    header = "rebuilds", "update", "with `cluster_tile`", "fresh", "vesin", "over fresh", "over vesin"
+    paths = {"unwrapped": frames, "wrapped": wrapped, "wrapped, shuffled": np.ascontiguousarray(wrapped[:, order])}
+    print_table(["ms per step", *header], map(row, paths, paths.values()))
+
+
+def report_potentials(positions, velocities, cell, params):
+    def fused(positions, cutoff=CUTOFF):
+        return lennard_jones(positions, cutoff, cell, params=params)
+
+    def dynamics(forces_at, steps=STEPS):
+        return integrate(positions.copy(), velocities.copy(), forces_at, steps)
+
+    first = fused(positions)
+    for ours, theirs in zip((first.forces, first.virial[0]), with_numpy(positions, cell)[1:], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-8)
+    seconds = per_step(
+        {
+            "fused, over a Verlet list": lambda: dynamics(with_verlet_list(positions, cell, params)),
+            "fused, with no list": lambda: dynamics(lambda moved: fused(moved).forces),
+            "a list and NumPy": lambda: dynamics(lambda moved: with_numpy(moved, cell)[1], 20),
+        }
+    )
+    seconds |= lammps_times(positions, velocities, cell, first.energy[0])
+    ours = list(seconds.values())[:2]
+    print_table(
+        ["a step of dynamics", "ms", "Verlet list's gain", "no list's gain"],
+        ([name, milliseconds(each), *(f"{each / own:.2f}×" for own in ours)] for name, each in seconds.items()),
+    )
+    if len(seconds) == 3:
+        print("\nLAMMPS is not on the PATH.")
+    peaks = [peak_megabytes(lambda c=cutoff: fused(positions, c)) for cutoff in (CUTOFF, 2 * CUTOFF)]
+    print("\nPeak MB with no list: {:.1f}, and {:.1f} with eight times the pairs.".format(*peaks))
+
+
+def report() -> None:
+    positions, velocities, cell, params = melted()
+    path = integrate(positions.copy(), velocities.copy(), with_verlet_list(positions, cell, params), STEPS + 1)
+    report_lists(np.array([each.copy() for each in path]), cell)
+    report_potentials(positions, velocities, cell, params)
