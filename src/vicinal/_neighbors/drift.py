@@ -22,9 +22,9 @@ from .kept import (
     DUAL,
     FRAME,
     IMAGES,
+    ROW_ORDER,
     SKIN,
     SLACK,
-    SORTED,
     TO_GIVEN,
     UNIT,
 )
@@ -32,7 +32,8 @@ from .lattice import complete_directions
 
 # What `follow_cell` works out for a system.
 NEW_BASIS, NEW_DUAL, DEFORMATION, OFFSETS, WEIGHTS, CENTRE = 0, 9, 18, 27, 36, 39
-SCALE, ALLOWED_SQUARE, MOST_WEIGHT, NEW_SLACK, NEW_FILTER_SLACK, MOTION = range(42, 48)
+SCALE, ALLOWED_SQUARE, MOST_WEIGHT, NEW_SLACK, NEW_FILTER_SLACK = range(42, 47)
+SHRINKAGE, STRETCH, MOTION = range(47, 50)
 # From best to worst. Candidates that hold only for the very positions that they were found for
 # are SPENT: those of a system that is too large or too far out for its rounding to be bounded.
 HOLDS, SPENT, STALE = range(3)
@@ -40,6 +41,7 @@ HOLDS, SPENT, STALE = range(3)
 _MOST_STRETCH = 2.0
 _MOST_SLACK, _MOST_DIAMETER, _MOST_WEIGHT = 2.0**-10, 2.0**20, 2.0**24
 _WRAPPING_ERROR = 2.0**-22  # of sums of cell vectors that weigh no more than that
+Steady = tuple[Matrix, Vector, float, float]
 _ZERO, _ONES = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
 
 
@@ -89,12 +91,12 @@ def keep_lattice(
 def keep_scales(
     frames: Any, system: int, search: Vector, radius: float, skin: float, layout: tuple[int, int]
 ) -> None:
-    """`search` has its unit, slack and diameter; `layout` is CLUSTER_BITS and SORTED."""
+    """`search` has its unit, slack and diameter; `layout` is CLUSTER_BITS and ROW_ORDER."""
     k, (unit, slack, diameter) = FRAME * system, search
     bounded = unit == radius < LONGEST_SAFE and slack < _MOST_SLACK and diameter < _MOST_DIAMETER
     frames[k + UNIT], frames[k + SKIN] = unit, skin / radius
     frames[k + SLACK], frames[k + DIAMETER] = slack if bounded else math.inf, diameter
-    frames[k + CLUSTER_BITS], frames[k + SORTED] = layout
+    frames[k + CLUSTER_BITS], frames[k + ROW_ORDER] = layout
 
 
 @helper
@@ -157,19 +159,27 @@ def follow_cell(
     motions[m + SCALE], motions[m + MOST_WEIGHT] = scale, most_weight
     motions[m + NEW_SLACK] = slack if scale else 2.0
     motions[m + NEW_FILTER_SLACK] = filter_slack(1.5 * reach, motions[m + NEW_SLACK])
+    motions[m + SHRINKAGE], motions[m + STRETCH] = shrinkage, stretch
     holds = allowed > 0.0 and stretch < _MOST_STRETCH and most_weight > 0.0
     motions[m + ALLOWED_SQUARE] = allowed * allowed if holds else 0.0
     return HOLDS if holds else SPENT if unchanged else STALE
 
 
 @helper
-def follow_atom(
-    motions: Any, system: int, point: Vector, home: Vector
-) -> tuple[int, Vector, Vector]:
-    """The verdict, the whole cells between the atom and its home, and its site for the filter."""
+def steady_motion(motions: Any, system: int) -> Steady:
+    """What `follow_atom` needs for every atom, so that a loop can keep it in registers."""
     m = MOTION * system
-    scale, allowed = motions[m + SCALE], motions[m + ALLOWED_SQUARE]
-    expected = combine(home, matrix_at(motions, m + DEFORMATION))
+    deformation, centre = matrix_at(motions, m + DEFORMATION), vector_at(motions, m + CENTRE)
+    return deformation, centre, motions[m + SCALE], motions[m + ALLOWED_SQUARE]
+
+
+@helper
+def follow_atom(
+    motions: Any, system: int, steady: Steady, point: Vector, home: Vector
+) -> tuple[int, Vector, Vector, float]:
+    """The verdict, the whole cells from the home to the atom, its site, and its drift squared."""
+    m, (deformation, centre, scale, allowed) = MOTION * system, steady
+    expected = combine(home, deformation)
     drift, cells, verdict = scaled(minus(point, expected), scale), _ZERO, HOLDS
     if not dot(drift, drift) < allowed:
         a, b, c = project(minus(point, expected), matrix_at(motions, m + NEW_DUAL))
@@ -180,8 +190,8 @@ def follow_atom(
             verdict = SPENT if dot(absolute(minus(point, expected)), _ONES) == 0.0 else STALE
         elif not dot(absolute(cells), vector_at(motions, m + WEIGHTS)) < motions[m + MOST_WEIGHT]:
             verdict = SPENT
-    site = scaled(minus(point, vector_at(motions, m + CENTRE)), scale) if scale else _ZERO
-    return verdict, cells, site
+    site = scaled(minus(point, centre), scale) if scale else _ZERO
+    return verdict, cells, site, dot(drift, drift)
 
 
 @helper

@@ -1,8 +1,8 @@
 """The arrays in which a Verlet list keeps its candidates. Every device reads and writes the same.
 
-A system's atoms lie in the slots in which its last search sorted them. An entry names a cluster of
-`2**cluster_bits` slots within the system, above the number of a periodic image. The rows of a
-cluster share their entries. Only `cluster_tile` has clusters of more than one atom.
+A system's rows lie in the slots in which its last search sorted its atoms. An entry holds an atom's
+number within its system above that of a periodic image. With `cluster_tile` it holds the number of
+a cluster of `2**cluster_bits` slots instead, and the rows of a cluster share their entries.
 
 Floats are float64, held as pairs of int32, which JAX without x64 leaves as they are.
 """
@@ -16,7 +16,9 @@ from ..errors import CapacityError, InputError
 
 # Where each matrix, vector and number of a system's frame begins. Lengths are in units of UNIT.
 TO_GIVEN, BASIS, DUAL, IMAGES = 0, 9, 18, 27
-UNIT, SKIN, SLACK, DIAMETER, CLUSTER_BITS, SORTED, FRAME = range(30, 37)
+UNIT, SKIN, SLACK, DIAMETER, CLUSTER_BITS, ROW_ORDER, FRAME = range(30, 37)
+UNORDERED, SORTED, LAYERED = range(3)  # by `(j, S)`, or as `cpu/layers.py` describes
+LAYERS = 8
 MOST_ENTRIES = 2**31 - 2
 Shapes = dict[str, tuple[tuple[Any, ...], str]]
 
@@ -26,6 +28,7 @@ def kept_shapes(atoms: Any, systems: Any, slots: Any) -> Shapes:
     return {
         "entries": ((slots,), "int32"),
         "ends": ((atoms,), "int32"),  # by slot: of its entries, counted within the system
+        "layers": ((atoms, LAYERS // 2), "int32"),  # by slot: where each ends in the row, as uint16
         "order": ((atoms,), "int32"),  # by slot: the caller's number of its atom
         "homes": ((atoms, 2 * 3), "int32"),  # by slot: where it was, wrapped into the cell
         "frames": ((systems, 2 * FRAME), "int32"),

@@ -125,17 +125,17 @@ def is_users(value: Any) -> bool:
 def evaluator(pair_fn: PairFunction, columns: int, read: Callable[[Any, int], float]) -> Any:
     """A plain function of a pair that gives its energy and the force on `i`, all in float64.
 
-    It takes each atom's parameters from a table, by `read`, beginning at a given place.
+    It gets a source for each atom, from which `read(source, column)` takes the parameters.
     """
 
     def extended(row: Any, column: int) -> Any:
-        return lambda table, first: row(table, first) + (read(table, first + column),)  # noqa: RUF005
+        return lambda source: row(source) + (read(source, column),)  # noqa: RUF005
 
-    row: Any = functools.reduce(extended, range(columns), lambda table, first: ())
+    row: Any = functools.reduce(extended, range(columns), lambda source: ())
     general = pair_fn._general()
 
-    def evaluate(vector: Any, r: float, cutoff: float, table: Any, own: int, other: int) -> Any:
-        energy, (x, y, z) = general(vector, r, row(table, own), row(table, other), cutoff)
+    def evaluate(vector: Any, r: float, cutoff: float, own: Any, other: Any) -> Any:
+        energy, (x, y, z) = general(vector, r, row(own), row(other), cutoff)
         return np.float64(energy + 0.0), (np.float64(x), np.float64(y), np.float64(z))
 
     return evaluate

@@ -93,16 +93,26 @@ def call(_context: Any, address: Any, arguments: Any) -> Any:
     return types.int64(types.int64, arguments), emit
 
 
+def _define_atomic(operation: str) -> Any:
+    @intrinsic
+    def atomic(_context: Any, counters: Any, index: Any, amount: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            address = element_address(context, builder, counters, args[0], args[1])
+            pointer = builder.bitcast(address, ir.PointerType(INT64))
+            return builder.atomic_rmw(operation, pointer, args[2], "monotonic")
+
+        return types.int64(counters, types.int64, types.int64), emit
+
+    return atomic
+
+
+# Of `(counters, index, amount)`, for int64. They return the former value.
+fetch_add, fetch_max = _define_atomic("add"), _define_atomic("max")
+
+
 @intrinsic
-def fetch_add(_context: Any, counters: Any, index: Any, amount: Any) -> Any:
-    """Atomically add to `counters[index]`, an int64, and return its former value."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        address = element_address(context, builder, counters, args[0], args[1])
-        pointer = builder.bitcast(address, ir.PointerType(INT64))
-        return builder.atomic_rmw("add", pointer, args[2], "monotonic")
-
-    return types.int64(counters, types.int64, types.int64), emit
+def bits_of(_context: Any, value: Any) -> Any:
+    return types.int64(types.float64), lambda _c, builder, _s, args: builder.bitcast(args[0], INT64)
 
 
 @intrinsic

@@ -63,11 +63,11 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _vector_pointer(context: Any, builder: Any, span: Any, args: Any, vector: Any) -> Any:
+def vector_pointer(context: Any, builder: Any, span: Any, args: Any, vector: Any) -> Any:
     address = element_address(context, builder, span, args[0], args[1], INT64(vector.count))
     return builder.bitcast(address, vector.as_pointer())
 
@@ -82,7 +82,7 @@ def splat(_context: Any, value: Any) -> Any:
             builder, args[0], value, types.float32 if lanes.floating else types.int32
         )
         vector = builder.insert_element(context.get_value_type(lanes)(None), narrow, _INT32(0))
-        return _shuffle(builder, vector, vector, [0] * LANES)
+        return shuffle(builder, vector, vector, [0] * LANES)
 
     return lanes(value), emit
 
@@ -94,7 +94,7 @@ def load(_context: Any, span: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         vector = context.get_value_type(lanes)
-        return builder.load(_vector_pointer(context, builder, span, args, vector), align=4)
+        return builder.load(vector_pointer(context, builder, span, args, vector), align=4)
 
     return lanes(span, types.int64), emit
 
@@ -104,7 +104,7 @@ def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
     """Write all eight lanes to `span` from `index` on."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.store(args[2], _vector_pointer(context, builder, span, args, args[2].type), align=4)
+        builder.store(args[2], vector_pointer(context, builder, span, args, args[2].type), align=4)
 
     return types.none(span, types.int64, _lanes_of(span.element)), emit
 
@@ -211,45 +211,40 @@ def load_quad(_context: Any, span: Any, index: Any) -> Any:
     """Four integers of `span`, from `index` on, in the first four lanes."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        pointer = _vector_pointer(context, builder, span, args, ir.VectorType(_INT32, 4))
+        pointer = vector_pointer(context, builder, span, args, ir.VectorType(_INT32, 4))
         quad = builder.load(pointer, align=4)
-        return _shuffle(builder, quad, quad.type(ir.Undefined), list(range(LANES)))
+        return shuffle(builder, quad, quad.type(ir.Undefined), list(range(LANES)))
 
     return _int_lanes(span, types.int64), emit
 
 
 @intrinsic
-def load_records(_context: Any, span: Any, codes: Any, first: Any, shift: Any, mask: Any) -> Any:
+def load_records(_context: Any, span: Any, numbers: Any, first: Any) -> Any:
     """Of eight records of three floats and an integer in `span`, each field as a vector.
 
-    Their numbers are `code >> shift & mask`, for the codes from `first` on.
+    `numbers` has twice their numbers from `first` on, as x86 scales an index by at most 8.
     """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        quads = []
+        quads, quad = [], ir.VectorType(ir.FloatType(), 4)
         for lane in range(LANES):  # a gather instruction for each field would take twice as long
             index = builder.add(args[2], INT64(lane))
-            address = element_address(context, builder, codes, args[1], index)
-            code = builder.zext(builder.load(builder.bitcast(address, _INT32.as_pointer())), INT64)
-            number = builder.and_(builder.lshr(code, args[3]), args[4])
-            record, quad = (
-                (args[0], builder.shl(number, INT64(2))),
-                ir.VectorType(ir.FloatType(), 4),
-            )
-            quads.append(
-                builder.load(_vector_pointer(context, builder, span, record, quad), align=4)
-            )
-        rows = [_shuffle(builder, quads[k], quads[k + 4], list(range(LANES))) for k in range(4)]
+            address = element_address(context, builder, numbers, args[1], index)
+            number = builder.load(builder.bitcast(address, _INT32.as_pointer()))
+            record = args[0], builder.shl(builder.zext(number, INT64), INT64(1))
+            pointer = vector_pointer(context, builder, span, record, quad)
+            quads.append(builder.load(pointer, align=4))
+        rows = [shuffle(builder, quads[k], quads[k + 4], list(range(LANES))) for k in range(4)]
         low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
         fields = []
         for half in (low, high):
-            left, right = (_shuffle(builder, rows[k], rows[k + 1], half) for k in (0, 2))
+            left, right = (shuffle(builder, rows[k], rows[k + 1], half) for k in (0, 2))
             for lanes in ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]):
-                fields.append(_shuffle(builder, left, right, lanes))
+                fields.append(shuffle(builder, left, right, lanes))
         return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])
 
     result = types.Tuple([_float_lanes] * 3 + [_int_lanes])
-    return result(span, codes, types.int64, types.int64, types.int64), emit
+    return result(span, numbers, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -257,8 +252,8 @@ def store_first(_context: Any, span: Any, index: Any, lanes: Any, count: Any) ->
     """Write the first `count` lanes, a constant number, to `span` from `index` on."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        part = _shuffle(builder, args[2], args[2], list(range(count.literal_value)))
-        builder.store(part, _vector_pointer(context, builder, span, args, part.type), align=4)
+        part = shuffle(builder, args[2], args[2], list(range(count.literal_value)))
+        builder.store(part, vector_pointer(context, builder, span, args, part.type), align=4)
 
     return types.none(span, types.int64, _lanes_of(span.element), count), emit
 

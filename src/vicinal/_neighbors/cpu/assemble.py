@@ -118,18 +118,43 @@ def _fill(
     pairs: int,
     arrays: dict[str, Any],
 ) -> None:
-    # A matrix has no `i`: the kernel writes that into the slots of `j`, just before `j`.
-    i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
     cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
-        job = search.address
-        measurer = fill.aim_measures(job, arrays["vectors"], arrays["distances"])
-        rows = request.batch.labels, request.searched_atoms, ptr, counts
-        fill.bind_output.run(job, channel, *rows, i, j, arrays["shifts"], measurer)
-        search.job.output.evaluator = 0
-        if request.params is not None:
-            pairwise.aim_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
+        aim(request, search, channel, cutoff, ptr, counts, arrays)
         search.run(fill.fill, search.share_out(len(counts), cost))
+
+
+def aim(
+    request: Request,
+    search: Search,
+    channel: int,
+    cutoff: float,
+    ptr: np.ndarray,
+    counts: np.ndarray,
+    arrays: dict[str, Any],
+) -> None:
+    """Tell the kernels where a result goes."""
+    # A matrix has no `i`: the kernel writes that into the slots of `j`, just before `j`.
+    i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
+    measurer = fill.aim_measures(search.address, arrays["vectors"], arrays["distances"])
+    rows = request.batch.labels, request.searched_atoms, ptr, counts
+    fill.bind_output.run(search.address, channel, *rows, i, j, arrays["shifts"], measurer)
+    search.job.output.evaluator = 0
+    if request.params is not None:
+        pairwise.aim_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
+
+
+def arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
+    """A result's arrays by slot."""
+    names: tuple[str, ...] = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
+    names += PAIR_VALUES * (request.pair_fn is not None)
+    if layout.out is not None:
+        return {name: getattr(layout.out, name) for name in names}
+    if layout.buffers is not None:
+        return {name: layout.buffers.get(name) for name in names}
+    shape = (request.rows, size) if layout.matrix else (size,)
+    memory.require(math.prod(shape) * request.bytes_per_pair, f"{layout.size_name} of {size} slots")
+    return _allocate(request, shape, layout.matrix)
 
 
 def _fixed(
@@ -142,24 +167,12 @@ def _fixed(
     found: int,
 ) -> Any:
     out, slots, record = layout.out, placement.slots, call_record(request, cutoff)
-    names: tuple[str, ...] = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
-    names += PAIR_VALUES * (request.pair_fn is not None)
-    if out is not None:
-        arrays = {name: getattr(out, name) for name in names}
-    elif layout.buffers is not None:
-        arrays = {name: layout.buffers.get(name) for name in names}
-    else:
-        shape = (request.rows, slots.size) if layout.matrix else (slots.size,)
-        memory.require(
-            math.prod(shape) * request.bytes_per_pair, f"{layout.size_name} of {slots.size} slots"
-        )
-        arrays = _allocate(request, shape, layout.matrix)
-
+    arrays = arrays_for(request, layout, slots.size)
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
     _fill(request, searches, channel, cutoff, slots.starts, slots.written, found, arrays)
     index = layout.padding_index(len(request.batch.positions))
-    _pad(request, searches[0], *slots.padding, index, record["_padding"])
+    pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
         _poison(layout, arrays, placement.intact)
 
@@ -211,7 +224,7 @@ def _move_kept_rows(
             array[target] = array.take(source, axis=0)
 
 
-def _pad(
+def pad(
     request: Request,
     search: Search,
     begins: np.ndarray,

@@ -7,7 +7,7 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.native import Span, span_at, window
-from ..._runtime.simd import LANES, splat
+from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import distance
 from ..methods import NAIVE
 from .access import claim_task
@@ -73,15 +73,21 @@ def fill(job: Job, worker: Worker) -> None:
             atom = _row_atom(row_atoms, row)
             count = min(output.counts[row], hits[atom].count)
             if count > 0:
-                system = job.systems[hits[atom].system]
-                if system.method != NAIVE:  # whose hits lie in row order
+                if job.systems[hits[atom].system].method != NAIVE:  # whose hits lie in row order
                     _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
-                codes = span_at(job.sites.codes, hits[atom].address, count)
-                _write_row(job, system, atom, codes, output.starts[row])
-                if output.measurer:
-                    call(output.measurer, (job, system, atom, codes, output.starts[row]))
-                if output.evaluator:
-                    call(output.evaluator, (job, system, atom, codes, output.starts[row]))
+                write_hits(job, atom, count, output.starts[row])
+
+
+@helper
+def write_hits(job: Job, atom: int, count: int, start: int) -> None:
+    output = job.output
+    hits = job.hits[output.first_hits + atom]
+    system, codes = job.systems[hits.system], span_at(job.sites.codes, hits.address, count)
+    _write_row(job, system, atom, codes, start, hits.unshifted)
+    if output.measurer:
+        call(output.measurer, (job, system, atom, codes, start))
+    if output.evaluator:
+        call(output.evaluator, (job, system, atom, codes, start))
 
 
 @helper
@@ -92,7 +98,9 @@ def _prefetch_codes(hits: Hits) -> None:
 
 
 @helper
-def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], start: int) -> None:
+def _write_row(
+    job: Job, system: System, atom: int, codes: Span[np.uint32], start: int, unshifted: bool
+) -> None:
     """Write a row's slots and no others, so that threads and segments may adjoin."""
     count, output, labels = codes.size, job.output, job.output.labels
     i, j = window(output.i, start, count), window(output.j, start, count)
@@ -100,31 +108,24 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
     images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
     begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
 
-    k = 0  # the last vector of a row overlaps the one before
-    if count >= LANES and not (system.image_bits or labels.size):
-        while k < count:
-            k = min(k, count - LANES)
-            simd.store(i, k, splat(atom))
-            simd.store(j, k, simd.load(codes, k) + splat(begin))
-            for third in range(3):
-                simd.store(shifts, 3 * k + third * LANES, splat(0))
-            k += LANES
-        return
-    if count >= LANES and not (system.unwrapped or labels.size):
+    wraps, unwrapped = job.wraps, system.unwrapped
+    own_wrap = simd.load_quad(wraps, 4 * atom) if unwrapped else splat(0)
+    if count >= LANES and not labels.size:
+        k = 0  # the last vector of a row overlaps the one before
         while k < count:
             k = min(k, count - LANES)
             simd.store(i, k, splat(atom))
             simd.store(j, k, (simd.load(codes, k) >> splat(bits)) + splat(begin))
-            for lane in range(LANES - 1):
-                shift = simd.load_quad(images, 4 * (codes[k + lane] & mask))
-                simd.store_first(shifts, 3 * (k + lane), shift, 4)
-            shift = simd.load_quad(images, 4 * (codes[k + LANES - 1] & mask))
-            simd.store_first(shifts, 3 * (k + LANES - 1), shift, 3)
+            if unshifted:
+                for third in range(3):
+                    simd.store(shifts, 3 * k + third * LANES, splat(0))
+            elif unwrapped:
+                _write_shifts(shifts, k, codes, images, mask, True, (wraps, own_wrap, j))
+            else:
+                _write_shifts(shifts, k, codes, images, mask, False, (wraps, own_wrap, j))
             k += LANES
         return
 
-    wraps, unwrapped = job.wraps, system.unwrapped
-    own_wrap = simd.load_quad(wraps, 4 * atom) if unwrapped else splat(0)
     own_label = labels[atom] if labels.size else atom
     for k in range(count):
         neighbor = begin + (codes[k] >> bits)
@@ -133,6 +134,28 @@ def _write_row(job: Job, system: System, atom: int, codes: Span[np.uint32], star
             shift = shift + own_wrap - simd.load_quad(wraps, 4 * neighbor)
         i[k], j[k] = own_label, labels[neighbor] if labels.size else neighbor
         simd.store_first(shifts, 3 * k, shift, 3)
+
+
+@helper
+def _write_shifts(
+    shifts: Span[np.int32],
+    k: int,
+    codes: Span[np.uint32],
+    images: Span[np.int32],
+    mask: int,
+    unwrapped: bool,
+    wrapping: tuple[Span[np.int32], Lanes, Span[np.int32]],
+) -> None:
+    """Of eight slots. A store of four numbers is faster, and the next one overwrites the fourth."""
+    wraps, own_wrap, j = wrapping
+    for lane in range(LANES):
+        shift = simd.load_quad(images, 4 * (codes[k + lane] & mask))
+        if unwrapped:
+            shift = shift + own_wrap - simd.load_quad(wraps, 4 * j[k + lane])
+        if lane < LANES - 1:
+            simd.store_first(shifts, 3 * (k + lane), shift, 4)
+        else:
+            simd.store_first(shifts, 3 * (k + lane), shift, 3)
 
 
 @kernel

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
 from ..._runtime.native import Span, span_at, window
+from ..._runtime.simd import LANES
 from ..drift import HOLDS, home_of, keep_lattice, keep_scales, place_systems, put_vector
 from ..frame import bit_length
 from ..geometry import norm
-from ..kept import MOST_ENTRIES
+from ..kept import LAYERED, MOST_ENTRIES, SORTED, UNORDERED
 from .access import claim_task, locate, position, system_index
 from .state import SKIPPED, Job, System, Worker
 
@@ -37,18 +39,13 @@ def describe_systems(job: Job, skin: float, cluster_bits: int) -> None:
                 diameter += system.axes[axis].extent * norm(system.upright[axis])
             frames, scales = job.kept.frames, (system.unit, system.slack, diameter)
             keep_lattice(frames, index, system.cell, system.periodic, system.to_given, images)
-            keep_scales(frames, index, scales, job.cutoff, skin, (cluster_bits, int(job.sorts)))
+            # Sure entries become codes as they are, but a reduced cell may renumber its images.
+            layered = job.layerer != 0 and not system.reduced and system.unit == job.cutoff
+            order = SORTED if job.sorts else LAYERED if layered else UNORDERED
+            keep_scales(frames, index, scales, job.cutoff, skin, (cluster_bits, order))
             for place in range(system.image_count):
                 number = job.images[4 * (system.images_begin + place) + 3]
                 job.image_places[system.images_begin + number] = place
-
-
-@helper
-def _entry(job: Job, system: System, code: int, cluster_bits: int) -> int:
-    bits = system.image_bits
-    slot = job.slots[system.begin + (code >> bits)] - system.begin
-    image = job.image_places[system.images_begin + (code & ((1 << bits) - 1))]
-    return slot >> cluster_bits << bits | image
 
 
 @kernel
@@ -71,7 +68,7 @@ def pair_clusters(job: Job, worker: Worker) -> None:
 
 @helper
 def _pair_cluster(job: Job, system: System, worker: Worker, first: int, end: int) -> None:
-    total = 0
+    total, bits = 0, system.image_bits
     for slot in range(first, end):
         total += job.hits[_atom_at(job, system, slot)].count
     seen = window(worker.keys, 0, 1 << bit_length(total))
@@ -81,7 +78,8 @@ def _pair_cluster(job: Job, system: System, worker: Worker, first: int, end: int
         atom, count = _atom_at(job, system, slot), 0
         codes = _codes(job, atom)
         for hit in range(codes.size):
-            entry = _entry(job, system, codes[hit], CLUSTER_BITS)
+            cluster = job.slots[system.begin + (codes[hit] >> bits)] - system.begin >> CLUSTER_BITS
+            entry = cluster << bits | codes[hit] & (1 << bits) - 1
             k = entry * _GOLDEN >> 16 & (seen.size - 1)
             while seen[k] >= 0 and seen[k] != entry:
                 k = k + 1 & (seen.size - 1)
@@ -121,7 +119,7 @@ def place_entries(job: Job, slots: int, earlier: Span[np.uint32], begins: Span[n
 
 
 @kernel
-def write_entries(job: Job, worker: Worker, are_entries: bool) -> None:
+def write_entries(job: Job, worker: Worker) -> None:
     kept = job.kept
     while True:
         begin, end = claim_task(job, worker)
@@ -132,18 +130,25 @@ def write_entries(job: Job, worker: Worker, are_entries: bool) -> None:
             index = system_index(job, begin, index)
             system = job.systems[index]
             stop = min(end, system.end)
-            for slot in range(
-                begin, stop if system.method != SKIPPED and kept.valid[index] else begin
-            ):
-                atom = kept.order[slot] = _atom_at(job, system, slot)
-                home = home_of(
-                    kept.frames, index, position(job, atom), locate(job, system, atom)[0]
-                )
-                put_vector(kept.homes, 3 * slot, home)
-                codes = _codes(job, atom)
-                entries = window(
-                    kept.entries, kept.begins[index] + kept.ends[slot] - codes.size, codes.size
-                )
-                for k in range(codes.size):
-                    entries[k] = codes[k] if are_entries else _entry(job, system, codes[k], 0)
+            if system.method != SKIPPED and kept.valid[index]:
+                for slot in range(begin, stop):
+                    _write_row(job, system, index, slot)
             begin = stop
+
+
+@helper
+def _write_row(job: Job, system: System, index: int, slot: int) -> None:
+    kept, atom = job.kept, _atom_at(job, system, slot)
+    kept.order[slot], (cells, _) = atom, locate(job, system, atom)
+    put_vector(kept.homes, 3 * slot, home_of(kept.frames, index, position(job, atom), cells))
+    codes, mask = _codes(job, atom), (1 << system.image_bits) - 1
+    entries = window(kept.entries, kept.begins[index] + kept.ends[slot] - codes.size, codes.size)
+    if system.reduced or codes.size < LANES:
+        for k in range(codes.size):
+            entries[k] = (
+                codes[k] & ~mask | job.image_places[system.images_begin + (codes[k] & mask)]
+            )
+        return
+    for k in range(0, codes.size, LANES):
+        k = min(k, codes.size - LANES)
+        simd.store(entries, k, simd.load(codes, k))

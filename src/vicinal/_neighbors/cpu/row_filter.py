@@ -21,7 +21,7 @@ from .pairs import pair_vector
 from .state import Job, System, Worker
 
 Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
-_NOWHERE = 1e18
+NOWHERE = 1e18
 _SIGN = 2**31
 _EXCESS_ERROR = 2.0**-21  # eight float32 roundings
 _BYTES_AHEAD = 512
@@ -32,7 +32,7 @@ def close_candidates(worker: Worker) -> None:
     """Fill the last step with points that are near nothing."""
     candidates, count = worker.candidates, worker.candidate_count
     for k in range(count, count + STEP, LANES):
-        simd.store(candidates.x, k, splat(_NOWHERE))
+        simd.store(candidates.x, k, splat(NOWHERE))
         simd.store(candidates.y, k, splat(0.0))
         simd.store(candidates.z, k, splat(0.0))
 
@@ -97,13 +97,13 @@ def filter_row(
 ) -> int:
     """Write the codes of a slot's neighbors to the block from `first` on; returns their end.
 
-    With several cutoffs, their excesses go to `worker.excesses` for `narrow_row`.
+    For several cutoffs, or for layers, their excesses go to `worker.excesses`.
     """
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
     centre, own = site(job.sites, slot), job.sites.codes[slot] + (system.image_count >> 1)
     limit, window = splat(-worker.radius * worker.radius), code_window(job, own)
-    excesses, several = worker.excesses, job.channels > 1
+    excesses, keeps = worker.excesses, job.channels > 1 or job.layerer != 0
 
     used, lowest, k = first, splat(0), 0
     in_atom_order = system.method == NAIVE and system.image_count == 1
@@ -118,7 +118,7 @@ def filter_row(
         codes_b, mask_b = _hits(codes, k + 8, b, window)
         codes_c, mask_c = _hits(codes, k + 16, c, window)
         codes_d, mask_d = _hits(codes, k + 24, d, window)
-        if several:
+        if keeps:
             kept = append(excesses, append(excesses, used - first, a, mask_a), b, mask_b)
             append(excesses, append(excesses, kept, c, mask_c), d, mask_d)
         simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
@@ -135,7 +135,7 @@ def filter_row(
         found, mask = _hits(codes, k, excess, window)
         unsure = mask & simd.negative(simd.less(excess, doubtful))
         mask ^= settle(job, system, atom, codes, k, unsure, worker.cutoff)
-        if several:
+        if keeps:
             append(excesses, used - first, excess, mask)
         used = append(block, used, found, mask)
     return used

@@ -1,18 +1,19 @@
 """The third phase: test each group of rows against the candidates that its method gathers."""
 
+import ctypes
+
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
-from ..._runtime.native import window
 from ..._runtime.simd import LANES
 from ..searching import first_at_least
 from .access import claim_task, system_index
 from .candidates import row_atom
 from .row_filter import close_candidates, doubtful_below, filter_row
-from .state import SKIPPED, Job, Worker
+from .state import SKIPPED, Hits, Job, Worker
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
-_HITS_BYTES = 16
+_HITS_BYTES = ctypes.sizeof(Hits)
 
 
 @kernel
@@ -64,6 +65,7 @@ def next_rows(job: Job, worker: Worker, index: int) -> tuple[int, int]:
 @helper
 def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
     system, used = job.systems[index], worker.used
+    unshifted = system.image_bits == 0 and not system.unwrapped
     close_candidates(worker)
     doubtful = doubtful_below(system, worker, worker.cutoff, 0.0)
     for channel in range(job.channels):
@@ -73,14 +75,16 @@ def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
     for row in range(worker.next, end):
         atom, first = row_atom(job, system, row), used
         used = last = filter_row(job, system, worker, job.queue[row], first, doubtful)
+        if job.layerer:
+            call(job.layerer, (job, worker, job.queue[row], first, last))
         # The smaller cutoffs come first, as recording may thin the hits that they are taken from.
         for channel in range(1, job.channels):
             begin = used
             used = call(
                 job.narrower, (job, system, worker, atom, first, last, begin, job.cutoffs[channel])
             )
-            used = record(job, index, worker, channel, atom, begin, used)
-        kept = record(job, index, worker, 0, atom, first, last)
+            used = record(job, index, worker, channel, atom, begin, used, unshifted)
+        kept = record(job, index, worker, 0, atom, first, last, unshifted)
         if used == last:
             used = kept
     if not job.count_only:
@@ -90,14 +94,21 @@ def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
 
 @helper
 def record(
-    job: Job, index: int, worker: Worker, channel: int, atom: int, first: int, end: int
+    job: Job,
+    index: int,
+    worker: Worker,
+    channel: int,
+    atom: int,
+    first: int,
+    end: int,
+    unshifted: bool,
 ) -> int:
     """Thin a row's hits as the options ask, and note where they are; returns their end."""
     if job.refines:
         end = call(job.refiner, (job, job.systems[index], worker, atom, first, end))
-    if job.pairing.summer:
-        codes = window(worker.block, first, end - first)
-        call(job.pairing.summer, (job, job.systems[index], atom, codes))
     hits = job.hits[channel * job.atom_count + atom]
     hits.address, hits.count, hits.system = worker.block.address + 4 * first, end - first, index
+    hits.unshifted = unshifted
+    if job.pairing.summer:
+        call(job.pairing.summer, (job, job.systems[index], worker, atom, hits))
     return end

@@ -68,7 +68,7 @@ class Search(Workspace):
         except IndexError:
             search = Search()
         search.job.explains, search.job.most_neighbors = False, math.inf
-        search.scanner, search.job.pairing.summer = scan.scan, 0
+        search.scanner, search.job.pairing.summer, search.job.layerer = scan.scan, 0, 0
         return search
 
     @staticmethod
@@ -253,27 +253,31 @@ class Search(Workspace):
     def _scan_share(self, share: int, threads: int) -> None:
         job, worker, address = self.job, self.workers[share], self.worker_addresses[share]
         worker.found = worker.used = 0
-        if job.sorts or job.refines or job.channels > 1:
-            self._reserve_candidates(worker, worker.candidates.x.size)
+        if job.pairing.summer:
+            self.reserve(worker, job.pairing.scratch, "columns")
+        if job.sorts or job.refines or job.channels > 1 or job.layerer:
+            self.reserve_candidates(worker, worker.candidates.x.size)
         while (
             status := self.scanner.run(self.address, address)
         ) != scan.DONE and not self.abandoned:
             if status == scan.NEEDS_CANDIDATES:
                 size = max(worker.wanted + worker.wanted // 4 + candidates.STEP, _FEWEST_CANDIDATES)
-                self._reserve_candidates(worker, size)
+                self.reserve_candidates(worker, size)
             elif status == scan.NEEDS_BLOCK:
                 self._add_block(worker, threads)
 
-    def _reserve_candidates(self, worker: Worker, size: int) -> None:
+    def reserve_candidates(self, worker: Worker, size: int) -> None:
         job = self.job
         faults.check_fits(self.request, size, size)
         self.reserve(worker.candidates, size, *SITE_FIELDS)
+        if self.scanner is not scan.scan or job.layerer:
+            self.reserve(worker, size, "site_list", "image_list")
         if job.methods_used >> CLUSTER_TILE & 1:
             self.reserve(worker, size, "trail")
         if job.sorts:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
-        if job.channels > 1:
+        if job.channels > 1 or job.layerer:
             self.reserve(worker, size, "excesses")
         if job.refines:
             self.reserve(worker, size, "lengths", "heap")

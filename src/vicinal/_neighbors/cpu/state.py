@@ -67,6 +67,8 @@ class System:
     levels: int  # of the cluster tree, below its root
     boxes_begin: int
     box_floats: int
+    layered: bool
+    marks_wraps: bool  # whether `Kept.near_wraps` tells which rows they concern
     cluster_bits: int  # of a Verlet list's entries
     entries_begin: int
 
@@ -78,6 +80,7 @@ class Hits:
     address: int
     count: np.int32
     system: np.int32
+    unshifted: bool  # whether all their shifts are known to be zero
 
 
 @struct
@@ -143,6 +146,7 @@ class Kept:
 
     entries: Span[np.uint32]
     ends: Span[np.int32]
+    layers: Span[np.uint16]
     order: Span[np.int32]
     homes: Span[np.float64]
     frames: Span[np.float64]
@@ -150,7 +154,13 @@ class Kept:
     needed: Span[np.int32]
     valid: Span[np.bool_]
     motions: Span[np.float64]
-    verdicts: Span[np.int64]  # by system; `follow_atoms` has such a row for each verdict
+    skin: float  # while it is built, as a share of the radius
+    # By system. Threads add to the first three. Floats that are not negative compare as integers.
+    verdicts: Span[np.int64]
+    drift_bits: Span[np.int64]
+    wrapped: Span[np.int64]  # how many atoms have wraps
+    drifts: Span[np.float64]  # the largest, in the memory of its bits
+    near_wraps: Span[np.bool_]  # by atom: whether it or a candidate has, unless too many do
 
 
 @struct
@@ -162,9 +172,10 @@ class Pairing:
     stride: int  # 0 if one row serves all atoms
     atoms: Span[np.float64]  # of each: its wrapped position, then its parameters
     wraps: Span[np.float64]
-    offsets: Span[np.float64]  # three per image
+    offsets: Span[np.float64]  # four per image
     sums: Span[np.float64]  # by atom
     width: int
+    scratch: int  # the size of `Worker.columns`
     summer: int  # the address of the kernel that takes each row's hits, or 0
 
 
@@ -225,11 +236,10 @@ class Job:
     hilbert_steps: Annotated[Span[np.uint8], 192]
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     images: Span[np.int32]  # four per image: its shift; and the number of the image at this place
-    # Of a Verlet list: x, y, z and code of each slot and each image. Each pair shares its memory.
+    # Of a Verlet list: x, y, z and drift of each atom, and x, y, z and number of each image.
     records: Span[np.float32]
-    record_codes: Span[np.uint32]
     image_records: Span[np.float32]
-    image_numbers: Span[np.int32]
+    image_numbers: Span[np.int32]  # in the same memory
     image_places: Span[np.int32]  # while it is built: by an image's number, its place
 
     # The scan.
@@ -238,6 +248,7 @@ class Job:
     sorter: int  # and the addresses of the kernels that options need
     refiner: int
     narrower: int
+    layerer: int
     count_only: bool
     hits: Span[Hits]  # by channel and atom
 
@@ -272,6 +283,12 @@ class Worker:
     trail_ends: Annotated[Span[np.int64], MOST_LEVELS + 2]
     trail_slot: int
     trail_radius: float
+
+    # For a Verlet list: twice the number of the record of each entry's site, and of its image.
+    site_list: Span[np.uint32]
+    image_list: Span[np.uint32]
+
+    columns: Span[np.float64]  # for a potential
 
     # For refining a row.
     lengths: Span[np.float64]

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from ..._runtime import memory
+from ..._runtime.native import element_dtype
 from ..._runtime.simd import LANES
 from ..drift import HOLDS, MOTION, STALE
 from ..kept import CLUSTER_BITS, as_float64, roomy, too_few_slots
 from ..request import Request
-from . import faults, index, keeping, listed
+from . import faults, following, index, keeping, layers, listed
 from .search import SITE_FIELDS, Search
-from .state import LISTED
+from .state import LISTED, Kept
 
 Arrays = dict[str, np.ndarray]
+_OF_THE_UPDATE = {"cells", "rebuilt"}
 # Rough nanoseconds, which only decide whether a phase is worth more threads.
 _FOLLOW_ATOM, _TEST_ENTRY, _KEEP_ENTRY = 10, 1.0, 1.5
 
@@ -29,7 +31,7 @@ def among_candidates(request: Request, kept: Arrays) -> Search | None:
         return None
     if job.any_reduced and (request.half or job.sorts):
         index.number_images_by_shift(search.systems(), search.buffer(job, "images"))
-    listed.place_images.run(search.address)
+    following.place_images.run(search.address)
     job.expected_cost = _TEST_ENTRY * job.expected_pairs
     job.row_share, job.methods_used = request.rows / max(atoms, request.rows, 1), 0
     search.link_options()
@@ -46,9 +48,9 @@ def _has_clusters(kept: Arrays) -> bool:
 
 
 def _attach(search: Search, kept: Arrays) -> None:
-    for name in ("entries", "ends", "order", "homes", "frames", "begins", "needed", "valid"):
-        array = np.ascontiguousarray(kept[name])
-        search.attach(search.job.kept, name, as_float64(array) if array.ndim == 2 else array)
+    for name in kept.keys() - _OF_THE_UPDATE:
+        array = np.ascontiguousarray(kept[name]).view(element_dtype(Kept, name))
+        search.attach(search.job.kept, name, array)
 
 
 def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.ndarray]:
@@ -56,20 +58,25 @@ def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.
     job, atoms, systems = search.job, len(batch.positions), batch.num_systems
     search.describe(request, max(request.cutoffs), None, request.rows)
     _attach(search, kept | {"order": batch.grouped(kept["order"]).astype(np.int32, copy=False)})
-    verdicts = np.zeros((3, systems), np.int64)
-    search.attach(job.kept, "verdicts", verdicts)
+    verdicts, drifts, wrapped = np.zeros((3, systems), np.int64)
+    for name, array in (("verdicts", verdicts), ("drift_bits", drifts), ("wrapped", wrapped)):
+        search.attach(job.kept, name, array)
+    job.kept.drifts = job.kept.drift_bits
     search.reserve(job.kept, MOTION * systems, "motions")
-    listed.adopt_frames.run(search.address, job.sorts and not _has_clusters(kept))
+    following.adopt_frames.run(
+        search.address, job.sorts and not _has_clusters(kept), request.targets is None
+    )
     if places:
         search.reserve(job.sites, atoms + LANES, *SITE_FIELDS)
         search.reserve(job, atoms, "queue", "hits", "slots")
         search.reserve(job, 4 * atoms, "wraps")
         search.reserve(job, 4 * job.image_total, "images")
-        search.reserve_shared(job, 4 * atoms, "records", "record_codes")
-        search.reserve_shared(job, 4 * job.image_total, "image_records", "image_numbers")
-        job.records_slots = request.targets is not None
-    search.run(listed.follow_atoms, search.share_out(atoms, _FOLLOW_ATOM * atoms), places)
-    return search, verdicts.max(axis=0)
+        search.reserve(job, 4 * (atoms + 1), "records")
+        search.reserve(job, 4 * job.image_total, "image_records")
+        job.image_numbers = job.image_records  # type: ignore[assignment]
+        search.attach(job.kept, "near_wraps", np.zeros(atoms, bool))
+    search.run(following.follow_atoms, search.share_out(atoms, _FOLLOW_ATOM * atoms), places)
+    return search, verdicts
 
 
 def refresh(request: Request, options: dict[str, Any]) -> Arrays:
@@ -93,14 +100,20 @@ def _rebuilt(request: Request, kept: Arrays, stale: np.ndarray, options: dict[st
         wider.search_only(stale)
     search = Search.surveyed(wider)
     job, atoms = search.job, len(batch.positions)
-    search.build_index(True)
-    if wider.targets is not None:
-        search.hit_counts().fill(0)
-    search.scan(None if wider.targets is None else wider.searched_atoms, False)
-
-    new = {name: kept[name].copy() for name in kept.keys() - {"entries", "cells", "rebuilt"}}
+    new = {name: kept[name].copy() for name in kept.keys() - _OF_THE_UPDATE - {"entries"}}
     new["order"] = batch.grouped(new["order"]).astype(np.int32, copy=False)
     _attach(search, kept | new)
+    search.build_index(clustered or wider.targets is not None)
+    if wider.targets is not None:
+        search.hit_counts().fill(0)
+    job.kept.skin = skin / job.cutoff
+    if (
+        not (clustered or job.sorts or job.refines or job.self_pairs)
+        and job.kept.skin > layers.LEAST_SKIN
+    ):
+        job.layerer = layers.order_by_layer.address
+    search.scan(None if wider.targets is None else wider.searched_atoms, False)
+
     search.attach(job.kept, "verdicts", stale.astype(np.int64))
     search.reserve(job, job.image_total, "image_places")
     keeping.describe_systems.run(search.address, skin, keeping.CLUSTER_BITS * clustered)
@@ -123,7 +136,7 @@ def _rebuilt(request: Request, kept: Arrays, stale: np.ndarray, options: dict[st
     search.attach(job.kept, "entries", new["entries"])
     earlier = map(np.ascontiguousarray, (kept["entries"], kept["begins"]))
     keeping.place_entries.run(search.address, slots, *earlier)
-    search.run(keeping.write_entries, search.share_out(atoms, cost), clustered)
+    search.run(keeping.write_entries, search.share_out(atoms, cost))
     if batch.labels is not None:
         new["order"] = batch.labels[new["order"]].astype(np.int32)
     search.release()

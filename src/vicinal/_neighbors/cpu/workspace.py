@@ -43,11 +43,6 @@ class Workspace:
                     owner, field, memory.empty((size,), element_dtype(owner.__class__, field))
                 )
 
-    def reserve_shared(self, owner: Any, size: int, field: str, other: str) -> None:
-        """For two spans on one buffer, whose elements are alike in size."""
-        self.reserve(owner, size, field)
-        setattr(owner, other, getattr(owner, field))
-
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
         """Aim a span at an array, and keep that alive."""
         point_at(owner, field, array)

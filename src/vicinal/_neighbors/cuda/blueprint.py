@@ -208,6 +208,7 @@ class Blueprint:
             each["pairing.stride"] = self.columns * (len(request.params) > 1)  # type: ignore[arg-type]
         if "candidates" in arguments:
             self._add("kept.motions", MOTION * systems)
+            self._add("kept.atom_slots", atoms * self.is_listed)
         if self.procedure == SUMS:
             with_cell = arguments.get("differentiated", 0) > 1
             job["pairing.width"] = WITH_CELL_SLOPES if with_cell else CELL_SLOPES

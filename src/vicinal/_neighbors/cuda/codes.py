@@ -40,18 +40,12 @@ def _take_axis(frame: Frame, code: int, axis: int) -> tuple[int, int]:
     return code >> bits, (code & (1 << bits) - 1) - images
 
 
-def decode_slot(frame: Frame, stored: int) -> tuple[int, Image]:
-    """The neighbor's slot within its system, and its image."""
+def decode(frame: Frame, stored: int) -> tuple[int, Image]:
+    """The neighbor's atom and its image."""
     code, c = _take_axis(frame, int64(stored) & 0xFFFFFFFF, 2)
     code, b = _take_axis(frame, code, 1)
     code, a = _take_axis(frame, code, 0)
-    return code, (a, b, c)
-
-
-def decode(frame: Frame, stored: int) -> tuple[int, Image]:
-    """The neighbor's atom and its image."""
-    within, image = decode_slot(frame, stored)
-    return int64(frame.order[frame.systems.offsets[frame.system] + within]), image
+    return int64(frame.order[frame.systems.offsets[frame.system] + code]), (a, b, c)
 
 
 def _side(systems: Systems, system: int, axis: int) -> int:

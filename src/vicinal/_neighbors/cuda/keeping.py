@@ -15,10 +15,11 @@ from ..._runtime.cuda.intrinsics import (
 )
 from ..drift import HOLDS, STALE, home_of, keep_lattice, keep_scales, place_systems, put_vector
 from ..frame import bit_length
-from ..kept import MOST_ENTRIES
+from ..kept import MOST_ENTRIES, UNORDERED
+from ..searching import first_at_least
 from .access import integer, matrix, read_flag, read_real, read_vector, real, set_integer
 from .cluster_tile import cluster_count, cluster_slots, for_nearby_clusters
-from .codes import Image, decode_slot, frame_of, image_count, image_place
+from .codes import Image, decode, frame_of, image_count, image_place
 from .index import cells_from_home
 from .listed import judge_atom, judge_cell, slot_system
 from .records import (
@@ -195,7 +196,7 @@ def keep_systems(job: Job) -> None:
                 real(systems, system, SLACK),
                 real(systems, system, DIAMETER),
             )
-            layout = _CLUSTER_BITS * (job.lookup.method == CLUSTER_TILE), int64(0)
+            layout = _CLUSTER_BITS * (job.lookup.method == CLUSTER_TILE), int64(UNORDERED)
             keep_scales(
                 kept.frames, system, scales, real(systems, system, CUTOFF), job.rules.skin, layout
             )
@@ -217,5 +218,8 @@ def keep_rows(job: Job) -> None:
             kept.order[slot], kept.ends[slot] = atom, end - kept.next.begins[system]
         frame = frame_of(systems, job.lookup, system)
         for k in range(begin + lane(), begin if job.lookup.method == CLUSTER_TILE else end, WARP):
-            within, image = decode_slot(frame, int64(kept.entries[k]))
-            kept.entries[k] = _entry(job, system, within, image)
+            other, image = decode(frame, int64(kept.entries[k]))
+            first, last = systems.offsets[system], systems.offsets[system + 1]
+            if job.batch.batch_idx.width:
+                other = first_at_least(job.lookup.labels, first, last, other)
+            kept.entries[k] = _entry(job, system, other - first, image)

@@ -13,6 +13,7 @@ from ..drift import (
     follow_atom,
     follow_cell,
     matrix_at,
+    steady_motion,
     vector_at,
 )
 from ..frame import NOT_FINITE, TOO_MANY_IMAGES, bit_length
@@ -54,10 +55,11 @@ def judge_cell(job: Job, system: int) -> int:
     return follow_cell(kept.frames, kept.motions, system, cell, periodic, first_home)
 
 
-def judge_atom(job: Job, system: int, slot: int) -> tuple[int, Vector, Vector]:
+def judge_atom(job: Job, system: int, slot: int) -> tuple[int, Vector, Vector, float]:
     kept = job.kept
     point = read_vector(job.batch.positions, int64(kept.order[slot]))
-    return follow_atom(kept.motions, system, point, vector_at(kept.homes, 3 * slot))
+    steady = steady_motion(kept.motions, system)
+    return follow_atom(kept.motions, system, steady, point, vector_at(kept.homes, 3 * slot))
 
 
 def _spoil(job: Job, system: int) -> None:
@@ -101,7 +103,7 @@ def place_kept_sites(job: Job) -> None:
         if not integer(systems, system, SEARCHED):
             lookup.order[slot] = lookup.labels[slot] if job.batch.batch_idx.width else slot
             continue
-        atom, (verdict, cells, site) = int64(job.kept.order[slot]), judge_atom(job, system, slot)
+        atom, (verdict, cells, site, _) = int64(job.kept.order[slot]), judge_atom(job, system, slot)
         if verdict == STALE:
             _spoil(job, system)
         shift = combine(cells, matrix(systems, system, TO_GIVEN))
@@ -109,7 +111,7 @@ def place_kept_sites(job: Job) -> None:
             lookup.wraps[3 * atom + k] = int64(shift[k])
         if cells[0] != 0.0 or cells[1] != 0.0 or cells[2] != 0.0:
             set_integer(systems, system, UNWRAPPED, 1)
-        lookup.order[slot] = atom
+        lookup.order[slot], job.kept.atom_slots[atom] = atom, slot
         lookup.sites.x[slot], lookup.sites.y[slot], lookup.sites.z[slot] = site
 
 
@@ -132,6 +134,10 @@ def _entries(job: Job, row: Row) -> int:
         a, b, c = image = image_at(systems, system, entry & (1 << bits) - 1)
         offset = combine((float(a), float(b), float(c)), matrix(systems, system, UPRIGHT))
         first = slots[0] + (entry >> bits << cluster_bits)
+        if not cluster_bits:
+            first = int64(
+                kept.atom_slots[job.lookup.labels[first] if job.batch.batch_idx.width else first]
+            )
         run = sites, int64(0), first, min(first + (1 << cluster_bits), slots[1])
         found = scan_around(job, row, image, minus(own, offset), run, found)
     return found

@@ -37,7 +37,7 @@ from .access import (
 )
 from .codes import Image, frame_of, given_shift
 from .listed import slot_system
-from .records import CELL, FAULT, FIRST_REFUSAL, Job
+from .records import CELL, FAULT, FIRST_REFUSAL, Job, Reals
 from .rows import Row, row_start
 from .rules import is_excluded, pair_cutoff
 
@@ -50,13 +50,18 @@ def _evaluate(*_arguments: Any) -> tuple[float, Vector]:
     raise NotImplementedError
 
 
+def _read(row: tuple[Reals, int], column: int) -> float:
+    return read_real(row[0], row[1] + column)
+
+
 def _pair_values(job: Job, atom: int, neighbor: int, vector: Vector) -> tuple[float, Vector]:
     out, stride = job.out, job.pairing.stride
     cutoff = (
         read_real(out.cutoff, 0) if out.cutoff.width else pair_cutoff(job.rules, atom, neighbor)
     )
     table = job.pairing.params
-    return _evaluate(vector, distance(vector), cutoff, table, stride * atom, stride * neighbor)
+    own, other = (table, stride * atom), (table, stride * neighbor)
+    return _evaluate(vector, distance(vector), cutoff, own, other)
 
 
 def _vector(job: Job, system: int, atom: int, neighbor: int, shift: Vector) -> Vector:
@@ -133,7 +138,7 @@ def _try_function(job: Job) -> None:
 def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[Any, ...]:
     """To compile in turn. The last is a scan's copy that adds up a potential, or with no scan the
     kernel that stores each pair's values."""
-    evaluate = {_evaluate: evaluator(pair_fn, columns, read_real)}
+    evaluate = {_evaluate: evaluator(pair_fn, columns, _read)}
     if scan is None:
         return (named_for(substituted(_store_values, evaluate), pair_fn, columns),)
     add_near = substituted(_add_near, evaluate)

@@ -217,6 +217,8 @@ class Kept(NamedTuple):
     cells: Pointer[np.float64]
     rebuilt: Pointer[np.uint8]
     motions: Pointer[np.float64]
+    atom_slots: Pointer[np.int32]
+    layers: Pointer[np.int32]  # which only the host uses
     renews: int
     slots: int
     force: Flags
