@@ -43,7 +43,7 @@ def with_verlet_list(positions, cell, params):
 def melted(repeats=(15, 20, 25)):
     """30,000 atoms at the density of the triple point: positions, velocities, cell and params."""
     argon = ase.build.bulk("Ar", "fcc", a=5.71, cubic=True).repeat(repeats)
-    positions, cell, params = argon.positions, argon.cell.array, np.tile([EPSILON, SIGMA], (len(argon), 1))
+    positions, cell, params = argon.positions, argon.cell.array, np.array([[EPSILON, SIGMA]])
     velocities = np.random.default_rng(0).normal(size=positions.shape)
     forces_at = with_verlet_list(positions, cell, params)
     for kelvin in (400, 400, 300, KELVIN, KELVIN, KELVIN, KELVIN):
@@ -82,13 +82,20 @@ def list_times(frames, cell):
         return (vicinal.neighbor_list(each, CUTOFF, cell) for each in frames[1:])
 
     rebuilds = 0
-    for step, (verlet, pairs, peer) in enumerate(zip(ours(), fresh(), _after_first(theirs()), strict=True)):
+    for step, (verlet, pairs, peer) in enumerate(
+        zip(ours(), fresh(), _after_first(theirs()), strict=True)
+    ):
         rebuilds += int(verlet.rebuilt[0])
         if step % 20 == 0:
             lists = [(each.i, each.j, each.shifts) for each in (verlet.neighbors, pairs)]
             if len({fingerprint(*each) for each in (*lists, peer)}) > 1:
                 raise SystemExit(f"the lists disagree in step {step}")
-    runs = {"update": ours, "clusters": lambda: ours("cluster_tile"), "fresh": fresh, "vesin": theirs}
+    runs = {
+        "update": ours,
+        "clusters": lambda: ours("cluster_tile"),
+        "fresh": fresh,
+        "vesin": theirs,
+    }
     return rebuilds, per_step(runs)
 
 
@@ -141,12 +148,18 @@ def lammps_times(positions, velocities, cell, energy):
         for name, command in commands.items():
             seconds = []
             for _ in range(ROUNDS):
-                done = subprocess.run([*command, "-in", "in.argon"], cwd=folder, capture_output=True, text=True)
+                done = subprocess.run(
+                    [*command, "-in", "in.argon"], cwd=folder, capture_output=True, text=True
+                )
                 if done.returncode:
-                    raise SystemExit(f"LAMMPS with {name} failed:\n{done.stdout[-999:]}{done.stderr}")
-                np.testing.assert_allclose(float(re.search(r"PotEng\s+0\s+(\S+)", done.stdout)[1]), energy, 1e-9)
+                    print(f"\nLAMMPS with {name} failed:\n{done.stdout[-999:]}{done.stderr}")
+                    break
+                np.testing.assert_allclose(
+                    float(re.search(r"PotEng\s+0\s+(\S+)", done.stdout)[1]), energy, 1e-9
+                )
                 seconds.append(float(re.search(r"Loop time of (\S+)", done.stdout)[1]) / STEPS)
-            times[f"LAMMPS, {name}"] = statistics.median(seconds)
+            else:
+                times[f"LAMMPS, {name}"] = statistics.median(seconds)
     return times
 
 
@@ -168,8 +181,20 @@ def report_lists(frames, cell):
         gains = [f"{seconds[who] / seconds['update']:.2f}×" for who in ("fresh", "vesin")]
         return [name, rebuilds, *map(milliseconds, seconds.values()), *gains]
 
-    header = "rebuilds", "update", "with `cluster_tile`", "fresh", "vesin", "over fresh", "over vesin"
-    paths = {"unwrapped": frames, "wrapped": wrapped, "wrapped, shuffled": np.ascontiguousarray(wrapped[:, order])}
+    header = (
+        "rebuilds",
+        "update",
+        "with `cluster_tile`",
+        "fresh",
+        "vesin",
+        "over fresh",
+        "over vesin",
+    )
+    paths = {
+        "unwrapped": frames,
+        "wrapped": wrapped,
+        "wrapped, shuffled": np.ascontiguousarray(wrapped[:, order]),
+    }
     print_table(["ms per step", *header], map(row, paths, paths.values()))
 
 
@@ -180,13 +205,20 @@ def report_potentials(positions, velocities, cell, params):
     def dynamics(forces_at, steps=STEPS):
         return integrate(positions.copy(), velocities.copy(), forces_at, steps)
 
-    first = fused(positions)
-    for ours, theirs in zip((first.forces, first.virial[0]), with_numpy(positions, cell)[1:], strict=True):
+    first, each_atoms = fused(positions), params.repeat(len(positions), axis=0)
+    for ours, theirs in zip(
+        (first.forces, first.virial[0]), with_numpy(positions, cell)[1:], strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, atol=1e-8)
     seconds = per_step(
         {
-            "fused, over a Verlet list": lambda: dynamics(with_verlet_list(positions, cell, params)),
+            "fused, over a Verlet list": lambda: dynamics(
+                with_verlet_list(positions, cell, params)
+            ),
             "fused, with no list": lambda: dynamics(lambda moved: fused(moved).forces),
+            "over a Verlet list, `params` per atom": lambda: dynamics(
+                with_verlet_list(positions, cell, each_atoms)
+            ),
             "a list and NumPy": lambda: dynamics(lambda moved: with_numpy(moved, cell)[1], 20),
         }
     )
@@ -194,16 +226,23 @@ def report_potentials(positions, velocities, cell, params):
     ours = list(seconds.values())[:2]
     print_table(
         ["a step of dynamics", "ms", "Verlet list's gain", "no list's gain"],
-        ([name, milliseconds(each), *(f"{each / own:.2f}×" for own in ours)] for name, each in seconds.items()),
+        (
+            [name, milliseconds(each), *(f"{each / own:.2f}×" for own in ours)]
+            for name, each in seconds.items()
+        ),
     )
-    if len(seconds) == 3:
+    if not shutil.which("lmp"):
         print("\nLAMMPS is not on the PATH.")
-    peaks = [peak_megabytes(lambda c=cutoff: fused(positions, c)) for cutoff in (CUTOFF, 2 * CUTOFF)]
+    peaks = [
+        peak_megabytes(lambda c=cutoff: fused(positions, c)) for cutoff in (CUTOFF, 2 * CUTOFF)
+    ]
     print("\nPeak MB with no list: {:.1f}, and {:.1f} with eight times the pairs.".format(*peaks))
 
 
 def report() -> None:
     positions, velocities, cell, params = melted()
-    path = integrate(positions.copy(), velocities.copy(), with_verlet_list(positions, cell, params), STEPS + 1)
+    path = integrate(
+        positions.copy(), velocities.copy(), with_verlet_list(positions, cell, params), STEPS + 1
+    )
     report_lists(np.array([each.copy() for each in path]), cell)
     report_potentials(positions, velocities, cell, params)

@@ -155,6 +155,10 @@ def test_other_builds(build):
     files = [
         ROOT / f"tests/test_{name}.py" for name in ("hard_cases", "geometry", "options", "layouts")
     ]
+    files += [
+        f"{ROOT}/tests/test_verlet.py::test_{name}"
+        for name in ("any_walk_on_threads", "a_liquid_with_long_rows")
+    ]
     assert (
         " passed"
         in run_python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, **build).stdout

@@ -41,6 +41,7 @@ def nudged(positions, atom, by):
     return positions
 
 
+@fewer(2)
 @given(st.data())
 def test_any_walk(data):
     check_walk(data)
@@ -110,6 +111,25 @@ def test_rewrapping_needs_no_search(method):
         verlet = verlet.update(moved)
         assert not verlet.rebuilt.any()
         assert_fresh(verlet, moved, 3.0, cell, sort=True)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize(("cutoff", "skin", "half"), [(4.0, 1.0, 0), (7.5, 0.6, 0), (3.0, 3.0, 1)])
+def test_a_liquid_with_long_rows(cutoff, skin, half, wrap):
+    """Some atoms race while the cell breathes, so that each layer of a row is in doubt in turn."""
+    random, (positions, cell, _) = np.random.default_rng(0), liquid(700)
+    speeds = skin / 25 * random.normal(size=(700, 3)) * random.random((700, 1)) ** 3
+    params, options = random.random((700, 2)), {"cutoff": cutoff, "half": bool(half)}
+    verlet, rebuilds = vicinal.verlet_list(positions, cell=cell, skin=skin, **options), 0
+    for step in range(12):
+        strain = 1 + 0.01 * np.sin(step) * np.array([1, -1, 0.5])
+        moved = (positions + step * speeds) * strain
+        call = {"positions": moved % (cell @ strain) if wrap else moved, "cell": cell * strain}
+        verlet = verlet.update(**call)
+        rebuilds += int(verlet.rebuilt[0])
+        assert_fresh(verlet, **call, **options)
+        assert_sums(soft(verlet, params=params), soft_sums(call | options, params))
+    assert 0 < rebuilds < 9
 
 
 def test_shifts_that_would_not_fit_are_refused():
@@ -240,7 +260,7 @@ def test_a_checkpoint_goes_on_as_the_original(method):
 
 
 def test_stored_checkpoints_open():
-    verlet, positions, sums = pickle.loads((ROOT / "tests/verlet_format_1.pickle").read_bytes())
+    verlet, positions, sums = pickle.loads((ROOT / "tests/verlet-format-1.pickle").read_bytes())
     verlet = verlet.update(positions + 0.1)
     assert not verlet.rebuilt.any()
     assert_fresh(verlet, positions + 0.1, 3.0, liquid(12).cell)

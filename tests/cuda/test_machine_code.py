@@ -11,11 +11,13 @@ import pytest
 from support import run_python
 
 from vicinal._neighbors import cuda
+from vicinal._neighbors.cuda.pairwise import kernels_for
 from vicinal._neighbors.cuda.search import SCANS
 from vicinal._neighbors.geometry import displacement, distance
 from vicinal._runtime.cuda import compiler, driver
 from vicinal._runtime.cuda.intrinsics import Pointer
 from vicinal._runtime.cuda.parameters import word_names
+from vicinal.potentials import lennard_jones
 
 
 def _is_kernel(name, value):
@@ -54,6 +56,15 @@ def test_compiles_without_spills(name, capability, record_property):
     (record, _) = KERNELS[name].__annotations__.values()
     expected = ["f64" if kind is float else "64" for _, kind in word_names(record)]
     assert [k.lstrip("ubs") for k in re.findall(r"\.param \.(\w+)", header)] == expected
+
+
+@pytest.mark.parametrize(
+    "scan", [None, *SCANS], ids=lambda scan: getattr(scan, "__name__", "pairs")
+)
+def test_kernels_with_a_potential_compile_without_spills(scan, record_property):
+    _, report = compiler.to_cubin(ptx_of(kernels_for(lennard_jones, 2, scan)[-1]), (9, 0))
+    record_property("registers", int(re.search(r"Used (\d+) registers", report)[1]))
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
 def innermost_loops(ptx):

@@ -18,6 +18,7 @@ _REQUEST_NAMES = (
     "pbc",
     *SearchOptions.__annotations__,
     "candidates",
+    "handover",
 )
 _REQUEST_DEFAULTS = tuple(map(DEFAULTS.get, _REQUEST_NAMES))
 

@@ -4,7 +4,8 @@ A system's rows lie in the slots in which its last search sorted its atoms. An e
 number within its system above that of a periodic image. With `cluster_tile` it holds the number of
 a cluster of `2**cluster_bits` slots instead, and the rows of a cluster share their entries.
 
-Floats are float64, held as pairs of int32, which JAX without x64 leaves as they are.
+Atoms are counted system by system. Floats are float64, held as pairs of int32, which JAX without
+x64 leaves as they are.
 """
 
 from typing import Any
@@ -29,8 +30,9 @@ def kept_shapes(atoms: Any, systems: Any, slots: Any) -> Shapes:
         "entries": ((slots,), "int32"),
         "ends": ((atoms,), "int32"),  # by slot: of its entries, counted within the system
         "layers": ((atoms, LAYERS // 2), "int32"),  # by slot: where each ends in the row, as uint16
-        "order": ((atoms,), "int32"),  # by slot: the caller's number of its atom
-        "homes": ((atoms, 2 * 3), "int32"),  # by slot: where it was, wrapped into the cell
+        "order": ((atoms,), "int32"),  # by slot: its atom
+        "slots": ((atoms,), "int32"),  # and the reverse
+        "homes": ((atoms, 2 * 3), "int32"),  # by atom: where it was, wrapped into the cell
         "frames": ((systems, 2 * FRAME), "int32"),
         "begins": ((systems,), "int32"),  # of each system's entries
         "needed": ((systems,), "int32"),  # their number, whether they found room or not

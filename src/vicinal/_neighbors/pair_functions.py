@@ -122,21 +122,22 @@ def is_users(value: Any) -> bool:
     )
 
 
-def evaluator(pair_fn: PairFunction, columns: int, read: Callable[[Any, int], float]) -> Any:
-    """A plain function of a pair that gives its energy and the force on `i`, all in float64.
-
-    It gets a source for each atom, from which `read(source, column)` takes the parameters.
-    """
+def row_reader(columns: int, read: Callable[[Any, int], float]) -> Any:
+    """A plain function that gives `read(source, column)` for each column, as a tuple."""
 
     def extended(row: Any, column: int) -> Any:
         return lambda source: row(source) + (read(source, column),)  # noqa: RUF005
 
-    row: Any = functools.reduce(extended, range(columns), lambda source: ())
+    return functools.reduce(extended, range(columns), lambda source: ())
+
+
+def evaluator(pair_fn: PairFunction) -> Any:
+    """A plain function of a pair that gives its energy and the force on `i`, all in float64."""
     general = pair_fn._general()
 
-    def evaluate(vector: Any, r: float, cutoff: float, own: Any, other: Any) -> Any:
-        energy, (x, y, z) = general(vector, r, row(own), row(other), cutoff)
-        return np.float64(energy + 0.0), (np.float64(x), np.float64(y), np.float64(z))
+    def evaluate(vector: Any, r: float, params_i: Any, params_j: Any, cutoff: float) -> Any:
+        energy, (x, y, z) = general(vector, r, params_i, params_j, cutoff)
+        return np.float64(energy), (np.float64(x), np.float64(y), np.float64(z))
 
     return evaluate
 

@@ -6,6 +6,7 @@ They take the arguments of a search, and some of their own:
 - SUMS adds up `pair_fn` as a potential; `differentiated` says which slopes it also returns.
 """
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -30,3 +31,7 @@ def run_on_host(procedure: str, arguments: Arguments) -> dict[str, np.ndarray]:
     run = backend.sums if procedure == SUMS else backend.refresh
     arrays: dict[str, np.ndarray] = run(request, arguments)
     return arrays
+
+
+class Handover(collections.deque[Any]):
+    """Where a refresh on the host may leave its work for the search that follows it at once."""

@@ -64,6 +64,7 @@ class Request:
         pair_fn: Any = None,
         params: Any = None,
         candidates: Any = None,
+        handover: Any = None,
     ) -> None:
         batch = self.batch = make_batch(positions, cell, pbc, batch_ptr, batch_idx, num_systems)
         self.several = isinstance(cutoff, tuple)
@@ -82,6 +83,7 @@ class Request:
         self.exclusions = None if exclude is None else read_exclusions(exclude, batch)
         self.methods = _read_method(method, batch.num_systems)
         self.pair_fn, self.params, self.candidates = pair_fn, None, candidates
+        self.handover = handover
         if pair_fn is not None or params is not None:
             self.params = read_params(pair_fn, params, batch)
 

@@ -14,7 +14,7 @@ from .bindings.arguments import as_list
 from .calls import Arguments, check_keywords
 from .kept import kept_shapes
 from .pair_functions import function_with_key
-from .procedures import REFRESH
+from .procedures import REFRESH, Handover
 from .request import SearchOptions
 
 _PICKLE_VERSION = 1
@@ -70,6 +70,8 @@ class VerletList:
             framework, self, positions, cell, force, inplace
         )
         arguments = self._arguments(positions)
+        if options["layout"] is not None and dispatch.is_eager_on_host(framework, positions):
+            arguments["handover"] = Handover()
         own = {name: arguments[name] for name in arguments if name not in _LEFT_TO_THE_SEARCH}
         for name in ("skin", "clustered", "grows"):
             own[name] = options[name]

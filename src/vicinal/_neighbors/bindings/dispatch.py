@@ -25,6 +25,7 @@ def search(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
         )
     traced = check_arrays(framework, arguments) or framework.is_recording()
     if traced:
+        arguments.pop("handover", None)
         results = _binding(framework).traced_search(matrix, arguments)
     else:
         results = _route(framework, arguments).search(framework, matrix, arguments)
@@ -38,6 +39,10 @@ def search_any(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
     return host_backend().neighbors(*read_call(matrix, arguments))
 
 
+def is_eager_on_host(framework: Framework, positions: Array) -> bool:
+    return not (framework.is_traced(positions) or framework.on_gpu(positions))
+
+
 def run(
     framework: Framework | None, procedure: str, arguments: Arguments, inplace: bool = False
 ) -> dict[str, Array]:
@@ -46,6 +51,7 @@ def run(
         return run_on_host(procedure, arguments)
     if check_arrays(framework, arguments) or framework.is_recording():
         binding, arguments["grows"] = _binding(framework), False
+        arguments.pop("handover", None)
         arrays: dict[str, Array] = binding.traced_procedure(procedure, arguments, inplace)
     else:
         arrays = _route(framework, arguments).run(framework, procedure, inplace, arguments)

@@ -9,7 +9,7 @@ import numpy as np
 from ..layout import EXACT_LIST, Layout, chunk_end
 from ..planning import Plan, make_plan
 from ..request import Request
-from . import faults, listed, nearest, potential, small, streaming, verlet
+from . import faults, nearest, potential, small, verlet
 from .assemble import assemble, count_rows
 from .sampling import sampled_pairs
 from .search import Search
@@ -24,11 +24,6 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
         if pairs is not None:
             return pairs
     search = _among_candidates(request)
-    if search is not None and search.scanner is listed.scan:
-        pairs = streaming.neighbor_list(request, layouts[0], search)
-        if pairs is not None:
-            search.release()
-            return pairs
     fresh, search = search is None, search or _surveyed(request)
     if (
         fresh

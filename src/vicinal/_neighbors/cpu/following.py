@@ -21,13 +21,12 @@ from ..drift import (
 from ..frame import NOT_FINITE, SOUND, bit_length
 from ..geometry import combine
 from ..kept import CLUSTER_BITS, FRAME, IMAGES, LAYERED, ROW_ORDER, SLACK, SORTED, TO_GIVEN, UNIT
-from .access import claim_task, position, position_address, system_index
+from .access import claim_task, position, system_index
 from .index import list_images
 from .listed import entries_of
 from .row_filter import NOWHERE
 from .state import LISTED, SKIPPED, Job, System, Worker
 
-_PREFETCH_AHEAD = 16
 _ATOMS_PER_MARKED = 12  # with more wraps than that, nearly every row has some
 
 
@@ -93,10 +92,8 @@ def follow_atoms(job: Job, worker: Worker, places: bool) -> None:
             index = system_index(job, begin, index)
             system = job.systems[index]
             stop = min(end, system.end)
-            for slot in range(begin, stop if places else begin):
-                job.queue[slot] = slot
-                if system.method == SKIPPED:
-                    job.slots[slot] = slot
+            if places:
+                _list_rows(job, system, begin, stop)
             if system.method != SKIPPED:
                 if places and begin == system.begin:
                     list_images(job, system)
@@ -105,24 +102,32 @@ def follow_atoms(job: Job, worker: Worker, places: bool) -> None:
 
 
 @helper
+def _list_rows(job: Job, system: System, begin: int, end: int) -> None:
+    queue = job.queue
+    for slot in range(begin, end):
+        queue[slot] = slot
+    for atom in range(begin, end if job.records_slots else begin):
+        job.slots[atom] = atom if system.method == SKIPPED else job.kept.slots[atom]
+
+
+@helper
 def _follow(job: Job, system: System, index: int, begin: int, end: int, places: bool) -> None:
     kept, sites, worst, farthest = job.kept, job.sites, HOLDS, 0.0
-    order, homes, steady = kept.order, kept.homes, steady_motion(kept.motions, index)
-    records, wraps, slots, clustered = job.records, job.wraps, job.slots, system.cluster_bits > 0
-    for slot in range(begin, end):
-        atom = order[slot]
-        simd.prefetch(position_address(job, order[min(slot + _PREFETCH_AHEAD, end - 1)]))
-        point, home = position(job, atom), vector_at(homes, 3 * slot)
-        verdict, cells, point, square = follow_atom(kept.motions, index, steady, point, home)
+    homes, motions, steady = kept.homes, kept.motions, steady_motion(kept.motions, index)
+    records, wraps, clustered = job.records, job.wraps, system.cluster_bits > 0
+    for atom in range(begin, end):
+        point, home = position(job, atom), vector_at(homes, 3 * atom)
+        verdict, cells, point, square = follow_atom(motions, index, steady, point, home)
         worst = max(worst, verdict)
         if places and verdict != STALE:
-            a, b, c, farthest = 0, 0, 0, max(farthest, square)
+            farthest = max(farthest, square)
+            simd.store_first(wraps, 4 * atom, simd.splat(0), 4)
             if cells[0] != 0.0 or cells[1] != 0.0 or cells[2] != 0.0:
                 x, y, z = combine(cells, system.to_given)
-                a, b, c = int(x), int(y), int(z)
-                _note_wraps(job, system, index, slot)
-            wraps[4 * atom], wraps[4 * atom + 1], wraps[4 * atom + 2], slots[atom] = a, b, c, slot
+                wraps[4 * atom], wraps[4 * atom + 1], wraps[4 * atom + 2] = int(x), int(y), int(z)
+                _note_wraps(job, system, index, kept.slots[atom])
             if clustered:
+                slot = kept.slots[atom]
                 sites.x[slot], sites.y[slot], sites.z[slot] = point
                 sites.codes[slot] = (atom - system.begin) << system.image_bits
             else:

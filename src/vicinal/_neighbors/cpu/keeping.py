@@ -139,8 +139,8 @@ def write_entries(job: Job, worker: Worker) -> None:
 @helper
 def _write_row(job: Job, system: System, index: int, slot: int) -> None:
     kept, atom = job.kept, _atom_at(job, system, slot)
-    kept.order[slot], (cells, _) = atom, locate(job, system, atom)
-    put_vector(kept.homes, 3 * slot, home_of(kept.frames, index, position(job, atom), cells))
+    kept.order[slot], kept.slots[atom], (cells, _) = atom, slot, locate(job, system, atom)
+    put_vector(kept.homes, 3 * atom, home_of(kept.frames, index, position(job, atom), cells))
     codes, mask = _codes(job, atom), (1 << system.image_bits) - 1
     entries = window(kept.entries, kept.begins[index] + kept.ends[slot] - codes.size, codes.size)
     if system.reduced or codes.size < LANES:

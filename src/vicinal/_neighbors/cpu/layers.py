@@ -4,11 +4,9 @@ Atoms drift by far less than they may. The inner layers are then surely pairs, a
 surely not. Lengths are in units of the cutoff plus the skin.
 """
 
-import numpy as np
-
 from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
-from ..._runtime.native import Span, window
+from ..._runtime.native import window
 from ..._runtime.simd import LANES, splat
 from ..drift import MOTION, SHRINKAGE, STRETCH
 from ..kept import FRAME, LAYERS, SKIN
@@ -17,6 +15,7 @@ from .state import Job, System, Worker
 
 LEAST_SKIN, LONGEST_ROW = 2.0**-7, 2**16 - 1
 _ROOT_ERROR = 1e-3  # of a length, from the rounding of its square in float32
+_ALL_LANES = 2**LANES - 1
 Bands = tuple[float, float, float, float]
 
 
@@ -27,33 +26,36 @@ def _spacing(skin: float) -> tuple[float, float]:
 
 
 @helper
-def _within(excesses: Span[np.int32], k: int, end: int, limit: simd.Lanes) -> tuple[int, int]:
-    """Masks of the hits from `k` on that are shorter than a boundary, and of the others."""
-    present = (1 << min(end - k, LANES)) - 1
-    inside = simd.negative(simd.less(limit, simd.load(excesses, k))) & present
-    return inside, inside ^ present
+def _boundary(job: Job, worker: Worker, layer: int) -> simd.Lanes:
+    """As an excess, whose bits fall as the length rises."""
+    first, step = _spacing(job.kept.skin)
+    length = max(first + layer * step, 0.0)
+    return simd.bits(splat(length * length - worker.radius * worker.radius))
 
 
 @kernel
 def order_by_layer(job: Job, worker: Worker, slot: int, first: int, end: int) -> int:
-    """Peel one layer after the other off a row's hits, and note where each ends."""
-    block, excesses, rest, count = worker.block, worker.excesses, worker.site_list, end - first
-    ends, (boundary, step) = window(job.kept.layers, LAYERS * slot, LAYERS), _spacing(job.kept.skin)
-    for k in range(0, count, LANES):
-        simd.store(rest, k, simd.load(block, first + k))
-    used = first
+    """Reorder a row's hits, and note where each layer ends."""
+    block, excesses, rest = worker.block, worker.excesses, worker.site_list
+    ends, outer = window(job.kept.layers, LAYERS * slot, LAYERS), _boundary(job, worker, 0)
+    used, count = first, 0
+    for k in range(0, end - first, LANES):  # half of them lie in the first, so take that away
+        codes, own = simd.load(block, first + k), simd.load(excesses, k)
+        present = (1 << min(end - first - k, LANES)) - 1
+        inside = simd.negative(simd.less(outer, own)) & present
+        used = append(block, used, codes, inside)
+        append(excesses, count, own, inside ^ present)
+        count = append(rest, count, codes, inside ^ present)
+    simd.store(excesses, count, splat(0))  # which is inside every boundary, so in no layer
     for layer in range(LAYERS):
-        length = max(boundary + layer * step, 0.0)
-        limit, left = simd.bits(splat(length * length - worker.radius * worker.radius)), 0
+        ends[layer], inner = min(used - first, LONGEST_ROW), outer
+        outer = _boundary(job, worker, layer + 1)
         for k in range(0, count, LANES):
-            inside, outside = _within(excesses, k, count, limit)
-            codes, own = simd.load(rest, k), simd.load(excesses, k)
-            used = append(block, used, codes, inside)
-            append(excesses, left, own, outside)
-            left = append(rest, left, codes, outside)
-        count, ends[layer] = left, min(used - first, LONGEST_ROW)
-    for k in range(0, count, LANES):
-        simd.store(block, used + k, simd.load(rest, k))
+            own = simd.load(excesses, k)
+            inside = simd.negative(simd.less(inner, own)) ^ (
+                simd.negative(simd.less(outer, own)) if layer + 1 < LAYERS else _ALL_LANES
+            )
+            used = append(block, used, simd.load(rest, k), inside)
     return 0
 
 

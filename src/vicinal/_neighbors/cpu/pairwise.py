@@ -10,16 +10,21 @@ from ..._runtime.native import Span, point_at
 from ..drift import put_vector
 from ..geometry import Vector, distance
 from ..pair_compiler import explaining, for_host
-from ..pair_functions import PairFunction, evaluator, named_for
+from ..pair_functions import PairFunction, evaluator, named_for, row_reader
 from ..request import Request
 from .pairs import decode, pair_vector
 from .refine import pair_cutoff
 from .state import Job, System
 
 
-def read_param(row: tuple[Span[np.float64], int, int], column: int) -> float:
+def _read(row: tuple[Span[np.float64], int, int], column: int) -> float:
     """A row is a table, its first place there, and the step to the next."""
     return row[0][row[1] + row[2] * column]
+
+
+@functools.cache
+def host_reader(columns: int) -> Any:
+    return for_host(row_reader(columns, _read))
 
 
 def compiled_with(function: Any, pair_fn: PairFunction, columns: int, *variant: int) -> Kernel:
@@ -40,7 +45,7 @@ def _store(
 
 @functools.cache
 def storing_kernel(pair_fn: PairFunction, columns: int) -> Kernel:
-    evaluate = for_host(evaluator(pair_fn, columns, read_param))
+    evaluate, read_row = for_host(evaluator(pair_fn)), host_reader(columns)
 
     def store_row(job: Job, system: System, atom: int, codes: Span[np.uint32], start: int) -> int:
         output, table, stride = job.output, job.pairing.params, job.pairing.stride
@@ -48,8 +53,8 @@ def storing_kernel(pair_fn: PairFunction, columns: int) -> Kernel:
             other, _ = decode(job, system, atom, codes[k])
             vector = pair_vector(job, system, atom, codes[k])
             cutoff = pair_cutoff(job.rules, atom, other) if job.rules.has_limits else output.cutoff
-            rows = (table, stride * atom, 1), (table, stride * other, 1)
-            energy, force = evaluate(vector, distance(vector), cutoff, rows[0], rows[1])
+            rows = read_row((table, stride * atom, 1)), read_row((table, stride * other, 1))
+            energy, force = evaluate(vector, distance(vector), rows[0], rows[1], cutoff)
             _store(output.energies32, output.forces32, start + k, energy, force)
             _store(output.energies64, output.forces64, start + k, energy, force)
         return 0

@@ -120,18 +120,12 @@ class Search(Workspace):
         job, batch = self.job, request.batch
         positions, count = batch.positions, batch.num_systems
         atoms = len(positions)
-        self.request, self.cutoffs = request, (radius,)
-        if request.several:
-            self.cutoffs = sorted((min(cutoff, radius) for cutoff in request.cutoffs), reverse=True)
+        self.take_options(request, radius)
         if count > self._system_room:
             self.reserve(job, count, "systems", "system_ends")
             self._system_room = count
-        job.system_count, job.atom_count, job.cutoff = count, atoms, radius
-        job.half, job.self_pairs = request.half, request.self_pairs
+        job.system_count, job.atom_count = count, atoms
         job.row_share = rows / atoms if rows < atoms else 1.0
-        job.sorts = request.sort or request.nearest > 0
-        job.refines = bool(request.nearest or request.rule or request.exclusions)
-        job.bytes_per_pair = request.bytes_per_pair
         single, double = (positions, None) if positions.itemsize == 4 else (None, positions)
         survey.bind_request.run(
             self.address,
@@ -143,6 +137,15 @@ class Search(Workspace):
             request.methods,
             searched,
         )
+
+    def take_options(self, request: Request, radius: float) -> None:
+        job, self.request, self.cutoffs = self.job, request, (radius,)
+        if request.several:
+            self.cutoffs = sorted((min(cutoff, radius) for cutoff in request.cutoffs), reverse=True)
+        job.cutoff, job.half, job.self_pairs = radius, request.half, request.self_pairs
+        job.sorts = request.sort or request.nearest > 0
+        job.refines = bool(request.nearest or request.rule or request.exclusions)
+        job.bytes_per_pair = request.bytes_per_pair
 
     def check_systems(self, faulty: int) -> None:
         """Raise for the survey's first faulty system, or leave all such out if checks are off."""

@@ -142,12 +142,13 @@ class Rules:
 
 @struct
 class Kept:
-    """A Verlet list's arrays, as `kept.py` describes them, but with the atoms grouped."""
+    """A Verlet list's arrays, as `kept.py` describes them."""
 
     entries: Span[np.uint32]
     ends: Span[np.int32]
     layers: Span[np.uint16]
     order: Span[np.int32]
+    slots: Span[np.int32]
     homes: Span[np.float64]
     frames: Span[np.float64]
     begins: Span[np.int32]

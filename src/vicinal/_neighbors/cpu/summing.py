@@ -18,7 +18,7 @@ from ..pair_functions import PairFunction, evaluator
 from ..sums import CELL_SLOPES, ENERGY, FORCE, VIRIAL
 from .access import claim_task, position, system_index
 from .pairs import as_int32
-from .pairwise import compiled_with, read_param
+from .pairwise import compiled_with, host_reader
 from .refine import pair_cutoff
 from .state import SKIPPED, Hits, Job, System, Worker
 
@@ -109,8 +109,8 @@ def record_size(columns: int) -> int:
 
 
 def scratch_size(stride: int) -> int:
-    """Beside those of the records there are columns for the shift, the cutoff and the result."""
-    return (stride + 5) * _PITCH
+    """Beside those of the records there are columns for the shift, the cutoff and two results."""
+    return (stride + 6) * _PITCH
 
 
 @functools.cache
@@ -118,18 +118,16 @@ def summing_kernel(
     pair_fn: PairFunction, columns: int, shared: bool, ruled: bool, cell_slopes: bool
 ) -> Kernel:
     """Its inner loops go along columns, with no option left open, so LLVM vectorises them."""
-    evaluate, stride = (
-        for_host(evaluator(pair_fn, columns, read_param)),
-        record_size(0 if shared else columns),
-    )
+    evaluate, read_row = for_host(evaluator(pair_fn)), host_reader(columns)
+    stride = record_size(0 if shared else columns)
 
     def sum_row(job: Job, system: System, worker: Worker, atom: int, hits: Hits) -> int:
         pairing, cutoff, values = job.pairing, job.cutoff, worker.columns
         all_codes = span_at(job.sites.codes, hits.address, hits.count)
         shifts = window(values, stride * _PITCH, 3 * _PITCH)
         cutoffs = window(values, (stride + 3) * _PITCH, _PITCH)
-        results = window(values, (stride + 4) * _PITCH, _PITCH)
-        own = (pairing.params, 0, 1) if shared else (pairing.atoms, stride * atom + 3, 1)
+        results = window(values, (stride + 4) * _PITCH, 2 * _PITCH)
+        own = read_row((pairing.params, 0, 1) if shared else (pairing.atoms, stride * atom + 3, 1))
         energy, zero = 0.0, (0.0, 0.0, 0.0)
         total, diagonal, mixed, by_a, by_b, by_c = zero, zero, zero, zero, zero, zero
         for first in range(0, all_codes.size, _BATCH):
@@ -146,15 +144,16 @@ def summing_kernel(
                 x, y, z = _column_vector(values, k)
                 results[k] = math.sqrt(x * x + y * y + z * z)
             for k in range(padded):
-                other = own if shared else (values, 3 * _PITCH + k, _PITCH)
-                term, (factor, _, _) = evaluate(
-                    _UNIT_X, results[k], cutoffs[k] if ruled else cutoff, own, other
+                other = own if shared else read_row((values, 3 * _PITCH + k, _PITCH))
+                limit = cutoffs[k] if ruled else cutoff
+                results[_PITCH + k], (results[k], _, _) = evaluate(
+                    _UNIT_X, results[k], own, other, limit
                 )
-                energy = accumulate(energy, term if k < count else 0.0)
-                results[k] = factor if k < count else 0.0
             for k in range(padded):
                 x, y, z = vector = _column_vector(values, k)
-                force = scaled(vector, results[k])
+                term, factor = results[_PITCH + k], results[k]
+                energy = accumulate(energy, term if k < count else 0.0)
+                force = scaled(vector, factor if k < count else 0.0)
                 total = _add_times(total, force, 1.0)
                 diagonal = _add_times(diagonal, (x * force[0], y * force[1], z * force[2]), 1.0)
                 mixed = _add_times(mixed, (y * force[2], z * force[0], x * force[1]), 1.0)

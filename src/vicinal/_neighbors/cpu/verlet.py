@@ -22,13 +22,15 @@ _FOLLOW_ATOM, _TEST_ENTRY, _KEEP_ENTRY = 10, 1.0, 1.5
 
 def among_candidates(request: Request, kept: Arrays) -> Search | None:
     """A search that is ready to scan; `None` if the candidates are not for these positions."""
-    search, verdicts = _followed(request, kept, True)
+    search = request.handover.pop() if request.handover else None
+    if search is None:
+        search, verdicts = _followed(request, kept, True)
+        search.any_faulty = not kept["valid"].all()
+        if (verdicts[kept["valid"]] == STALE).any() or (request.check and search.any_faulty):
+            return None
+    else:
+        search.take_options(request, max(request.cutoffs))
     job, atoms = search.job, len(request.batch.positions)
-    if (verdicts[kept["valid"]] == STALE).any():
-        return None
-    search.any_faulty = not kept["valid"].all()
-    if request.check and search.any_faulty:
-        return None
     if job.any_reduced and (request.half or job.sorts):
         index.number_images_by_shift(search.systems(), search.buffer(job, "images"))
     following.place_images.run(search.address)
@@ -57,7 +59,7 @@ def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.
     search, batch = Search.acquire(), request.batch
     job, atoms, systems = search.job, len(batch.positions), batch.num_systems
     search.describe(request, max(request.cutoffs), None, request.rows)
-    _attach(search, kept | {"order": batch.grouped(kept["order"]).astype(np.int32, copy=False)})
+    _attach(search, kept)
     verdicts, drifts, wrapped = np.zeros((3, systems), np.int64)
     for name, array in (("verdicts", verdicts), ("drift_bits", drifts), ("wrapped", wrapped)):
         search.attach(job.kept, name, array)
@@ -74,6 +76,7 @@ def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.
         search.reserve(job, 4 * (atoms + 1), "records")
         search.reserve(job, 4 * job.image_total, "image_records")
         job.image_numbers = job.image_records  # type: ignore[assignment]
+        job.records_slots = request.targets is not None
         search.attach(job.kept, "near_wraps", np.zeros(atoms, bool))
     search.run(following.follow_atoms, search.share_out(atoms, _FOLLOW_ATOM * atoms), places)
     return search, verdicts
@@ -82,14 +85,19 @@ def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.
 def refresh(request: Request, options: dict[str, Any]) -> Arrays:
     """Candidates that hold for these positions. The arrays of the earlier ones are not written."""
     batch, kept = request.batch, request.candidates
-    search, verdicts = _followed(request, kept, False)
+    search, verdicts = _followed(request, kept, request.handover is not None)
     cells = np.zeros((batch.num_systems, 3, 3))
     if batch.cells is not None:
         cells[:] = batch.cells
     stale = (verdicts != HOLDS) | options["force"]
-    search.release()
     if stale.any():
+        search.release()
         kept = _rebuilt(request, kept, stale, options)
+    elif request.handover is None:
+        search.release()
+    else:
+        search.any_faulty = False
+        request.handover.append(search)
     return kept | {"cells": cells.view(np.int32), "rebuilt": stale}
 
 
@@ -101,7 +109,6 @@ def _rebuilt(request: Request, kept: Arrays, stale: np.ndarray, options: dict[st
     search = Search.surveyed(wider)
     job, atoms = search.job, len(batch.positions)
     new = {name: kept[name].copy() for name in kept.keys() - _OF_THE_UPDATE - {"entries"}}
-    new["order"] = batch.grouped(new["order"]).astype(np.int32, copy=False)
     _attach(search, kept | new)
     search.build_index(clustered or wider.targets is not None)
     if wider.targets is not None:
@@ -137,7 +144,5 @@ def _rebuilt(request: Request, kept: Arrays, stale: np.ndarray, options: dict[st
     earlier = map(np.ascontiguousarray, (kept["entries"], kept["begins"]))
     keeping.place_entries.run(search.address, slots, *earlier)
     search.run(keeping.write_entries, search.share_out(atoms, cost))
-    if batch.labels is not None:
-        new["order"] = batch.labels[new["order"]].astype(np.int32)
     search.release()
     return kept | new

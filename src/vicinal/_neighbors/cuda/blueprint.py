@@ -61,6 +61,8 @@ class Blueprint:
             "naive_scalar" if self.is_listed else method, self.extents, periodic
         )
         self.method = planner.STRATEGIES.index(self.strategy)
+        # Otherwise grouping the atoms by system is all that their sort does.
+        self.groups_apart = self.method >= ATOM_CENTRIC or "candidates" in arguments
 
         given = fields_of(self.matrix, arguments)
         self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
@@ -192,9 +194,7 @@ class Blueprint:
             "lookup.row_order": rows * self.sorts_rows,
         }.items():
             self._add(field, count)
-        if (
-            method < ATOM_CENTRIC and not self.is_listed
-        ):  # grouping the atoms by system is all their sort does
+        if not self.groups_apart:
             self.regions["lookup.labels", None] = self.regions["lookup.order", None]
         self._add("spare keys", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int64)
         self._add("spare order", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int32)
@@ -208,14 +208,13 @@ class Blueprint:
             each["pairing.stride"] = self.columns * (len(request.params) > 1)  # type: ignore[arg-type]
         if "candidates" in arguments:
             self._add("kept.motions", MOTION * systems)
-            self._add("kept.atom_slots", atoms * self.is_listed)
         if self.procedure == SUMS:
             with_cell = arguments.get("differentiated", 0) > 1
             job["pairing.width"] = WITH_CELL_SLOPES if with_cell else CELL_SLOPES
             self._add("pairing.sums", job["pairing.width"] * atoms)
         elif self.procedure == REFRESH:
             slots = len(arguments["candidates"]["entries"])
-            job.set(**{"kept.renews": 1, "kept.slots": slots, "rules.skin": arguments["skin"]})
+            job.set(**{"kept.renews": 1, "kept.room": slots, "rules.skin": arguments["skin"]})
             for field in ("verdicts", "next.begins", "next.needed", "next.valid"):
                 self._add(f"kept.{field}", systems)
             self._add("kept.sums", atoms + 1)

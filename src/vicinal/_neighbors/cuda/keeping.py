@@ -63,9 +63,9 @@ def judge_cells(job: Job) -> None:
 
 
 def judge_atoms(job: Job) -> None:
-    for slot in range(thread_index(), job.batch.atoms, thread_count()):
-        system = slot_system(job, slot)
-        if job.kept.verdicts[system] == HOLDS and judge_atom(job, system, slot)[0] != HOLDS:
+    for number in range(thread_index(), job.batch.atoms, thread_count()):
+        system = slot_system(job, number)
+        if job.kept.verdicts[system] == HOLDS and judge_atom(job, system, number)[0] != HOLDS:
             _condemn(job, system)
 
 
@@ -135,7 +135,7 @@ def measure_systems(job: Job) -> None:
 def find_room(job: Job) -> None:
     if thread_index() == 0 and job.status[ANY_STALE]:
         kept = job.kept
-        job.status[ENTRIES] = place_systems(kept.next, kept.verdicts, job.batch.systems, kept.slots)
+        job.status[ENTRIES] = place_systems(kept.next, kept.verdicts, job.batch.systems, kept.room)
 
 
 def _move_entries(job: Job, saves: bool) -> None:
@@ -202,6 +202,14 @@ def keep_systems(job: Job) -> None:
             )
 
 
+def _number(job: Job, system: int, atom: int) -> int:
+    """Of an atom, when they are counted system by system."""
+    begin, end = job.systems.offsets[system], job.systems.offsets[system + 1]
+    return (
+        first_at_least(job.lookup.labels, begin, end, atom) if job.batch.batch_idx.width else atom
+    )
+
+
 def keep_rows(job: Job) -> None:
     """A warp turns the codes of a slot into entries."""
     kept, systems = job.kept, job.systems
@@ -214,12 +222,12 @@ def keep_rows(job: Job) -> None:
         if lane() == 0:
             point = read_vector(job.batch.positions, atom)
             home = home_of(kept.frames, system, point, cells_from_home(systems, system, point)[0])
-            put_vector(kept.homes, 3 * slot, home)
-            kept.order[slot], kept.ends[slot] = atom, end - kept.next.begins[system]
+            number = _number(job, system, atom)
+            put_vector(kept.homes, 3 * number, home)
+            kept.order[slot], kept.slots[number] = number, slot
+            kept.ends[slot] = end - kept.next.begins[system]
         frame = frame_of(systems, job.lookup, system)
         for k in range(begin + lane(), begin if job.lookup.method == CLUSTER_TILE else end, WARP):
             other, image = decode(frame, int64(kept.entries[k]))
-            first, last = systems.offsets[system], systems.offsets[system + 1]
-            if job.batch.batch_idx.width:
-                other = first_at_least(job.lookup.labels, first, last, other)
-            kept.entries[k] = _entry(job, system, other - first, image)
+            within = _number(job, system, other) - systems.offsets[system]
+            kept.entries[k] = _entry(job, system, within, image)

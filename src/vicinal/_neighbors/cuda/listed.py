@@ -55,11 +55,15 @@ def judge_cell(job: Job, system: int) -> int:
     return follow_cell(kept.frames, kept.motions, system, cell, periodic, first_home)
 
 
-def judge_atom(job: Job, system: int, slot: int) -> tuple[int, Vector, Vector, float]:
-    kept = job.kept
-    point = read_vector(job.batch.positions, int64(kept.order[slot]))
+def grouped_atom(job: Job, number: int) -> int:
+    """The atom that has this number when they are counted system by system."""
+    return int64(job.lookup.labels[number]) if job.batch.batch_idx.width else number
+
+
+def judge_atom(job: Job, system: int, number: int) -> tuple[int, Vector, Vector, float]:
+    kept, point = job.kept, read_vector(job.batch.positions, grouped_atom(job, number))
     steady = steady_motion(kept.motions, system)
-    return follow_atom(kept.motions, system, steady, point, vector_at(kept.homes, 3 * slot))
+    return follow_atom(kept.motions, system, steady, point, vector_at(kept.homes, 3 * number))
 
 
 def _spoil(job: Job, system: int) -> None:
@@ -98,12 +102,15 @@ def adopt_frames(job: Job) -> None:
 
 def place_kept_sites(job: Job) -> None:
     lookup, systems = job.lookup, job.systems
-    for slot in range(thread_index(), job.batch.atoms, thread_count()):
-        system = slot_system(job, slot)
+    for number in range(thread_index(), job.batch.atoms, thread_count()):
+        system, atom = slot_system(job, number), grouped_atom(job, number)
         if not integer(systems, system, SEARCHED):
-            lookup.order[slot] = lookup.labels[slot] if job.batch.batch_idx.width else slot
+            lookup.order[number] = atom
             continue
-        atom, (verdict, cells, site, _) = int64(job.kept.order[slot]), judge_atom(job, system, slot)
+        slot, (verdict, cells, site, _) = (
+            int64(job.kept.slots[number]),
+            judge_atom(job, system, number),
+        )
         if verdict == STALE:
             _spoil(job, system)
         shift = combine(cells, matrix(systems, system, TO_GIVEN))
@@ -111,7 +118,7 @@ def place_kept_sites(job: Job) -> None:
             lookup.wraps[3 * atom + k] = int64(shift[k])
         if cells[0] != 0.0 or cells[1] != 0.0 or cells[2] != 0.0:
             set_integer(systems, system, UNWRAPPED, 1)
-        lookup.order[slot], job.kept.atom_slots[atom] = atom, slot
+        lookup.order[slot] = atom
         lookup.sites.x[slot], lookup.sites.y[slot], lookup.sites.z[slot] = site
 
 
@@ -134,10 +141,7 @@ def _entries(job: Job, row: Row) -> int:
         a, b, c = image = image_at(systems, system, entry & (1 << bits) - 1)
         offset = combine((float(a), float(b), float(c)), matrix(systems, system, UPRIGHT))
         first = slots[0] + (entry >> bits << cluster_bits)
-        if not cluster_bits:
-            first = int64(
-                kept.atom_slots[job.lookup.labels[first] if job.batch.batch_idx.width else first]
-            )
+        first = first if cluster_bits else int64(kept.slots[first])
         run = sites, int64(0), first, min(first + (1 << cluster_bits), slots[1])
         found = scan_around(job, row, image, minus(own, offset), run, found)
     return found

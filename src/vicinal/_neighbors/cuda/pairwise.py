@@ -20,7 +20,7 @@ from ..._runtime.cuda.intrinsics import (
 from ..._runtime.functions import substituted
 from ..drift import put_vector, vector_at
 from ..geometry import Vector, displacement, distance, plus, scaled
-from ..pair_functions import PairFunction, evaluator, named_for
+from ..pair_functions import PairFunction, evaluator, named_for, row_reader
 from ..sums import CELL_SLOPES, ENERGY, FORCE, VIRIAL, VIRIAL_PLACES
 from . import rows
 from .access import (
@@ -50,6 +50,11 @@ def _evaluate(*_arguments: Any) -> tuple[float, Vector]:
     raise NotImplementedError
 
 
+def _read_row(_source: Any) -> tuple[float, ...]:
+    """And this for `pair_functions.row_reader`."""
+    raise NotImplementedError
+
+
 def _read(row: tuple[Reals, int], column: int) -> float:
     return read_real(row[0], row[1] + column)
 
@@ -60,8 +65,8 @@ def _pair_values(job: Job, atom: int, neighbor: int, vector: Vector) -> tuple[fl
         read_real(out.cutoff, 0) if out.cutoff.width else pair_cutoff(job.rules, atom, neighbor)
     )
     table = job.pairing.params
-    own, other = (table, stride * atom), (table, stride * neighbor)
-    return _evaluate(vector, distance(vector), cutoff, own, other)
+    own, other = _read_row((table, stride * atom)), _read_row((table, stride * neighbor))
+    return _evaluate(vector, distance(vector), own, other, cutoff)
 
 
 def _vector(job: Job, system: int, atom: int, neighbor: int, shift: Vector) -> Vector:
@@ -138,7 +143,7 @@ def _try_function(job: Job) -> None:
 def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[Any, ...]:
     """To compile in turn. The last is a scan's copy that adds up a potential, or with no scan the
     kernel that stores each pair's values."""
-    evaluate = {_evaluate: evaluator(pair_fn, columns, _read)}
+    evaluate = {_evaluate: evaluator(pair_fn), _read_row: row_reader(columns, _read)}
     if scan is None:
         return (named_for(substituted(_store_values, evaluate), pair_fn, columns),)
     add_near = substituted(_add_near, evaluate)

@@ -37,9 +37,9 @@ def refresh(search: Search, arguments: Arguments, arrays: dict[str, DeviceArray]
         search.running_sums(job["kept.sums"], atoms)
         launch(keeping.measure_systems, systems, job)
         launch(keeping.find_room, 1, job)
-        if blueprint.check and (total := int(checked_status(search)[ENTRIES])) > job["kept.slots"]:
-            raise too_few_slots(job["kept.slots"], total, arguments["halved"])
-        moved = max(job["kept.slots"] // 16, WARP * systems) * (systems > 1)
+        if blueprint.check and (total := int(checked_status(search)[ENTRIES])) > job["kept.room"]:
+            raise too_few_slots(job["kept.room"], total, arguments["halved"])
+        moved = max(job["kept.room"] // 16, WARP * systems) * (systems > 1)
         launch(keeping.save_entries, moved, job)
         launch(keeping.open_rows, max(moved, atoms), job)
         _find_entries(search, WRITE)

@@ -210,17 +210,17 @@ class Kept(NamedTuple):
 
     entries: Pointer[np.int32]
     ends: Pointer[np.int32]
+    layers: Pointer[np.int32]  # which only the host uses
     order: Pointer[np.int32]
+    slots: Pointer[np.int32]
     homes: Pointer[np.float64]
     frames: Pointer[np.float64]
     places: Places
     cells: Pointer[np.float64]
     rebuilt: Pointer[np.uint8]
     motions: Pointer[np.float64]
-    atom_slots: Pointer[np.int32]
-    layers: Pointer[np.int32]  # which only the host uses
     renews: int
-    slots: int
+    room: int  # for entries
     force: Flags
     verdicts: Pointer[np.int64]
     sums: Pointer[np.int64]  # by slot: the new entries before it

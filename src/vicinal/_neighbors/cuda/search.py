@@ -143,26 +143,25 @@ class Search:
         stream.launch(inputs.read_inputs, items, job)
         self.running_sums(job["systems.offsets"], self.systems)
         stream.launch(survey, self.systems, job)
+        if job["batch.batch_idx.width"] and blueprint.groups_apart:
+            self._sort(self.atoms, "lookup.keys", "lookup.labels")
 
     def build_index(self) -> None:
-        launch, job, method = self.stream.launch, self.jobs[0], self.blueprint.method
-        labelled = job["batch.batch_idx.width"]
-        if labelled and (method >= ATOM_CENTRIC or self.blueprint.is_listed):
-            self._sort(self.atoms, "lookup.keys", "lookup.labels")
+        launch, job = self.stream.launch, self.jobs[0]
         if self.blueprint.is_listed:
             launch(listed.adopt_frames, self.systems, job)
             launch(listed.place_kept_sites, self.atoms, job)
         else:
-            self._place_sites(labelled)
+            self._place_sites()
         if self.blueprint.sorts_rows:
             launch(index.assign_row_keys, self.rows, job)
             self._sort(self.rows, "lookup.row_keys", "lookup.row_order")
 
-    def _place_sites(self, labelled: int) -> None:
+    def _place_sites(self) -> None:
         launch, job, method = self.stream.launch, self.jobs[0], self.blueprint.method
         launch(index.assign_keys, self.atoms, job)
-        if labelled or method >= ATOM_CENTRIC:
-            self._sort(self.atoms, "lookup.keys", "lookup.order")
+        if job["batch.batch_idx.width"] or method >= ATOM_CENTRIC:
+            self._sort(self.atoms, "lookup.keys", "lookup.order", bool(job["kept.renews"]))
         launch(index.place_sites, self.atoms, job)
         if method == CLUSTER_TILE:
             launch(cluster_tile.build_boxes, self.atoms + WARP * self.systems, job)
@@ -194,10 +193,10 @@ class Search:
     def running_sums(self, values: int, size: int) -> None:
         running_sums(self.stream, values, size, self.address("spare sums"))
 
-    def _sort(self, size: int, keys: str, order: str) -> None:
+    def _sort(self, size: int, keys: str, order: str, if_stale: bool = False) -> None:
         target = self.address(keys), self.address(order)
         spare = self.address("spare keys"), self.address("spare order")
-        condition = self.address("status") + 8 * ANY_STALE if self.jobs[0]["kept.renews"] else 0
+        condition = self.address("status") + 8 * ANY_STALE if if_stale else 0
         sort(self.stream, self.address("lookup.unsorted_keys"), size, target, spare, condition)
 
     def _copy_pairs(self, channel: int) -> None:
