@@ -1,4 +1,6 @@
+import ctypes
 import os
+import platform
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +19,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("vicinal")
+
+
+@pytest.fixture
+def poisoned_memory():
+    """Makes glibc overwrite freed memory, so that a kernel that still points at it goes wrong."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    set_option, perturb = ctypes.CDLL(None).mallopt, -6
+    set_option(perturb, 0xA5)
+    yield
+    set_option(perturb, 0)
 
 
 @pytest.fixture

@@ -208,7 +208,7 @@ def test_a_function_may_use_closures_defaults_and_other_functions():
 
 def _opens_a_file(r, params_i, params_j):
     energy = r * r
-    return energy, open("file")  # here  # noqa: PTH123, SIM115
+    return energy, open("file")  # here  # noqa: PTH123
 
 
 def _reads_past_the_row(r, params_i, params_j):

@@ -43,7 +43,7 @@ def nudged(positions, atom, by):
 
 @fewer(2)
 @given(st.data())
-def test_any_walk(data):
+def test_any_walk(poisoned_memory, data):
     check_walk(data)
 
 
@@ -130,6 +130,20 @@ def test_a_liquid_with_long_rows(cutoff, skin, half, wrap):
         assert_fresh(verlet, **call, **options)
         assert_sums(soft(verlet, params=params), soft_sums(call | options, params))
     assert 0 < rebuilds < 9
+
+
+@pytest.mark.parametrize("copied", ["labels", "strides", "lists"])
+def test_positions_that_must_be_copied(poisoned_memory, copied):
+    order = np.random.default_rng(0).permutation(150)
+    call = BATCH | {"cutoff": 3.0, "distances": True}
+    if copied == "labels":
+        labels = np.arange(3).repeat(np.diff(call.pop("batch_ptr")))
+        call |= {"batch_idx": labels[order], "positions": call["positions"][order]}
+    else:
+        convert = np.asfortranarray if copied == "strides" else np.ndarray.tolist
+        call["positions"] = convert(call["positions"])
+    verlet = vicinal.verlet_list(**call, skin=0.5).update(call["positions"])
+    assert_fresh(verlet, **call)
 
 
 def test_shifts_that_would_not_fit_are_refused():

@@ -10,7 +10,7 @@ from importlib import metadata
 import numpy as np
 import pytest
 import torch
-from gpus import ON_HARDWARE, STRATEGIES, on_gpu, tensor
+from gpus import STRATEGIES, on_gpu, tensor
 from support import ROOT, as_batch, assert_same_pairs, converted, liquid, on_host, table
 
 import vicinal

@@ -13,7 +13,7 @@ from .state import SKIPPED, Hits, Job, Worker
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
-_HITS_BYTES = ctypes.sizeof(Hits)
+_HITS_BYTES = ctypes.sizeof(Hits)  # type: ignore[arg-type]
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._runtime import memory
 from ..._runtime.compiler import Kernel
+from ..._runtime.native import point_at
 from ..._runtime.simd import LANES
 from ..._runtime.threads import share_work
 from ..frame import LARGEST_SHIFT, TOO_FAR
@@ -120,7 +121,7 @@ class Search(Workspace):
         job, batch = self.job, request.batch
         positions, count = batch.positions, batch.num_systems
         atoms = len(positions)
-        self.take_options(request, radius)
+        self._take_options(request, radius)
         if count > self._system_room:
             self.reserve(job, count, "systems", "system_ends")
             self._system_room = count
@@ -138,7 +139,14 @@ class Search(Workspace):
             searched,
         )
 
-    def take_options(self, request: Request, radius: float) -> None:
+    def take_over(self, request: Request) -> None:
+        """Go on with another request for the same systems."""
+        self._take_options(request, max(request.cutoffs))
+        # The earlier request may have held the only reference to a copy of the positions.
+        positions = request.batch.positions
+        point_at(self.job, f"positions{8 * positions.itemsize}", positions)
+
+    def _take_options(self, request: Request, radius: float) -> None:
         job, self.request, self.cutoffs = self.job, request, (radius,)
         if request.several:
             self.cutoffs = sorted((min(cutoff, radius) for cutoff in request.cutoffs), reverse=True)

@@ -45,7 +45,7 @@ def _integers_at(values: Span[np.int32], k: int) -> Vector:
 
 @helper
 def _transpose(job: Job, system: System, row: Row, stride: int, columns: Span[np.float64]) -> None:
-    """Lay the vectors and the parameters of hits side by side, repeating the last to fill a quad."""
+    """Lay the hits' vectors and parameters side by side, repeating the last to fill a quad."""
     (atom, codes, unshifted), bits, last = row, system.image_bits, row[1].size - 1
     table = window(job.pairing.atoms, stride * system.begin, stride * (system.end - system.begin))
     offsets = window(job.pairing.offsets, QUAD * system.images_begin, QUAD * system.image_count)

@@ -29,7 +29,7 @@ def among_candidates(request: Request, kept: Arrays) -> Search | None:
         if (verdicts[kept["valid"]] == STALE).any() or (request.check and search.any_faulty):
             return None
     else:
-        search.take_options(request, max(request.cutoffs))
+        search.take_over(request)
     job, atoms = search.job, len(request.batch.positions)
     if job.any_reduced and (request.half or job.sorts):
         index.number_images_by_shift(search.systems(), search.buffer(job, "images"))
@@ -63,7 +63,7 @@ def _followed(request: Request, kept: Arrays, places: bool) -> tuple[Search, np.
     verdicts, drifts, wrapped = np.zeros((3, systems), np.int64)
     for name, array in (("verdicts", verdicts), ("drift_bits", drifts), ("wrapped", wrapped)):
         search.attach(job.kept, name, array)
-    job.kept.drifts = job.kept.drift_bits
+    search.attach(job.kept, "drifts", drifts.view(np.float64))
     search.reserve(job.kept, MOTION * systems, "motions")
     following.adopt_frames.run(
         search.address, job.sorts and not _has_clusters(kept), request.targets is None
