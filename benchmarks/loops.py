@@ -164,7 +164,8 @@ def lammps_times(positions, velocities, cell, energy):
 
 
 def peak_megabytes(call):
-    """With an empty pool, as recycled blocks would go uncounted."""
+    """With empty pools, as recycled memory would go uncounted."""
+    vicinal._neighbors.cpu.search._idle.clear()
     vicinal._runtime.memory._idle.clear()
     tracemalloc.start()
     call()

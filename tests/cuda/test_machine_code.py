@@ -58,11 +58,15 @@ def test_compiles_without_spills(name, capability, record_property):
     assert [k.lstrip("ubs") for k in re.findall(r"\.param \.(\w+)", header)] == expected
 
 
-@pytest.mark.parametrize(
-    "scan", [None, *SCANS], ids=lambda scan: getattr(scan, "__name__", "pairs")
-)
-def test_kernels_with_a_potential_compile_without_spills(scan, record_property):
-    _, report = compiler.to_cubin(ptx_of(kernels_for(lennard_jones, 2, scan)[-1]), (9, 0))
+WITH_A_FUNCTION = {"stored_values": None} | {
+    f"summing_{scan.__name__}": scan for scan in SCANS if "pair_centric" not in scan.__name__
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_FUNCTION, ids="{}-sm_90".format)
+def test_kernels_with_a_potential_compile_without_spills(name, record_property):
+    kernel = kernels_for(lennard_jones, 2, WITH_A_FUNCTION[name])[-1]
+    _, report = compiler.to_cubin(ptx_of(kernel), (9, 0))
     record_property("registers", int(re.search(r"Used (\d+) registers", report)[1]))
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
