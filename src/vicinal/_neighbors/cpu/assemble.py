@@ -120,11 +120,11 @@ def _fill(
 ) -> None:
     cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
-        aim(request, search, channel, cutoff, ptr, counts, arrays)
+        _aim(request, search, channel, cutoff, ptr, counts, arrays)
         search.run(fill.fill, search.share_out(len(counts), cost))
 
 
-def aim(
+def _aim(
     request: Request,
     search: Search,
     channel: int,
@@ -144,7 +144,7 @@ def aim(
         pairwise.aim_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
 
 
-def arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
+def _arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
     """A result's arrays by slot."""
     names: tuple[str, ...] = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
     names += PAIR_VALUES * (request.pair_fn is not None)
@@ -167,12 +167,12 @@ def _fixed(
     found: int,
 ) -> Any:
     out, slots, record = layout.out, placement.slots, call_record(request, cutoff)
-    arrays = arrays_for(request, layout, slots.size)
+    arrays = _arrays_for(request, layout, slots.size)
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
     _fill(request, searches, channel, cutoff, slots.starts, slots.written, found, arrays)
     index = layout.padding_index(len(request.batch.positions))
-    pad(request, searches[0], *slots.padding, index, record["_padding"])
+    _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
         _poison(layout, arrays, placement.intact)
 
@@ -224,7 +224,7 @@ def _move_kept_rows(
             array[target] = array.take(source, axis=0)
 
 
-def pad(
+def _pad(
     request: Request,
     search: Search,
     begins: np.ndarray,

@@ -75,11 +75,11 @@ def fill(job: Job, worker: Worker) -> None:
             if count > 0:
                 if job.systems[hits[atom].system].method != NAIVE:  # whose hits lie in row order
                     _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
-                write_hits(job, atom, count, output.starts[row])
+                _write_hits(job, atom, count, output.starts[row])
 
 
 @helper
-def write_hits(job: Job, atom: int, count: int, start: int) -> None:
+def _write_hits(job: Job, atom: int, count: int, start: int) -> None:
     output = job.output
     hits = job.hits[output.first_hits + atom]
     system, codes = job.systems[hits.system], span_at(job.sites.codes, hits.address, count)
