@@ -75,6 +75,39 @@ def test_anything_eagerly(framework, check, data):
     check(data, MOVES[framework])
 
 
+def test_a_cutoff_with_a_gradient_is_refused():
+    with pytest.raises(vicinal.InputError, match="no derivative in cutoff"):
+        start(torch.tensor, cutoff=torch.tensor(3.0, requires_grad=True))
+
+
+def test_clusters_with_no_candidates_in_a_new_process(tmp_path):
+    apart = np.array([[0.0, 0, 0], [3, 0, 0]])
+    verlet = vicinal.verlet_list(apart, 1.0, skin=0.3, method="cluster_tile")
+    (tmp_path / "saved").write_bytes(pickle.dumps((verlet, apart)))
+    program = """
+import pickle, sys
+verlet, positions = pickle.load(open(sys.argv[1], "rb"))
+print(verlet.update(positions).neighbors.num_pairs)
+"""
+    assert run_python("-c", program, tmp_path / "saved").stdout == "0\n"
+
+
+def test_an_update_that_raises_in_a_pair_function_changes_nothing():
+    picky = vicinal.pair_function(lambda vector, r, a, b: (a[int(r < 0.01)], (0.0, 0.0, 0.0)))
+    verlet = start(np.asarray, pair_fn=picky, params=[[1.0]], capacity=900, distances=True)
+    before, collided = verlet.neighbors.distances.copy(), PATH[1].copy()
+    collided[29] = collided[28]
+    with pytest.raises(IndexError):
+        verlet.update(collided, inplace=True)
+    np.testing.assert_array_equal(verlet.neighbors.distances, before)
+
+
+def test_an_update_in_place_may_change_the_dtype():
+    verlet = start(np.asarray, capacity=900, distances=True)
+    verlet.update(PATH[1].astype(np.float32), inplace=True)
+    assert verlet.neighbors.distances.dtype == np.float32
+
+
 def test_any_array_library():
     verlet = start(array_api_strict.asarray, distances=True).update(
         array_api_strict.asarray(PATH[1])
@@ -363,6 +396,12 @@ def test_a_compiled_energy_has_one_derivative():
         (gradient,) = torch.autograd.grad(function(leaf), leaf, create_graph=True)
         with pytest.raises(vicinal.VicinalError, match=REFUSED):
             gradient.sum().backward()
+    # A pair along x feels no force along y, but has a curvature there.
+    leaf = torch.tensor([[0.0, 0, 0], [1, 0, 0]], requires_grad=True)
+    compiled = torch.compile(energy, fullgraph=True, backend="eager")
+    (gradient,) = torch.autograd.grad(compiled(leaf), leaf, create_graph=True)
+    with pytest.raises(vicinal.VicinalError, match=REFUSED):
+        gradient[0, 1].backward()
     first = torch.func.grad(energy)
     found = torch.compile(first, fullgraph=True, backend="aot_eager")(positions)
     torch.testing.assert_close(found, first(positions))

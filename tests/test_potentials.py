@@ -1,5 +1,6 @@
 """Pair functions and potentials on NumPy's arrays. `tests/cuda` runs these on the GPU too."""
 
+import functools
 import inspect
 import math
 import pickle
@@ -206,6 +207,46 @@ def test_a_function_may_use_closures_defaults_and_other_functions():
         np.testing.assert_allclose(make(height)(**CALL).energy, expected)
 
 
+def exp(r):
+    return math.exp(-r)
+
+
+def test_a_helper_may_share_the_name_of_an_attribute_and_cutoff_may_have_a_default():
+    @vicinal.pair_potential
+    def decaying(r, params_i, params_j, cutoff=100.0):
+        return cutoff * exp(r), 0.0
+
+    distances = vicinal.neighbor_list(**CALL, distances=True).distances
+    np.testing.assert_allclose(decaying(**CALL).energy, 1.5 * np.exp(-distances).sum())
+
+
+_plain_morse = morse.function
+
+
+@functools.wraps(_plain_morse)
+def _twice_morse(r, params_i, params_j, cutoff):
+    energy, slope = _plain_morse(r, params_i, params_j, cutoff)
+    return 2 * energy, 2 * slope
+
+
+def test_a_wrapper_is_not_taken_for_the_cached_potential():
+    call = CALL | {"params": [[1.0, 1.0, 2.0]]}
+    plain = morse(**call).energy
+    np.testing.assert_allclose(vicinal.pair_potential(_twice_morse)(**call).energy, 2 * plain)
+
+
+def test_the_widest_params():
+    params = np.random.default_rng(0).random((40, 64))
+    last = vicinal.pair_function(lambda vector, r, a, b: (a[63] + 2 * b[37], (0.0, 0.0, 0.0)))
+    pairs = vicinal.neighbor_list(**CALL, pair_fn=last, params=params)
+    np.testing.assert_allclose(pairs.pair_energies, params[pairs.i, 63] + 2 * params[pairs.j, 37])
+
+
+def _uses_an_unknown_name(r, params_i, params_j):
+    energy = r * r
+    return energy, unknown  # here  # noqa: F821
+
+
 def _opens_a_file(r, params_i, params_j):
     energy = r * r
     return energy, open("file")  # here  # noqa: PTH123
@@ -246,6 +287,7 @@ def _returns_a_flat_force(vector, r, params_i, params_j):  # here
     "function",
     [
         _opens_a_file,
+        _uses_an_unknown_name,
         _reads_past_the_row,
         _unpacks_too_much,
         _scales_a_tuple,

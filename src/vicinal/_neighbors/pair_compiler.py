@@ -1,6 +1,7 @@
 """Compiling a pair function for the host, and telling its author why that failed on any device."""
 
 import contextlib
+import dis
 import linecache
 import re
 from collections.abc import Iterator
@@ -81,12 +82,18 @@ def _failure(pair_fn: PairFunction, columns: int, device: str, error: Exception)
         if "site-packages" not in path and "_neighbors" not in path:
             own = code.co_filename.endswith(path.lstrip("./"))
             places.append((code.co_filename if own else path, int(line)))
+    for name in re.findall(r"name '(\w+)' is not defined", text):
+        uses = [step.positions for step in dis.get_instructions(code) if step.argval == name]
+        places += [(code.co_filename, use.lineno) for use in uses[:1] if use and use.lineno]
     lines = [line.strip() for line in text.partition('File "')[0].splitlines()]
     reasons = [line for line in lines if line and not line.startswith(_NOISE)][:3]
+    advice = "" if columns else " If it reads params, pass them."
+    if "Module(" in text or "Untyped global" in text:
+        advice += " Import a function of your own by name, and not through a module or an object."
     return InputError(
         f"Numba cannot compile {code.co_name}{device}: {' '.join(reasons)}\n"
         f"{_quoted(*places[-1])}\n"
-        f"It gets floats, and tuples of floats: here {columns} in each row of params."
+        f"It gets floats, and tuples of floats: here {columns} in each row of params.{advice}"
     )
 
 

@@ -33,6 +33,8 @@ class PairFunction:
             raise InputError(f"a plain Python function of {wanted} is needed, got {function!r}")
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         needed = [each for each in parameters if each.default is each.empty]
+        following = list(parameters)[len(self._leading) :][:1]
+        needed += [each for each in following if each.name == "cutoff" and each not in needed]
         extra = len(needed) - len(self._leading)
         if extra not in (0, 1) or any(
             each.kind > each.POSITIONAL_OR_KEYWORD for each in parameters
@@ -125,10 +127,14 @@ def is_users(value: Any) -> bool:
 def row_reader(columns: int, read: Callable[[Any, int], float]) -> Any:
     """A plain function that gives `read(source, column)` for each column, as a tuple."""
 
-    def extended(row: Any, column: int) -> Any:
-        return lambda source: row(source) + (read(source, column),)  # noqa: RUF005
+    def part(first: int, end: int) -> Any:
+        if end - first == 1:
+            return lambda source: (read(source, first),)
+        # In halves, as Numba's compiler recurses many levels for each call.
+        left, right = part(first, (first + end) // 2), part((first + end) // 2, end)
+        return lambda source: left(source) + right(source)
 
-    return functools.reduce(extended, range(columns), lambda source: ())
+    return part(0, columns) if columns else lambda source: ()
 
 
 def evaluator(pair_fn: PairFunction) -> Any:

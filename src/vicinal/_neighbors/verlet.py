@@ -89,7 +89,9 @@ class VerletList:
             if tied is not None:
                 arguments["tied_cell"] = tied
             fixed = any([name in arguments for name in _SIZES])  # noqa: C419
-            if inplace and fixed and self.neighbors is not None:
+            # On the host a pair function may raise when half of the pairs are written.
+            reuses = inplace and fixed and not ("pair_fn" in options and "handover" in arguments)
+            if reuses and self.neighbors is not None and positions.dtype == self._positions.dtype:
                 arguments["out"] = self.neighbors
             neighbors = dispatch.search_any(framework, options["layout"] == "matrix", arguments)
             for each in as_list(neighbors):

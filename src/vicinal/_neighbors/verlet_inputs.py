@@ -131,6 +131,8 @@ def _constant(framework: Framework, name: str, value: Any) -> Any:
         return value
     if isinstance(value, (tuple, list, range)):
         return tuple([_constant(framework, name, each) for each in value])
+    if getattr(value, "requires_grad", False):
+        raise InputError(f"a Verlet list has no derivative in {name}; pass a number, or detach it")
     array = framework.to_host(name, value) if is_foreign(value) else as_array(name, value)
     if array.dtype.kind == "O":
         raise InputError(f"{name} cannot be a {type(value).__name__}")

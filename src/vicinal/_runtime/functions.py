@@ -1,13 +1,19 @@
 """Copies of Python functions that see other values under the names that they use."""
 
+import dis
 import functools
+import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """Of globals. `co_names` has those of attributes too."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
@@ -55,4 +61,5 @@ def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
 
 def is_packaged(function: Any) -> bool:
     """Whether its source is vicinal's, which alone the kernel cache can watch for changes."""
-    return str(function.__module__).startswith("vicinal.")
+    is_ours = function.__code__.co_filename.startswith(_PACKAGE)  # `functools.wraps` copies names
+    return is_ours and str(function.__module__).startswith("vicinal.")

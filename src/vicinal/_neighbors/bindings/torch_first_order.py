@@ -44,15 +44,25 @@ def undifferentiable(value: torch.Tensor, name: str, arrays: tuple[Any, ...]) ->
 
 def first_order(value: torch.Tensor, linear: Any, data: Any, inputs: Any, others: Any) -> Any:
     positions, cell = inputs
-    change = positions - positions.detach()
+    motion = positions - positions.detach()
     if cell is not None:  # the row of an open axis may hold anything
         cell = torch.where(cell.isfinite(), cell - cell.detach(), 0.0)
-    change = linear(TORCH, data, change, cell)
+    change = linear(TORCH, data, motion, cell)
     arrays = tuple([each for each in (*inputs, *others) if each is not None])
     if torch.compiler.is_compiling():
-        # As the change is zero, only a second derivative gives this factor a slope that is not.
-        return value + change * undifferentiable(torch.ones_like(change), SECOND_ORDER, arrays)
+        # As the motion is zero, only a second derivative gives `zero` a slope that is not.
+        # Forces may be zero, or cancel, where that derivative is not, so a probe stands for them.
+        zero = undifferentiable(torch.zeros_like(change), SECOND_ORDER, arrays)
+        probe = linear(TORCH, tuple([_irregular(each) for each in data]), motion, cell)
+        return value + change + probe * zero
     return value + _Once.apply(change, *arrays)
+
+
+def _irregular(slopes: Any) -> Any:
+    if not (isinstance(slopes, torch.Tensor) and slopes.is_floating_point()):
+        return slopes
+    counter = torch.arange(slopes.numel(), device=slopes.device).to(slopes.dtype)
+    return (2 + torch.sin(counter + 0.5) + torch.sin(1.7 * counter) / 2).reshape(slopes.shape)
 
 
 class _Once(torch.autograd.Function):

@@ -45,7 +45,8 @@ def open_group(job: Job, system: System, worker: Worker, end: int) -> None:
     worker.exact_radius = exact_radius(system, worker.cutoff)
     worker.radius = worker.exact_radius + system.filter_slack
     worker.low, worker.high = low, high
-    worker.candidate_count = worker.wanted = 0
+    # A group with no candidates still has its list closed.
+    worker.candidate_count, worker.wanted = 0, STEP * (worker.candidates.x.size < STEP)
 
 
 @helper
