@@ -1,0 +1,106 @@
+"""The CPU's kernel of each method and width: claim tasks, search, and write the answers."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._runtime.bitsets import sets_of_width, size_of
+from .._runtime.compiler import Kernel, fetch_add, helper
+from .._runtime.native import Span, window
+from . import grow, mapping
+from .search import (
+    BEST_ATOMS,
+    BEST_BONDS,
+    TASK,
+    Search,
+    Seed,
+    forget_best,
+    write_maps,
+)
+from .tables import LIMIT, Library, molecule_at
+
+WIDTHS = (64, 128, 256, LIMIT)
+METHODS = {"mapping": (mapping.begin, mapping.advance), "grow": (grow.begin, grow.advance)}
+# What the threads of a job share.
+FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, MAPS_USED, SHARED = range(8)
+# The columns of an answer.
+NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_AT, ANSWER = range(5)
+IDLE, FINISHED = -1, -2  # in place of a task
+_STEPS_PER_TASK = 16
+
+
+@functools.cache
+def kernel_for(method: str, width: int) -> Kernel:
+    (begin, advance), as_sets = METHODS[method], sets_of_width(width)
+    too_small = max([-1, *(each for each in WIDTHS if each < width)])
+
+    def solve(
+        starts: Span[np.int64],
+        atoms: Span[np.int32],
+        keys: Span[np.int64],
+        bonds: Span[np.int32],
+        links: Span[np.int32],
+        seed_bonds: Span[np.int32],
+        seed_starts: Span[np.int64],
+        seed_matches: Span[np.int32],
+        tasks: Span[np.int32],
+        shared: Span[np.int64],
+        answers: Span[np.int32],
+        maps: Span[np.int16],
+        state: Span[np.int64],
+        words: Span[np.uint64],
+        numbers: Span[np.int64],
+        partners: Span[np.int16],
+        best_partners: Span[np.int16],
+        steps: int,
+        gives_up: bool,
+    ) -> int:
+        """Work for so many steps; returns the task in hand. If it `gives_up`, that ends first."""
+        library, size = Library(starts, atoms, keys, bonds, links), shared[MEMBERS]
+        seed = Seed(shared[SEED_SIZE], seed_bonds, seed_starts, seed_matches)
+        while steps > 0:
+            resumes = state[TASK] >= 0
+            task = state[TASK] if resumes else fetch_add(shared, CLAIMED, 1)
+            if task * size >= tasks.size:
+                return FINISHED
+            members = window(tasks, task * size, size)
+            memory = state, as_sets(words), numbers, partners, best_partners
+            search = Search(library, seed, shared[FLAGS], members, shared[REQUIRED], *memory)
+            steps -= 1
+            if not resumes:
+                if not too_small < _largest(library, members) <= width:
+                    continue
+                state[TASK] = task
+                forget_best(search)
+                begin(search)
+            steps = 0 if gives_up else advance(search, steps + 1)
+            if steps >= 0:
+                _answer(search, window(answers, ANSWER * task, ANSWER), maps, shared, not gives_up)
+                state[TASK], steps = IDLE, steps - _STEPS_PER_TASK
+        return state[TASK]
+
+    solve.__name__ = solve.__qualname__ = f"{method}_{width}"
+    return Kernel(solve)
+
+
+@helper
+def _largest(library: Library, members: Any) -> int:
+    most = 0
+    for member in range(members.size):
+        molecule = molecule_at(library, members[member])
+        most = max(most, molecule.atom_count, molecule.bond_count)
+    return most
+
+
+@helper
+def _answer(search: Search, answer: Any, maps: Any, shared: Any, optimal: bool) -> None:
+    atoms, bonds = size_of(search.sets[BEST_ATOMS]), size_of(search.sets[BEST_BONDS])
+    size = search.members.size * (atoms + bonds)
+    first = fetch_add(shared, MAPS_USED, size)
+    fits = first + size <= maps.size
+    if fits:
+        write_maps(search, window(maps, first, size))
+    answer[NUM_ATOMS], answer[NUM_BONDS], answer[OPTIMAL] = atoms, bonds, optimal
+    answer[MAPS_AT] = first if fits else -1
+    fetch_add(shared, SOLVED, 1)

@@ -1,0 +1,156 @@
+"""All that asks RDKit, which is imported only then."""
+
+import functools
+import re
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, VicinalError
+from .rules import MATCH_CHIRALITY, Rules
+from .tables import AROMATIC, GIVEN_OF_ATOM, GIVEN_OF_BOND
+
+_MOST_SEED_MATCHES = 100_000
+
+
+@functools.cache
+def chem() -> Any:
+    try:
+        from rdkit import Chem
+    except ImportError:
+        raise VicinalError(
+            "SMILES, SMARTS, SDF files and drawings need RDKit: pip install 'vicinal[mcs]'"
+        ) from None
+    return Chem
+
+
+def is_molecule(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("rdkit.Chem.rdchem"), "Mol", ()))
+
+
+def _quietly() -> Any:
+    chem()
+    from rdkit import rdBase
+
+    return rdBase.BlockLogs()
+
+
+def from_smiles(text: str) -> Any:
+    # RDKit would take what follows a space for a name, and may stop at a foreign character.
+    if not re.fullmatch(r"\s*[!-~]*(\s+\|[ -~]*\|)?\s*", text):
+        raise InputError(f"{text!r} is not a SMILES, as it has a space or a foreign character")
+    with _quietly():
+        molecule = chem().MolFromSmiles(text.strip())
+        if molecule is None:
+            raw = chem().MolFromSmiles(text.strip(), sanitize=False)
+            raise InputError(f"{text!r} is not a valid SMILES{why_unsound(raw)}")
+    return molecule
+
+
+def why_unsound(unsanitized: Any) -> str:
+    problems = () if unsanitized is None else chem().DetectChemistryProblems(unsanitized)
+    return f": {problems[0].Message().strip()}" if problems else ""
+
+
+def _with_valences(molecule: Any) -> Any:
+    if molecule.NeedsUpdatePropertyCache():
+        molecule = chem().Mol(molecule)
+        molecule.UpdatePropertyCache(strict=False)
+    return molecule
+
+
+@functools.cache
+def _bare() -> int:
+    return int(chem().PropertyPickleOptions.NoConformers)
+
+
+def packed(molecule: Any) -> bytes:
+    return _with_valences(molecule).ToBinary(_bare())  # type: ignore[no-any-return]
+
+
+def _hands() -> dict[Any, int]:
+    tags = chem().ChiralType
+    return {tags.CHI_TETRAHEDRAL_CCW: 1, tags.CHI_TETRAHEDRAL_CW: -1}
+
+
+def columns_of(molecule: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The given columns of its atoms and of its bonds, through RDKit's public functions."""
+    molecule, hands = _with_valences(molecule), _hands()
+    atoms = [
+        (
+            atom.GetAtomicNum(),
+            atom.GetIsotope(),
+            atom.GetFormalCharge(),
+            atom.GetTotalValence(),
+            hands.get(atom.GetChiralTag(), 0),
+        )
+        for atom in map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
+    ]
+    bonds = [
+        (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), int(bond.GetBondType()))
+        for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))
+    ]
+    return (
+        np.array(atoms, np.int32).reshape(-1, GIVEN_OF_ATOM),
+        np.array(bonds, np.int32).reshape(-1, GIVEN_OF_BOND),
+    )
+
+
+def columns_of_pattern(smarts: str) -> tuple[np.ndarray, np.ndarray]:
+    return columns_of(chem().MolFromSmarts(smarts))
+
+
+def from_columns(atoms: np.ndarray, bonds: np.ndarray) -> Any:
+    rdkit, tags = chem(), {hand: tag for tag, hand in _hands().items()}
+    molecule = rdkit.RWMol()
+    for element, isotope, charge, _, hand in atoms.tolist():
+        atom = rdkit.Atom(element)
+        atom.SetIsotope(isotope)
+        atom.SetFormalCharge(charge)
+        atom.SetChiralTag(tags.get(hand, rdkit.ChiralType.CHI_UNSPECIFIED))
+        molecule.AddAtom(atom)
+    for begin, end, bond_type in bonds.tolist():
+        molecule.AddBond(begin, end, rdkit.BondType.values[bond_type])
+        for index in (begin, end) if bond_type == AROMATIC else ():
+            molecule.GetAtomWithIdx(index).SetIsAromatic(True)
+    return molecule
+
+
+class SeedMatches:
+    """The matches of the seed in one molecule after another."""
+
+    def __init__(self, rules: Rules) -> None:
+        with _quietly():
+            self._pattern = pattern = chem().MolFromSmarts(rules.seed)
+        if pattern is None or pattern.HasProp("_Name"):
+            raise InputError(f"seed {rules.seed!r} is not a valid SMARTS")
+        if len(chem().GetMolFrags(pattern)) != 1:
+            raise InputError(f"seed {rules.seed!r} must be one connected piece")
+        self.size: int = pattern.GetNumAtoms()
+        self._chiral = bool(rules.flags & MATCH_CHIRALITY)
+        self._matches: list[np.ndarray] = [np.empty((0, self.size), np.int32)]
+
+    def add(self, molecule: Any, name: str) -> None:
+        """Of an RDKit molecule or a `Graph`."""
+        if not is_molecule(molecule):
+            molecule = from_columns(molecule._atoms, molecule._bonds)
+        molecule = chem().Mol(molecule)
+        molecule.UpdatePropertyCache(strict=False)
+        chem().GetSymmSSSR(molecule)
+        found = molecule.GetSubstructMatches(
+            self._pattern, False, self._chiral, maxMatches=_MOST_SEED_MATCHES + 1
+        )
+        if len(found) > _MOST_SEED_MATCHES:
+            raise InputError(
+                f"seed matches {name} in over {_MOST_SEED_MATCHES} ways; make it more specific"
+            )
+        self._matches.append(np.array(found, np.int32).reshape(-1, self.size))
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """Those of a `search.Seed`."""
+        bonds = [
+            (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in self._pattern.GetBonds()
+        ]
+        starts = np.cumsum([len(each) for each in self._matches], dtype=np.int64)
+        return np.array(bonds, np.int32), starts, np.concatenate(self._matches)
