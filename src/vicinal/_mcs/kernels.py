@@ -12,6 +12,7 @@ from . import grow, mapping
 from .search import (
     BEST_ATOMS,
     BEST_BONDS,
+    STEPS,
     TASK,
     Search,
     Seed,
@@ -74,7 +75,8 @@ def kernel_for(method: str, width: int) -> Kernel:
                 state[TASK] = task
                 forget_best(search)
                 begin(search)
-            steps = 0 if gives_up else advance(search, steps + 1)
+            left = 0 if gives_up else advance(search, steps + 1)
+            state[STEPS], steps = state[STEPS] + steps + 1 - max(left, 0), left
             if steps >= 0:
                 _answer(search, window(answers, ANSWER * task, ANSWER), maps, shared, not gives_up)
                 state[TASK], steps = IDLE, steps - _STEPS_PER_TASK

@@ -29,6 +29,12 @@ def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Hal
     clusters = rows_of(search, search.sets, FIRST_FREE_SET_ROW + 2, 2)
     group_count, gain, our_front, their_front, unclustered = _group(pair, a, b, groups)
 
+    our_inner, their_inner = a.free & ~a.touched, b.free & ~b.touched
+    inner = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
+    bonds, atoms, best = size_of(a.matched), size_of(a.mapped), search.state[BEST]
+    if score_of(search, bonds + gain + inner, atoms + size_of(a.open)) <= best:
+        return 0, a, b, none  # without the cost of finding the clusters
+
     our_atoms = their_atoms = our_bonds = their_bonds = richest = none
     cluster_count, most = 0, -1
     while unclustered:
@@ -42,7 +48,7 @@ def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Hal
         our_atoms, their_atoms = our_atoms | ours[0], their_atoms | theirs[0]
         our_bonds, their_bonds = our_bonds | our_inner, their_bonds | their_inner
 
-    bonds, atoms, best = size_of(a.matched) + gain, size_of(a.mapped), search.state[BEST]
+    bonds += gain
     bound = score_of(search, bonds, atoms + gain)
     if score_of(search, bonds, atoms) <= best < bound:  # it turns on the atoms
         more = 0

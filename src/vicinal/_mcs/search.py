@@ -12,7 +12,7 @@ from .rules import MOST_ATOMS
 from .tables import LIMIT, Library, Molecule, bond_between, link_at, links_of, molecule_at
 
 # In `state`. A method's own entries follow.
-TASK, BEST, BEST_LEADER, LEADER, DEPTH, OWN_STATE = range(6)
+TASK, BEST, STEPS, BEST_LEADER, LEADER, DEPTH, OWN_STATE = range(7)
 STATE = 32
 # In the first row of `sets`, as bonds and atoms of the leader. A method's own sets follow.
 BEST_BONDS, BEST_ATOMS, OWN_SETS = range(3)
@@ -100,6 +100,7 @@ def keep_as_best(search: Search, bonds: Bits, atoms: Bits) -> None:
 
 @helper
 def forget_best(search: Search) -> None:
+    search.state[STEPS] = 0
     search.state[BEST], search.state[BEST_LEADER], search.state[DEPTH] = 0, 0, -1
     search.sets[BEST_BONDS] = search.sets[BEST_ATOMS] = empty_like(search.sets[0])
 
