@@ -153,6 +153,19 @@ def flood(graph: BitGraph, sources: Bits, allowed: Bits) -> tuple[Bits, Bits]:
 
 
 @helper
+def remoteness(graph: BitGraph, atom: int, piece: Bits) -> int:
+    """One more than the sum of its distances to the other atoms of a connected piece."""
+    front, total = only(piece, atom), 1
+    while front:
+        piece &= ~front
+        beyond, total = empty_like(front), total + size_of(piece)
+        for each in front:
+            beyond |= graph.adjacent[each]
+        front = beyond & piece
+    return total
+
+
+@helper
 def most_matches(ours: Classes, theirs: Classes, our_part: Bits, their_part: Bits) -> int:
     """A bound from the sizes of the classes alone."""
     total = 0

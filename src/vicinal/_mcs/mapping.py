@@ -6,7 +6,7 @@ bonds in turn, then leaves it out.
 
 from typing import Any
 
-from .._runtime.bitsets import Bits, empty_like, has, only, rest, size_of
+from .._runtime.bitsets import Bits, empty_like, has, only, size_of
 from .._runtime.compiler import helper
 from .._runtime.native import window
 from .bitgraph import all_on_cycles, ends_from, far_ends
@@ -42,13 +42,13 @@ from .search import (
     rows_of,
     score_of,
 )
-from .tables import centrality_of
+from .tables import LIMIT, centrality_of
 
 # A frame of the stack has both halves, their bonds that are still to try, and these numbers.
 _UNTRIED, _FRAME_SETS = 2 * HALF, 2 * HALF + 1
 _BOND, _BOUND, _SKIPS, _FRAME_NUMBERS = range(4)
 _STACK_SET_ROW = FIRST_FREE_SET_ROW + BOUND_SET_ROWS
-_CLOSES_A_RING = 1 << 40
+_DECISIVE = 1 << 32  # more than any centrality
 
 
 @helper
@@ -154,7 +154,7 @@ def _push(search: Search, pair: Pair, a: Half, b: Half, skips: int, depth: int) 
         bound, a, b, front = assess(search, pair, a, b)
         if bound <= search.state[BEST] or not front:
             return False
-        bond = _most_telling(pair, a, front)
+        bond = _most_telling(pair, a, b, front)
         near, far = ends_from(pair.ours, bond, a.mapped)
         options, (atoms, partners, as_leaf) = like_bonds(pair, bond, near) & b.free, _skips(search)
         for k in range(skips):
@@ -180,13 +180,14 @@ def _undecided_closure(pair: Pair, a: Half) -> int:
 
 
 @helper
-def _most_telling(pair: Pair, a: Half, front: Bits) -> int:
-    """The bond to an atom that closes a ring, or else to the most central one."""
-    chosen, most = 0, -1
+def _most_telling(pair: Pair, a: Half, b: Half, front: Bits) -> int:
+    """A bond with few options, to an atom with many free bonds, and then to a central one."""
+    chosen, most = 0, -_DECISIVE * LIMIT
     for bond in front:
-        _, far = ends_from(pair.ours, bond, a.mapped)
-        merit = centrality_of(pair.ours.molecule, far)
-        merit += _CLOSES_A_RING if rest(pair.ours.incident[far] & front) else 0
+        near, far = ends_from(pair.ours, bond, a.mapped)
+        onward, options = pair.ours.incident[far] & a.free, like_bonds(pair, bond, near) & b.free
+        merit = _DECISIVE * (2 * size_of(onward) - size_of(options))
+        merit += centrality_of(pair.ours.molecule, far)
         if merit > most:
             chosen, most = bond, merit
     return chosen

@@ -36,13 +36,15 @@ def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Hal
         return 0, a, b, none  # without the cost of finding the clusters
 
     our_atoms = their_atoms = our_bonds = their_bonds = richest = none
-    cluster_count, most = 0, -1
+    cluster_count, most = 0, -1.0
     while unclustered:
         ours, theirs = _cluster(pair, a, b, lowest(unclustered), groups, group_count)
         our_inner, their_inner = ours[1] & a.free & ~a.touched, theirs[1] & b.free & ~b.touched
         inner = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
-        if inner > most:
-            most, richest = inner, ours[1]
+        # Where few decisions settle many bonds, the bound falls fastest.
+        richness = inner / (size_of(our_front & ours[1]) + size_of(their_front & theirs[1]))
+        if richness > most:
+            most, richest = richness, ours[1]
         clusters[2 * cluster_count], clusters[2 * cluster_count + 1] = ours[0], theirs[0]
         cluster_count, gain, unclustered = cluster_count + 1, gain + inner, unclustered & ~ours[0]
         our_atoms, their_atoms = our_atoms | ours[0], their_atoms | theirs[0]

@@ -10,6 +10,7 @@ from .bitgraph import (
     connect,
     flood,
     load,
+    remoteness,
     score_bound,
     with_a_match,
 )
@@ -27,7 +28,7 @@ from .matching import (
     match_leaves,
 )
 from .search import BEST, LEADER, OWN_STATE, Search, seed_at, seed_count
-from .tables import KEYS, SURROUNDINGS, bond_between, centrality_of
+from .tables import KEYS, SURROUNDINGS, bond_between
 
 _ROOT, _SEEDS_TRIED = range(OWN_STATE, OWN_STATE + 2)
 EXHAUSTED, UNSOUND, SOUND = range(3)
@@ -116,12 +117,16 @@ def _next_root(search: Search, pair: Pair) -> None:
     graphs, richest = (pair.ours, pair.theirs), sets[0]
     for side in range(1, -1, -1):
         richest = _drop_poor_pieces(search, graphs[side], graphs[1 - side], side)
-    most = -1.0
+    rarest = most = 0.0
     for atom in richest:
-        partners = pair.theirs.atoms.members[pair.ours.atoms.of[atom]] & sets[USABLE_ATOMS + 1]
-        merit = _merit(pair, atom, sets[USABLE_BONDS], sets[USABLE_BONDS + 1], size_of(partners))
-        if partners and merit > most:
-            most, search.state[_ROOT], sets[ROOT_PARTNERS] = merit, atom, partners
+        rarest = max(rarest, _rarity(search, pair, atom))
+    for atom in richest:
+        rarity = _rarity(search, pair, atom)
+        if 2 * rarity > rarest:  # remoteness seldom differs by more
+            merit = rarity / remoteness(pair.ours, atom, richest)
+            if merit > most:
+                most, search.state[_ROOT] = merit, atom
+                sets[ROOT_PARTNERS] = _partners(search, pair, atom)
 
 
 @helper
@@ -143,13 +148,19 @@ def _drop_poor_pieces(search: Search, own: BitGraph, other: BitGraph, side: int)
 
 
 @helper
-def _merit(pair: Pair, atom: int, our_bonds: Bits, their_bonds: Bits, partners: int) -> float:
-    """A good root splits the molecule when it leaves, and has few partners to try."""
-    ours = pair.ours
-    bonds = ours.incident[atom] & our_bonds
-    degree, rivals = size_of(bonds), 0
+def _rarity(search: Search, pair: Pair, atom: int) -> float:
+    """A good root has few partners to try, and takes many bonds with it when it leaves."""
+    ours, theirs, sets = pair.ours, pair.theirs, search.sets
+    bonds = ours.incident[atom] & sets[USABLE_BONDS]
+    partners = size_of(_partners(search, pair, atom))
+    degree, rivals = size_of(bonds), partners + 4
     while bonds:
         k = ours.bonds.of[lowest(bonds)]
-        rivals += size_of(pair.theirs.bonds.members[k] & their_bonds)
+        rivals += size_of(theirs.bonds.members[k] & sets[USABLE_BONDS + 1])
         bonds &= ~ours.bonds.members[k]
-    return centrality_of(ours.molecule, atom) * degree * degree / (rivals + partners + 4.0)
+    return (degree + 0.01) / (rivals * rivals) if partners else 0.0
+
+
+@helper
+def _partners(search: Search, pair: Pair, atom: int) -> Bits:
+    return pair.theirs.atoms.members[pair.ours.atoms.of[atom]] & search.sets[USABLE_ATOMS + 1]
