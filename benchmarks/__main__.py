@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import vicinal
 
-SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks", "loops")
+SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks", "loops", "substructures")
 PACKAGES = (
     "numba",
     "torch",
@@ -16,6 +16,7 @@ PACKAGES = (
     "matscipy-neighbours",
     "nvalchemi-toolkit-ops",
     "neighborlist-rs",
+    "rdkit",
 )
 
 unknown = set(sys.argv[1:]) - set(SECTIONS)

@@ -140,7 +140,16 @@ def report() -> None:
     kinds = read_pairs(path) if path else default_pairs(sets)
     for method, size in itertools.product(("mapping", "grow"), (2, 70)):  # loads the kernels
         mcs.find(["C" * size] * 2, method=method)
-    header = "pairs", "mean", "slowest", "mean of `grow`", "RDKit", "given up", "gain", "median gain"
+    header = (
+        "pairs",
+        "mean",
+        "slowest",
+        "mean of `grow`",
+        "RDKit",
+        "given up",
+        "gain",
+        "median gain",
+    )
     print_table(["ms per pair", *header], itertools.starmap(pair_row, kinds.items()))
     report_library([molecules[0] for molecules, _ in kinds["random"]][:LIBRARY])
     series = {

@@ -53,15 +53,15 @@ def find_named(
         raise InputError(f"threshold is a fraction of the molecules, at most 1; got {threshold}")
     required = max(2, math.ceil(threshold * count - 1e-9))  # 0.7 * 10 is a little over 7
     method, timeout = _method_for(method, count), _read_timeout(timeout)
-    molecules = Molecules(mols, rules, name)
+    molecules = Molecules(mols, rules, name, count == 2)
     molecules.check_seed(required, name)
     tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]
     answers = solve(Problem(molecules, method, required), tasks, timeout)
     common = common_substructure(molecules, tasks[0], answers, 0)
     if rules.seed and common.optimal and not common.num_atoms:
         raise InputError(
-            f"seed {rules.seed!r} occurs in the molecules, but is part of nothing that they have in "
-            "common under these rules; loosen the rules, or leave it out"
+            f"seed {rules.seed!r} occurs in the molecules, but is part of nothing that they "
+            "have in common under these rules; loosen the rules, or leave it out"
         )
     return common
 
@@ -110,7 +110,7 @@ def pairwise_named(
     method, timeout = _method_for(method, 2), _read_timeout(timeout)
     shown = as_switch("progress", progress)
     tasks = _tasks(len(mols), None if others is None else len(others), pairs)
-    problem = Problem(Molecules([*mols, *(others or ())], rules, name), method, 2)
+    problem = Problem(Molecules([*mols, *(others or ())], rules, name, True), method, 2)
     with _progress_bar(len(tasks)) if shown else contextlib.nullcontext() as report:
         answers = solve(problem, tasks, timeout, report)
     return PairTable(problem, tasks, answers, None if others is None else len(mols))
@@ -129,9 +129,9 @@ def _read_timeout(timeout: float | None) -> float | None:
 def _tasks(count: int, other_count: int | None, pairs: Any) -> np.ndarray:
     """Pairs of indices into the molecules, among which `others` follow `mols`."""
     if pairs is not None:
-        offset, limits = (
-            (0, [count, count]) if other_count is None else (count, [count, other_count])
-        )
+        offset, limits = 0, [count, count]
+        if other_count is not None:
+            offset, limits = count, [count, other_count]
         return (_read_pairs(pairs, limits) + np.array([0, offset])).astype(np.int32, order="C")
     total = count * (count - 1) // 2 if other_count is None else count * other_count
     memory.require(_BYTES_PER_PAIR * total, f"a table of {total:,} pairs")

@@ -28,10 +28,8 @@ def perceive(
         raise InputError("pass elements and positions, or an ase.Atoms")
     else:
         numbers, positions = atomic_numbers(elements), as_floats("positions", positions)
-        if positions.shape != (len(numbers), 3):
-            raise InputError(
-                f"positions must have shape ({len(numbers)}, 3), got {positions.shape}"
-            )
+        if positions.shape != (shape := (len(numbers), 3)):
+            raise InputError(f"positions must have shape {shape}, got {positions.shape}")
     radii = Radii(as_length("scale", scale) * covalent_radii[numbers])
     if not len(numbers):
         return numbers, np.empty((0, 2), int), numbers
@@ -41,13 +39,9 @@ def perceive(
     bonds = np.unique(ends[pairs.i < pairs.j], axis=0)
     degrees = np.bincount(bonds.ravel(), minlength=len(numbers))
     centres = np.flatnonzero((degrees == 4) & (pairs.counts == 4))
-    slots = pairs.ptr[centres, None] + np.arange(
-        4
-    )  # in the order of the neighbors, as the bonds are
-    chirality = np.zeros(len(numbers), int)
-    chirality[centres] = _hands(pairs.vectors[slots]) * ~_has_twins(
-        numbers, degrees, pairs.j[slots]
-    )
+    slots = pairs.ptr[centres, None] + np.arange(4)  # sorted, as the bonds are
+    chirality, has_twins = np.zeros(len(numbers), int), _has_twins(numbers, degrees, pairs.j[slots])
+    chirality[centres] = _hands(pairs.vectors[slots]) * ~has_twins
     return numbers, bonds, chirality
 
 

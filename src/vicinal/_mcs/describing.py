@@ -52,6 +52,7 @@ def describe(
     bonds: Span[np.int32],
     links: Span[np.int32],
     flags: int,
+    in_pairs: bool,
     scratch: Span[np.int32],
     first: int,
     end: int,
@@ -69,7 +70,8 @@ def describe(
         if flags & (rules.RING_MATCHES_RING | rules.COMPLETE_RINGS):
             _find_rings(molecule, walk)
         _label(molecule, flags)
-        _survey(molecule, walk)
+        if in_pairs:  # only a mapping is guided so
+            _survey(molecule, walk)
 
 
 Walk = tuple[Span[np.int32], Span[np.int32], Span[np.int32], Span[np.int32]]
@@ -181,8 +183,6 @@ def _survey(molecule: Molecule, walk: Walk) -> None:
                 beyond[parents[atom]] += beyond[atom]
                 molecule.atoms[ATOM * atom + CENTRALITY] += beyond[atom]
             if depths[atom] <= _SURROUNDINGS_DEPTH:
-                sort = (label_of(molecule, atom) * 31 + degree_of(molecule, atom)) * 8 + depths[
-                    atom
-                ]
-                surroundings |= 1 << (sort * _MIXER >> 58 & 63)
+                sort = label_of(molecule, atom) * 31 + degree_of(molecule, atom)
+                surroundings |= 1 << ((sort * 8 + depths[atom]) * _MIXER >> 58 & 63)
         molecule.keys[KEYS * source + SURROUNDINGS] = surroundings

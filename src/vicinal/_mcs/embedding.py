@@ -17,6 +17,7 @@ from .tables import (
     KIND,
     Molecule,
     degree_of,
+    ends_of,
     is_stereocentre,
     label_of,
     link_at,
@@ -24,7 +25,7 @@ from .tables import (
 )
 
 UNDECIDED, ABSENT, PRESENT = range(3)
-_EXTENDS, _STARTS_TRIED, _STEP, FIRST_FREE_STATE = range(OWN_STATE, OWN_STATE + 4)
+_EXTENDS, _STARTS_TRIED, _STEP, _DEEPEST, FIRST_FREE_STATE = range(OWN_STATE, OWN_STATE + 5)
 _SET_ROW, _NUMBER_ROW = 1 + 2 * GRAPH_SET_ROWS, CATALOG_ROWS + 2 * GRAPH_NUMBER_ROWS
 FIRST_FREE_SET_ROW, FIRST_FREE_NUMBER_ROW = _SET_ROW + 2, _NUMBER_ROW + 6
 _FRESH = -1
@@ -71,7 +72,7 @@ def _plan_of(search: Search) -> Plan:
 
 @helper
 def begin_embedding(search: Search, extends: bool) -> None:
-    """It `extends` the member's partners, if they are valid for the parent, before it starts anew."""
+    """If it `extends` the member's partners for the parent, it starts anew only when that fails."""
     search.state[_EXTENDS], search.state[_STARTS_TRIED], search.state[_STEP] = extends, 0, -1
 
 
@@ -86,6 +87,7 @@ def embed(search: Search, ours: BitGraph, trial: Trial, member: int, steps: int)
         if step < 0:
             if state[_STARTS_TRIED] == 0:
                 _make_plan(search, ours, trial, plan)
+                state[_DEEPEST] = 0
             if _next_start(search, ours, trial, member, plan):
                 step, plan.cursors[0] = 0, _FRESH
             elif state[_EXTENDS]:
@@ -99,11 +101,21 @@ def embed(search: Search, ours: BitGraph, trial: Trial, member: int, steps: int)
             return PRESENT, steps
         elif _place(ours, theirs, plan, step):
             step += 1
-            plan.cursors[step] = _FRESH
+            plan.cursors[step], state[_DEEPEST] = _FRESH, max(state[_DEEPEST], step)
         else:
             step -= 1
     state[_STEP] = step
     return UNDECIDED, 0
+
+
+@helper
+def absent_part(search: Search, ours: BitGraph, trial: Trial) -> Bits:
+    """Of a piece that was just found absent: the bonds that the search has looked at."""
+    plan, part = _plan_of(search), empty_like(trial.bonds)
+    for step in range(search.state[_DEEPEST] + 1 if trial.bonds else 0):
+        for atom in ends_of(ours.molecule, plan.bonds[step]):
+            part |= ours.incident[atom] & trial.bonds
+    return part
 
 
 @helper

@@ -29,9 +29,10 @@ from .grow_roots import (
     next_leader,
     next_piece,
     piece_bound,
+    remoteness_of,
 )
 from .search import BEST, DEPTH, Search, keep_as_best, rows_of, score_of
-from .tables import centrality_of, degree_of, ends_of, is_stereocentre
+from .tables import LIMIT, degree_of, ends_of, is_stereocentre
 from .verdicts import LED, begin_verdict, ranking_of, verdict
 
 # The sets of a frame. `_OLD` are the atoms whose bonds have been, or are, new.
@@ -40,7 +41,6 @@ _ATOMS, _BONDS, _FREE, _NEW, _OLD, _UNTRIED, _FRAME = range(7)
 _WHOLE, _SINGLY, _COMBINED, _COMBINED_TO_WHOLE = range(4)
 _PHASE, _IS_BEST = range(FIRST_OWN_STATE, FIRST_OWN_STATE + 2)
 _NEEDS_LEADER, _NEEDS_TRIAL, _NEEDS_VERDICT = range(3)
-_CLOSES_A_RING = 1 << 40
 
 
 @helper
@@ -107,12 +107,9 @@ def _propose(search: Search, ours: BitGraph) -> int:
             added = only(added, lowest(frame[_UNTRIED] & frame[_NEW]))
         elif stages[depth] != _WHOLE:
             stages[depth + 1] = max(stages[depth], _COMBINED)
-            added, stages[depth] = only(added, _most_telling(ours, frame)), _COMBINED
-        piece[_ATOMS], piece[_BONDS], piece[_OLD] = (
-            frame[_ATOMS],
-            frame[_BONDS] | added,
-            frame[_OLD],
-        )
+            added, stages[depth] = only(added, _most_telling(search, ours, frame)), _COMBINED
+        piece[_ATOMS], piece[_OLD] = frame[_ATOMS], frame[_OLD]
+        piece[_BONDS] = frame[_BONDS] | added
         piece[_FREE], piece[_NEW] = frame[_FREE] & ~added, frame[_NEW] & ~added
         for bond in added:
             for atom in ends_of(ours.molecule, bond):
@@ -172,14 +169,14 @@ def _has_new_bonds(ours: BitGraph, frame: Any, stages: Any, depth: int) -> bool:
 
 
 @helper
-def _most_telling(ours: BitGraph, frame: Any) -> int:
-    """A new bond that closes a ring, or else the one to the most central atom."""
-    chosen, most = 0, -1
+def _most_telling(search: Search, ours: BitGraph, frame: Any) -> int:
+    """A new bond that closes a ring, or else the one to the least remote atom."""
+    chosen, least = 0, LIMIT * LIMIT
     for bond in frame[_NEW]:
         _, far = ends_from(ours, bond, frame[_OLD])
-        merit = _CLOSES_A_RING if has(frame[_ATOMS], far) else centrality_of(ours.molecule, far)
-        if merit > most:
-            chosen, most = bond, merit
+        cost = 0 if has(frame[_ATOMS], far) else remoteness_of(search)[far]
+        if cost < least:
+            chosen, least = bond, cost
     return chosen
 
 

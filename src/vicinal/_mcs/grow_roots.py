@@ -15,17 +15,18 @@ from .bitgraph import (
     flood,
     graph_at,
     load,
+    remoteness,
     score_bound,
     with_a_match,
 )
 from .embedding import FIRST_FREE_NUMBER_ROW
 from .search import BEST, LEADER, OWN_SETS, Search, member_at, rows_of, seed_at, seed_count
-from .tables import Molecule, bond_between, centrality_of
+from .tables import Molecule, bond_between
 from .verdicts import FIRST_GROW_STATE, LED, forget_verdicts, ranking_of
 
 USABLE_ATOMS, USABLE_BONDS, RINGS = range(OWN_SETS, OWN_SETS + 3)
 _SEEDS_TRIED, FIRST_OWN_STATE = range(FIRST_GROW_STATE, FIRST_GROW_STATE + 2)
-ROOT_NUMBER_ROWS = 4
+ROOT_NUMBER_ROWS = 3
 
 
 @helper
@@ -36,6 +37,12 @@ def leader_of(search: Search) -> BitGraph:
 @helper
 def _second_graph(search: Search, molecule: Molecule) -> BitGraph:
     return graph_at(search, molecule, 1 + GRAPH_SET_ROWS, CATALOG_ROWS + GRAPH_NUMBER_ROWS)
+
+
+@helper
+def remoteness_of(search: Search) -> Any:
+    """Of the leader's atoms, within the part where pieces grow."""
+    return rows_of(search, search.numbers, FIRST_FREE_NUMBER_ROW + 2, 1)
 
 
 @helper
@@ -53,23 +60,21 @@ def next_leader(search: Search) -> bool:
     if led > ranking.size - search.required:
         return False
     for place in range(led + 1, ranking.size):
-        if (
-            member_at(search, ranking[place]).bond_count
-            < member_at(search, ranking[led]).bond_count
-        ):
+        smallest = member_at(search, ranking[led])
+        if member_at(search, ranking[place]).bond_count < smallest.bond_count:
             ranking[place], ranking[led] = ranking[led], ranking[place]
     state[LEADER], state[LED], state[_SEEDS_TRIED] = ranking[led], led + 1, 0
     forget_verdicts(search)
     _set_quotas(search, ranking)
     ours, (atom_keys, bond_keys) = leader_of(search), catalog_of(search)
-    quotas, sets, none = (
-        _second_graph(search, ours.molecule),
-        search.sets,
-        empty_like(search.sets[0]),
-    )
+    quotas, sets = _second_graph(search, ours.molecule), search.sets
+    none = empty_like(sets[0])
     sets[USABLE_ATOMS] = with_a_match(ours.atoms, quotas.atoms, atom_keys[0], none)
     bonds = with_a_match(ours.bonds, quotas.bonds, bond_keys[0], none)
     sets[USABLE_BONDS], sets[RINGS] = connect(search, ours, bonds)
+    for atom in range(ours.molecule.atom_count if search.seed.size else 0):
+        part, _ = flood(ours, only(none, atom), ~none)
+        remoteness_of(search)[atom] = remoteness(ours, atom, part)
     return True
 
 
@@ -149,6 +154,7 @@ def _best_root(search: Search, ours: BitGraph) -> int:
         if bound > most:
             most, root = bound, lowest(atoms)
             for atom in atoms:
-                if centrality_of(ours.molecule, atom) > centrality_of(ours.molecule, root):
+                remoteness_of(search)[atom] = remoteness(ours, atom, atoms)
+                if remoteness_of(search)[atom] < remoteness_of(search)[root]:
                     root = atom
     return root

@@ -12,6 +12,7 @@ from . import grow, mapping
 from .search import (
     BEST_ATOMS,
     BEST_BONDS,
+    DEPTH,
     STEPS,
     TASK,
     Search,
@@ -28,6 +29,7 @@ FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, MAPS_USED, SHARED = range(
 # The columns of an answer.
 NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_AT, ANSWER = range(5)
 IDLE, FINISHED = -1, -2  # in place of a task
+GO_ON, END_TASK, GIVE_UP = range(3)  # orders: to claim more tasks, or only to end the one in hand
 _STEPS_PER_TASK = 16
 
 
@@ -55,30 +57,32 @@ def kernel_for(method: str, width: int) -> Kernel:
         partners: Span[np.int16],
         best_partners: Span[np.int16],
         steps: int,
-        gives_up: bool,
+        order: int,
     ) -> int:
-        """Work for so many steps; returns the task in hand. If it `gives_up`, that ends first."""
+        """Work for so many steps, and return the task in hand. One with no steps yet is begun."""
         library, size = Library(starts, atoms, keys, bonds, links), shared[MEMBERS]
         seed = Seed(shared[SEED_SIZE], seed_bonds, seed_starts, seed_matches)
-        while steps > 0:
-            resumes = state[TASK] >= 0
-            task = state[TASK] if resumes else fetch_add(shared, CLAIMED, 1)
+        memory = state, as_sets(words), numbers, partners, best_partners
+        while steps > 0 and (state[TASK] != IDLE or order == GO_ON):
+            task = fetch_add(shared, CLAIMED, 1) if state[TASK] == IDLE else state[TASK]
             if task * size >= tasks.size:
                 return FINISHED
             members = window(tasks, task * size, size)
-            memory = state, as_sets(words), numbers, partners, best_partners
             search = Search(library, seed, shared[FLAGS], members, shared[REQUIRED], *memory)
-            steps -= 1
-            if not resumes:
+            if state[TASK] == IDLE:
                 if not too_small < _largest(library, members) <= width:
+                    steps -= 1
                     continue
-                state[TASK] = task
+                state[TASK], state[STEPS] = task, 0
                 forget_best(search)
+            if state[STEPS] == 0:
+                state[DEPTH] = -1
                 begin(search)
-            left = 0 if gives_up else advance(search, steps + 1)
-            state[STEPS], steps = state[STEPS] + steps + 1 - max(left, 0), left
-            if steps >= 0:
-                _answer(search, window(answers, ANSWER * task, ANSWER), maps, shared, not gives_up)
+            left = 0 if order == GIVE_UP else advance(search, steps)
+            state[STEPS], steps = state[STEPS] + steps - max(left, 0), left
+            if left >= 0:
+                answer = window(answers, ANSWER * task, ANSWER)
+                _answer(search, answer, maps, shared, order != GIVE_UP)
                 state[TASK], steps = IDLE, steps - _STEPS_PER_TASK
         return state[TASK]
 

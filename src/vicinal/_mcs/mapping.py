@@ -120,10 +120,8 @@ def _note_skip(search: Search, pair: Pair, a: Half, b: Half, bond: int, skips: i
     if is_near_a_stereocentre(pair, (near, far)):
         return skips
     atoms, partners, as_leaf = _skips(search)
-    atoms[skips] = far
-    partners[skips] = far_ends(
-        pair.theirs, pair.partners[near], like_bonds(pair, bond, near) & b.free
-    )
+    atoms[skips], options = far, like_bonds(pair, bond, near) & b.free
+    partners[skips] = far_ends(pair.theirs, pair.partners[near], options)
     as_leaf[skips] = empty_like(a.free) if has(search.sets[RINGS], bond) else partners[skips]
     return skips + 1
 

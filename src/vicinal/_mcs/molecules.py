@@ -1,5 +1,6 @@
 """From what a caller passes to the tables of a library."""
 
+import bisect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -71,7 +72,7 @@ def _empty_library(starts: np.ndarray) -> Library:
 class Molecules:
     """A library that is ready for the kernels, with the matches of the seed."""
 
-    def __init__(self, molecules: Iterable[Any], rules: Rules, name: Namer) -> None:
+    def __init__(self, molecules: Iterable[Any], rules: Rules, name: Namer, in_pairs: bool) -> None:
         self.flags = rules.flags
         seed = rdkit_molecules.SeedMatches(rules) if rules.seed else None
         blobs = []
@@ -83,7 +84,7 @@ class Molecules:
         self.seed: tuple[Any, ...] = _NO_SEED if seed is None else seed.arrays()
         self.seed_size = 0 if seed is None else seed.size
         self._unpack(blobs, name)
-        self._describe()
+        self._describe(in_pairs)
 
     def _unpack(self, blobs: list[bytes], name: Namer) -> None:
         data, count = np.frombuffer(b"".join(blobs), np.uint8), len(blobs)
@@ -104,12 +105,12 @@ class Molecules:
             for table, first, columns in zip((atoms, bonds), starts[index], given, strict=True):
                 table[first : first + len(columns), : columns.shape[1]] = columns
 
-    def _describe(self) -> None:
+    def _describe(self, in_pairs: bool) -> None:
         scratch, count = np.empty(describing.SCRATCH, np.int32), len(self.library.starts) - 1
         step = _ATOMS_SQUARED_BETWEEN_PAUSES // (self.largest + 1) ** 2
         for first in range(0, count, step):
             end = min(first + step, count)
-            describing.describe.run(*self.library, self.flags, scratch, first, end)
+            describing.describe.run(*self.library, self.flags, in_pairs, scratch, first, end)
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -128,7 +129,7 @@ class Molecules:
         self.library.atoms[:, :GIVEN_OF_ATOM] = saved["atoms"]
         self.library.bonds[:, :GIVEN_OF_BOND] = saved["bonds"]
         self.largest = int(self.sizes().max(initial=0))
-        self._describe()
+        self._describe(True)
         return self
 
     def check_seed(self, required: int, name: Namer) -> None:
@@ -142,8 +143,10 @@ class Molecules:
         """The numbers of atoms and bonds of each."""
         return np.diff(self.library.starts, axis=0)
 
-    def widths(self, all_together: bool) -> list[int]:
-        """Of the sets that a search of these molecules may need."""
-        if all_together or self.largest <= WIDTHS[0]:
-            return [next(width for width in WIDTHS if width >= self.largest)]
-        return [WIDTHS[k] for k in np.unique(np.searchsorted(WIDTHS, self.sizes().max(axis=1)))]
+    def widths(self, tasks: np.ndarray) -> list[int]:
+        """Of the sets that these tasks need. Each has a kernel to compile."""
+        if self.largest <= WIDTHS[0] or tasks.shape[1] > 2:
+            return [WIDTHS[bisect.bisect_left(WIDTHS, self.largest)]] if len(tasks) else []
+        tiers = np.searchsorted(WIDTHS, self.sizes().max(axis=1)).astype(np.int8)
+        used = np.maximum(tiers[tasks[:, 0]], tiers[tasks[:, 1]])
+        return [width for tier, width in enumerate(WIDTHS) if tier in used]

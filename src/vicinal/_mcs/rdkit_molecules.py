@@ -66,7 +66,7 @@ def _bare() -> int:
 
 
 def packed(molecule: Any) -> bytes:
-    return _with_valences(molecule).ToBinary(_bare())  # type: ignore[no-any-return]
+    return _with_valences(molecule).ToBinary(_bare())
 
 
 def _hands() -> dict[Any, int]:

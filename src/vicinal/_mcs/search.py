@@ -18,6 +18,7 @@ STATE = 32
 BEST_BONDS, BEST_ATOMS, OWN_SETS = range(3)
 # Rows of `sets` and `numbers`, each a little longer than a set is wide.
 ROWS, ROW_MARGIN = 32, 2
+MEMBER_SETS = 16  # after them `sets` has so many for each member, and `numbers` one
 
 _FIRST_PLACE = 2 * LIMIT
 
@@ -89,10 +90,8 @@ def mark_contained(search: Search, member: int, contained: bool) -> None:
 @helper
 def keep_as_best(search: Search, bonds: Bits, atoms: Bits) -> None:
     state, sets = search.state, search.sets
-    state[BEST], state[BEST_LEADER] = (
-        score_of(search, size_of(bonds), size_of(atoms)),
-        state[LEADER],
-    )
+    state[BEST] = score_of(search, size_of(bonds), size_of(atoms))
+    state[BEST_LEADER] = state[LEADER]
     sets[BEST_BONDS], sets[BEST_ATOMS] = bonds, atoms
     for k in range(search.members.size * (width_of(search.sets) + ROW_MARGIN)):
         search.best_partners[k] = search.partners[k]
@@ -100,8 +99,7 @@ def keep_as_best(search: Search, bonds: Bits, atoms: Bits) -> None:
 
 @helper
 def forget_best(search: Search) -> None:
-    search.state[STEPS] = 0
-    search.state[BEST], search.state[BEST_LEADER], search.state[DEPTH] = 0, 0, -1
+    search.state[BEST] = search.state[BEST_LEADER] = 0
     search.sets[BEST_BONDS] = search.sets[BEST_ATOMS] = empty_like(search.sets[0])
 
 
@@ -121,11 +119,8 @@ def write_maps(search: Search, maps: Any) -> None:
     atom_count, bond_count = size_of(atoms), size_of(bonds)
     for member in range(search.members.size):
         row = window(maps, member * (atom_count + bond_count), atom_count + bond_count)
-        molecule, partners = (
-            member_at(search, member),
-            rows_of(search, search.best_partners, member, 1),
-        )
-        leads = member == search.state[BEST_LEADER]
+        partners = rows_of(search, search.best_partners, member, 1)
+        molecule, leads = member_at(search, member), member == search.state[BEST_LEADER]
         contains = leads or partners[width_of(search.sets)] != 0
         for k in range(atom_count):
             row[k] = order[k] if leads else partners[order[k]] if contains else -1

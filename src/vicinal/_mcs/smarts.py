@@ -53,9 +53,9 @@ def write_smarts(
     ends = places[first.bonds[first.bond_map, : END + 1]].tolist()
     bonds = {(min(pair), max(pair)): _bond(found, flags, k) for k, pair in enumerate(ends)}
     atoms = [_atom(found, flags, k) for k in range(len(first.atom_map))]
-    return _joined(
-        _with_chirality(first, atoms, bonds) if flags & rules.MATCH_CHIRALITY else atoms, bonds
-    )
+    if flags & rules.MATCH_CHIRALITY:
+        atoms = _with_chirality(first, atoms, bonds)
+    return _joined(atoms, bonds)
 
 
 def _links(found: _Occurrence, atom: int) -> np.ndarray:

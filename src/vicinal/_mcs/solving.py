@@ -12,7 +12,10 @@ from .._runtime.threads import get_num_threads, share_work
 from .kernels import (
     ANSWER,
     CLAIMED,
+    END_TASK,
     FINISHED,
+    GIVE_UP,
+    GO_ON,
     IDLE,
     MAPS_AT,
     MAPS_USED,
@@ -23,11 +26,12 @@ from .kernels import (
     kernel_for,
 )
 from .molecules import Molecules
-from .search import ROW_MARGIN, ROWS, STATE, TASK
+from .search import MEMBER_SETS, ROW_MARGIN, ROWS, STATE, STEPS, TASK
 
 _STEPS_BETWEEN_PAUSES = 2**20  # over the width; a few milliseconds
 _KEPT_MAP_ENTRIES = 2**27
-_TASKS_PER_THREAD = 2
+# Growth takes no bound from the other molecule, and needs minutes for some pairs of fused rings.
+_MOST_STEPS_OF_GROWTH = 2**26
 _UINT64 = np.dtype(np.uint64)
 _idle: dict[int, list[Any]] = {width: [] for width in WIDTHS}  # the memory of pairs
 
@@ -47,9 +51,7 @@ class Answers(NamedTuple):
         """A row for each member: its atoms, then its bonds."""
         row = self.table[task].tolist()
         size, first = row[NUM_ATOMS] + row[NUM_BONDS], row[MAPS_AT]
-        maps = (
-            self.maps[first : first + members * size] if first >= 0 else self.spare_maps.get(task)
-        )
+        maps = self.spare_maps.get(task) if first < 0 else self.maps[first : first + members * size]
         return None if maps is None else maps.astype(np.int64).reshape(members, size)
 
 
@@ -57,7 +59,7 @@ def _new_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
     row = width + ROW_MARGIN
     return (
         np.empty(STATE, np.int64),
-        memory.empty(((ROWS * row + 2 * members) * width // 64,), _UINT64),
+        memory.empty(((ROWS * row + MEMBER_SETS * members) * width // 64,), _UINT64),
         np.empty(ROWS * row + members, np.int64),
         np.zeros(members * row, np.int16),
         np.zeros(members * row, np.int16),
@@ -71,24 +73,16 @@ def solve(
     report: Callable[[int], object] | None = None,
 ) -> Answers:
     """`tasks` has a row of molecules for each. `report` is told how many are solved."""
-    molecules, (count, members) = problem.molecules, tasks.shape
-    room = 2 * members * molecules.largest
-    maps = np.zeros(min(count * room, max(room, _KEPT_MAP_ENTRIES)), np.int16)
-    answers = Answers(np.empty((count, ANSWER), np.int32), maps, {})
-    settings = molecules.flags, members, problem.required, molecules.seed_size
-    shared = np.array((*settings, 0, 0, 0), np.int64)
-    job = _Job(problem, tasks, shared, answers, timeout, report)
-    threads = (
-        1 if count <= _TASKS_PER_THREAD else min(get_num_threads(), count // _TASKS_PER_THREAD)
-    )
-    for width in molecules.widths(count == 1):
-        job.width, shared[CLAIMED] = width, 0
+    job, count = _Job(problem, tasks, timeout, report), len(tasks)
+    threads = 1 if count < 2 else min(get_num_threads(), count)
+    for width in problem.molecules.widths(tasks):
+        job.width, job.shared[CLAIMED] = width, 0
         if threads == 1:
             job.work(0)
         else:
-            kernel_for(problem.method, width).run  # noqa: B018 - compiled where Ctrl-C arrives
+            _ = kernel_for(problem.method, width).run  # compiled where Ctrl-C can stop it
             share_work(job.work, threads, job.stop)
-    return Answers(answers.table, maps[: shared[MAPS_USED]], answers.spare_maps)
+    return Answers(job.table, job.maps[: job.shared[MAPS_USED]], job.spare_maps)
 
 
 class _Job:
@@ -96,12 +90,17 @@ class _Job:
         self,
         problem: Problem,
         tasks: np.ndarray,
-        shared: np.ndarray,
-        answers: Answers,
         timeout: float | None,
         report: Callable[[int], object] | None,
     ) -> None:
-        self.problem, self.tasks, self.shared, self.answers = problem, tasks, shared, answers
+        molecules, (count, self.members) = problem.molecules, tasks.shape
+        self.method, self.given = problem.method, (*molecules.library, *molecules.seed, tasks)
+        settings = molecules.flags, self.members, problem.required, molecules.seed_size
+        self.shared = np.array((*settings, 0, 0, 0), np.int64)
+        self.room = 2 * self.members * molecules.largest  # for the maps of any one task
+        self.maps = np.zeros(min(count * self.room, max(self.room, _KEPT_MAP_ENTRIES)), np.int16)
+        self.table = np.empty((count, ANSWER), np.int32)
+        self.spare_maps: dict[int, np.ndarray] = {}
         self.timeout, self.report = math.inf if timeout is None else timeout, report
         self.width, self.stopped = 0, False
 
@@ -109,31 +108,35 @@ class _Job:
         self.stopped = True
 
     def work(self, share: int) -> None:
-        width, members, answers = self.width, self.tasks.shape[1], self.answers
-        run, steps = kernel_for(self.problem.method, width).run, _STEPS_BETWEEN_PAUSES // width
+        width, is_pair = self.width, self.members == 2
+        idle = _idle[width] if is_pair else []
         try:
-            own = _idle[width].pop() if members == 2 else _new_memory(width, members)
+            own = idle.pop()
         except IndexError:
-            own = _new_memory(width, members)
-        own[0][TASK], timed, deadline = IDLE, IDLE, math.inf
-        given = *self.problem.molecules.library, *self.problem.molecules.seed, self.tasks
+            own = _new_memory(width, self.members)
+        state, steps = own[0], _STEPS_BETWEEN_PAUSES // width
+        state[TASK], timed, deadline, method, order = IDLE, IDLE, math.inf, self.method, GO_ON
         while not self.stopped:
-            task = run(*given, self.shared, answers.table, answers.maps, *own, steps, False)
+            run = kernel_for(method, width).run
+            task = run(*self.given, self.shared, self.table, self.maps, *own, steps, order)
             if share == 0 and self.report:
-                self.report(int(self.shared[SOLVED]) + len(answers.spare_maps))
+                self.report(int(self.shared[SOLVED]) + len(self.spare_maps))
             if task == FINISHED:
                 break
             if task != timed:
                 timed, deadline = task, time.monotonic() + self.timeout
             elif task != IDLE and time.monotonic() >= deadline:
-                self._give_up(run, given, own, task)
-        if members == 2:
-            _idle[width].append(own)
+                task = self._give_up(run, own, task)
+            if task == IDLE:
+                method, order = self.method, GO_ON
+            elif is_pair and method == "grow" and state[STEPS] > _MOST_STEPS_OF_GROWTH:
+                method, order, state[STEPS] = "mapping", END_TASK, 0
+        idle.append(own)
 
-    def _give_up(self, run: Any, given: Any, own: Any, task: int) -> None:
+    def _give_up(self, run: Any, own: Any, task: int) -> int:
         """Its maps are kept apart, where there is always room."""
-        table, members = self.answers.table, self.tasks.shape[1]
-        apart, shared = np.empty(2 * members * self.width, np.int16), self.shared.copy()
+        apart, shared = np.empty(self.room, np.int16), self.shared.copy()
         shared[MAPS_USED] = 0
-        run(*given, shared, table, apart, *own, 1, True)
-        self.answers.spare_maps[task], table[task, MAPS_AT] = apart[: shared[MAPS_USED]].copy(), -1
+        run(*self.given, shared, self.table, apart, *own, 1, GIVE_UP)
+        self.spare_maps[task], self.table[task, MAPS_AT] = apart[: shared[MAPS_USED]].copy(), -1
+        return IDLE

@@ -73,11 +73,8 @@ def unpack(
 ) -> int:
     """From molecule `first` on; returns the first that cannot be read here, or their number."""
     for index in range(first, ends.size):
-        begin, atom, bond = (
-            ends[index - 1] if index else 0,
-            starts[2 * index],
-            starts[2 * index + 1],
-        )
+        begin = ends[index - 1] if index else 0
+        atom, bond = starts[2 * index], starts[2 * index + 1]
         own = window(data, begin, ends[index] - begin)
         own_atoms = window(atoms, ATOM * atom, ATOM * (starts[2 * index + 2] - atom))
         own_bonds = window(bonds, BOND * bond, BOND * (starts[2 * index + 3] - bond))
@@ -142,7 +139,7 @@ def _read_atom_fields(data: Span[np.uint8], at: int, fields: int, atom: Span[np.
             atom[CHARGE] = value
         elif field == _CHIRAL_TAG:
             atom[HAND] = (value == _COUNTERCLOCKWISE) - (value == _CLOCKWISE)
-        elif field == _EXPLICIT_VALENCE or field == _IMPLICIT_VALENCE:
+        elif _EXPLICIT_VALENCE <= field <= _IMPLICIT_VALENCE:
             atom[VALENCE] += value
     present = fields >> _ISOTOPE & 1
     atom[ISOTOPE] = _integer(data, at) if present else 0

@@ -6,7 +6,7 @@ too many through, which costs time alone, as a piece that would be the best goes
 
 from typing import Any
 
-from .._runtime.bitsets import empty_like, width_of
+from .._runtime.bitsets import Bits, empty_like, width_of
 from .._runtime.compiler import helper
 from .._runtime.native import window
 from .bitgraph import BitGraph
@@ -16,10 +16,11 @@ from .embedding import (
     PRESENT,
     UNDECIDED,
     Trial,
+    absent_part,
     begin_embedding,
     embed,
 )
-from .search import ROW_MARGIN, ROWS, Search, mark_contained
+from .search import MEMBER_SETS, ROW_MARGIN, ROWS, Search, mark_contained
 
 # `ranking` has the members that have led, then the suspects, then the others.
 LED, _SUSPECTS_END, _NEXT, _END, _MISSES, _EMBEDS, FIRST_GROW_STATE = range(
@@ -35,8 +36,17 @@ def ranking_of(search: Search) -> Any:
 
 @helper
 def _memory_of(search: Search, member: int) -> Any:
-    """The bonds that its partners are valid for, and a piece that it lacks. Either may be empty."""
-    return window(search.sets, ROWS * (width_of(search.sets) + ROW_MARGIN) + 2 * member, 2)
+    """The bonds that its partners are valid for, or none; then pieces that it was found to lack."""
+    first = ROWS * (width_of(search.sets) + ROW_MARGIN)
+    return window(search.sets, first + MEMBER_SETS * member, MEMBER_SETS)
+
+
+@helper
+def _is_known_absent(memory: Any, bonds: Bits) -> bool:
+    absent = False
+    for k in range(1, MEMBER_SETS):
+        absent |= bool(memory[k]) & (not memory[k] & ~bonds)
+    return absent
 
 
 @helper
@@ -44,7 +54,8 @@ def forget_verdicts(search: Search) -> None:
     search.state[_SUSPECTS_END] = search.state[LED]
     for member in range(search.members.size):
         memory = _memory_of(search, member)
-        memory[0] = memory[1] = empty_like(memory[0])
+        for k in range(MEMBER_SETS):
+            memory[k] = empty_like(memory[k])
         mark_contained(search, member, False)
 
 
@@ -65,7 +76,7 @@ def verdict(search: Search, ours: BitGraph, trial: Trial, steps: int) -> tuple[i
         memory = _memory_of(search, member)
         if memory[0] and not trial.bonds & ~memory[0]:
             found = PRESENT
-        elif memory[1] and not memory[1] & ~trial.bonds:
+        elif _is_known_absent(memory, trial.bonds):
             found = ABSENT
         else:
             if not state[_EMBEDS]:
@@ -75,7 +86,12 @@ def verdict(search: Search, ours: BitGraph, trial: Trial, steps: int) -> tuple[i
             state[_EMBEDS] = found == UNDECIDED
             if found == UNDECIDED:
                 return UNDECIDED, 0
-            memory[int(found == ABSENT)] = trial.bonds
+            if found == PRESENT:
+                memory[0] = trial.bonds
+            else:
+                for k in range(MEMBER_SETS - 1, 1, -1):
+                    memory[k] = memory[k - 1]
+                memory[1] = absent_part(search, ours, trial)
         mark_contained(search, member, found == PRESENT)
         if found == ABSENT:
             _suspect(search, ranking)
