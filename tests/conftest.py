@@ -1,6 +1,7 @@
 import ctypes
 import os
 import platform
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +32,22 @@ def poisoned_memory():
     set_option(perturb, 0xA5)
     yield
     set_option(perturb, 0)
+
+
+@pytest.fixture
+def any_command(monkeypatch, capsys, tmp_path):
+    """Runs `vicinal` in an empty folder; returns its exit status, its output and its warnings."""
+    from vicinal._cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["vicinal", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main.main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

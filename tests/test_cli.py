@@ -9,24 +9,14 @@ import pytest
 from support import ROOT, run_python
 
 import vicinal
-from vicinal._cli import main
 
 WATER = ROOT / "examples/water.extxyz"
 TWO_FRAMES = "2\nfirst\nH 0 0 0\nH 0 0 1\n3\n\nO 0 0 0\nH 0 0 1\nH 0 1 0\n"
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs `vicinal neighbors` in an empty folder; returns its exit status and its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["vicinal", "neighbors", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main.main()
-        return stopped.value.code, capsys.readouterr().out
-
-    return run
+def command(any_command):
+    return lambda *arguments: any_command("neighbors", *arguments)[:2]
 
 
 def test_summary_and_saved_list(command):

@@ -282,3 +282,13 @@ def test_each_width_to_its_last_bit(size, method):
         assert (common.num_atoms, common.num_bonds, common.optimal) == (size, bonds, True)
         assert (whole.elements[common.atom_map[0]] == other.elements[common.atom_map[1]]).all()
         assert len(set(common.atom_map[1].tolist())) == size
+
+
+@each_method
+def test_the_deepest_searches_fit_their_stacks(method):
+    """Each of 64 bonds is decided on a level of its own."""
+    ring = mcs.Graph([6] * 64, [(k, (k + 1) % 64) for k in range(64)])
+    star = mcs.Graph(list(range(1, 65)), [(0, k) for k in range(1, 64)])
+    dense = mcs.Graph(list(range(1, 12)), list(itertools.combinations(range(11), 2)))
+    for graph, rules in itertools.product((ring, star, dense), ({}, {"complete_rings": True})):
+        assert mcs.find([graph, graph], method=method, **rules).num_bonds == graph.num_bonds

@@ -1,5 +1,7 @@
 """Exact, batched neighbor lists for atomistic systems."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from . import potentials
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
 from ._neighbors.cutoffs import Radii, TypeCutoffs
@@ -19,6 +21,19 @@ for _class in (
     *(PairFunction, PairPotential, PotentialResult, VerletList),
 ):
     _class.__module__ = __name__
+
+if _TYPE_CHECKING:
+    from . import mcs as mcs
+else:
+
+    def __getattr__(name: str) -> object:
+        """`mcs` brings Numba with it, so it is imported on first use."""
+        if name != "mcs":
+            raise AttributeError(f"module 'vicinal' has no attribute {name!r}")
+        import vicinal.mcs
+
+        return vicinal.mcs
+
 
 __all__ = [
     "CapacityError",

@@ -1,8 +1,11 @@
-"""Reading structures whole, and writing results whole or not at all."""
+"""Reading files whole, and writing results whole or not at all."""
 
+import bz2
 import contextlib
+import gzip
 import io
 import itertools
+import lzma
 import os
 import sys
 import uuid
@@ -12,33 +15,52 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import typer
 
 from ..errors import InputError, VicinalError
 
 NPZ_FORMAT_VERSION = 1
 
 
+def warn(message: str) -> None:
+    print("warning:", *message.split(), file=sys.stderr)
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    for label, value in summary.items():
+        if value is not None:
+            typer.echo(f"{label:<14}{value}")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Any failure becomes an error that names the file."""
+    try:
+        path.stat()
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read {path}: it is not UTF-8 text; save it as that") from None
+    except Exception as error:  # ASE's readers raise whatever they happen to run into
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"cannot read {path}: {cause}") from None
+
+
 def read_structures(path: Path, file_format: str | None) -> list[Any]:
     """Every structure in a file that ASE reads."""
     from ase.io.formats import UnknownFileTypeError
 
-    try:
-        path.stat()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("default", UserWarning)
+    with reading(path), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("default", UserWarning)
+        try:
             # ASE takes some relative names for database addresses.
             structures = _read(str(path.absolute()), file_format)
-    except UnknownFileTypeError as error:
-        raise InputError(
-            f"cannot read {path}: empty, or not a format that ASE knows ({error}); "
-            "name one with --format"
-        ) from None
-    except Exception as error:  # ASE's readers raise whatever they happen to run into
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise InputError(f"cannot read {path}: {cause}") from None
+        except UnknownFileTypeError as error:
+            raise ValueError(
+                f"empty, or not a format that ASE knows ({error}); name one with --format"
+            ) from None
     for warning in caught:
-        print("warning:", *str(warning.message).split(), file=sys.stderr)
+        warn(str(warning.message))
     return structures
 
 
@@ -50,7 +72,7 @@ def _read(name: str, file_format: str | None) -> list[Any]:
     # Read by name, a byte-order mark would hide the first record: an atom, or the cell.
     is_text = reader.acceptsfd and not reader.isbinary
     source: Any
-    with _open_text(name) if is_text else contextlib.nullcontext(name) as source:
+    with open_text(Path(name)) if is_text else contextlib.nullcontext(name) as source:
         if reader.name in ("xyz", "extxyz"):
             _check_frames(source)
             source.seek(0)
@@ -66,10 +88,11 @@ def _read(name: str, file_format: str | None) -> list[Any]:
     return structures
 
 
-def _open_text(name: str) -> IO[str]:
-    from ase.io.formats import open_with_compression
-
-    return io.TextIOWrapper(open_with_compression(name, "rb"), "utf-8-sig", errors="replace")
+def open_text(path: Path, errors: str = "replace") -> IO[str]:
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}.get(
+        path.suffix.lower(), open
+    )
+    return io.TextIOWrapper(opener(path, "rb"), "utf-8-sig", errors)
 
 
 def _check_frames(text: IO[str]) -> None:
@@ -84,6 +107,12 @@ def _check_frames(text: IO[str]) -> None:
                 )
         elif not line.strip() and any(later.strip() for _, later in lines):
             raise ValueError(f"line {number} is blank where an atom count belongs; remove it")
+
+
+def check_apart(output: Path | None, inputs: list[Path]) -> None:
+    for path in inputs:
+        if output is not None and os.path.realpath(output) == os.path.realpath(path):
+            raise InputError(f"the output would overwrite the input, {path}; choose another name")
 
 
 @contextlib.contextmanager

@@ -7,10 +7,12 @@ import typer
 
 from .. import __version__
 from ..errors import VicinalError
+from .mcs import mcs
 from .neighbors import neighbors
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(neighbors)
+app.command()(mcs)
 
 
 def _print_version(wanted: bool) -> None:
@@ -25,7 +27,7 @@ def _options(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Exact, fast neighbor lists for atomistic systems."""
+    """Exact, fast neighbor lists and common substructures."""
 
 
 def main() -> None:

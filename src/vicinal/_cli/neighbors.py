@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +12,7 @@ import typer
 from .._arrays.scalars import as_length
 from .._neighbors.api import neighbor_list, plan
 from .._neighbors.results import NeighborList
-from ..errors import InputError
-from .files import read_structures, replacing, write_npz
+from .files import check_apart, print_summary, read_structures, replacing, write_npz
 
 _SAVED_FIELDS = ("i", "j", "shifts", "ptr", "counts", "vectors", "distances")
 
@@ -44,8 +42,7 @@ def neighbors(
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz
     """
     as_length("cutoff", cutoff)
-    if output is not None and os.path.realpath(output) == os.path.realpath(file):
-        raise InputError(f"the output would overwrite the input, {file}; choose another name")
+    check_apart(output, [file])
     options: dict[str, Any] = {
         "half": half,
         "sort": sort,
@@ -79,9 +76,7 @@ def neighbors(
         "time": f"{seconds * 1e3:,.2f} ms (and {loaded - start:.1f} s to load the kernels)",
         "saved": output,
     }
-    for label, value in summary.items():
-        if value is not None:
-            typer.echo(f"{label:<14}{value}")
+    print_summary(summary)
     if explain:
         typer.echo(f"\n{chosen}")
 

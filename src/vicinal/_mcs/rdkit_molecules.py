@@ -12,6 +12,8 @@ from .rules import MATCH_CHIRALITY, Rules
 from .tables import AROMATIC, GIVEN_OF_ATOM, GIVEN_OF_BOND
 
 _MOST_SEED_MATCHES = 100_000
+# RDKit would take what follows a space for a name, and may stop at a foreign character.
+_ONE_WORD = re.compile(r"\s*[!-~]*(\s+\|[ -~]*\|)?\s*")
 
 
 @functools.cache
@@ -36,19 +38,33 @@ def _quietly() -> Any:
     return rdBase.BlockLogs()
 
 
+def is_smiles(text: str) -> bool:
+    """By its syntax alone."""
+    with _quietly():
+        return bool(text and _ONE_WORD.fullmatch(text) and chem().MolFromSmiles(text, False))
+
+
 def from_smiles(text: str) -> Any:
-    # RDKit would take what follows a space for a name, and may stop at a foreign character.
-    if not re.fullmatch(r"\s*[!-~]*(\s+\|[ -~]*\|)?\s*", text):
+    if not _ONE_WORD.fullmatch(text):
         raise InputError(f"{text!r} is not a SMILES, as it has a space or a foreign character")
     with _quietly():
         molecule = chem().MolFromSmiles(text.strip())
         if molecule is None:
             raw = chem().MolFromSmiles(text.strip(), sanitize=False)
-            raise InputError(f"{text!r} is not a valid SMILES{why_unsound(raw)}")
+            raise InputError(f"{text!r} is not a valid SMILES{_why_unsound(raw)}")
     return molecule
 
 
-def why_unsound(unsanitized: Any) -> str:
+def from_mol_block(text: str, keeps_hydrogens: bool) -> Any:
+    with _quietly():
+        molecule = chem().MolFromMolBlock(text, removeHs=not keeps_hydrogens)
+        if molecule is None:
+            raw = chem().MolFromMolBlock(text, sanitize=False)
+            raise InputError(f"is not a valid molfile{_why_unsound(raw)}")
+    return molecule
+
+
+def _why_unsound(unsanitized: Any) -> str:
     problems = () if unsanitized is None else chem().DetectChemistryProblems(unsanitized)
     return f": {problems[0].Message().strip()}" if problems else ""
 
@@ -101,7 +117,17 @@ def columns_of_pattern(smarts: str) -> tuple[np.ndarray, np.ndarray]:
     return columns_of(chem().MolFromSmarts(smarts))
 
 
-def from_columns(atoms: np.ndarray, bonds: np.ndarray) -> Any:
+def own_copy(molecule: Any) -> Any:
+    """Of an RDKit molecule or a `Graph`, with valences and rings."""
+    if not is_molecule(molecule):
+        molecule = _from_columns(molecule._atoms, molecule._bonds)
+    molecule = chem().Mol(molecule)
+    molecule.UpdatePropertyCache(strict=False)
+    chem().GetSymmSSSR(molecule)
+    return molecule
+
+
+def _from_columns(atoms: np.ndarray, bonds: np.ndarray) -> Any:
     rdkit, tags = chem(), {hand: tag for tag, hand in _hands().items()}
     molecule = rdkit.RWMol()
     for element, isotope, charge, _, hand in atoms.tolist():
@@ -132,13 +158,7 @@ class SeedMatches:
         self._matches: list[np.ndarray] = [np.empty((0, self.size), np.int32)]
 
     def add(self, molecule: Any, name: str) -> None:
-        """Of an RDKit molecule or a `Graph`."""
-        if not is_molecule(molecule):
-            molecule = from_columns(molecule._atoms, molecule._bonds)
-        molecule = chem().Mol(molecule)
-        molecule.UpdatePropertyCache(strict=False)
-        chem().GetSymmSSSR(molecule)
-        found = molecule.GetSubstructMatches(
+        found = own_copy(molecule).GetSubstructMatches(
             self._pattern, False, self._chiral, maxMatches=_MOST_SEED_MATCHES + 1
         )
         if len(found) > _MOST_SEED_MATCHES:
