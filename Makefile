@@ -26,6 +26,7 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# ONLY=SECTION picks one table; PAIRS=FILE gives the substructure section its pairs.
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -128,10 +128,17 @@ def report_library(molecules):
     )
 
 
-def series_row(name, molecules):
-    ours, common = timed(lambda: mcs.find(molecules))
-    theirs = statistics.median(with_rdkit([molecules] * 3, [common.num_bonds] * 3)[0])
-    return [name, common.num_bonds, *map(milliseconds, (ours, theirs)), f"{theirs / ours:.0f}×"]
+def report_series(series):
+    rows = []
+    for name, molecules in series.items():
+        ours, common = timed(lambda m=molecules: mcs.find(m))
+        theirs = statistics.median(with_rdkit([molecules] * 3, [common.num_bonds] * 3)[0])
+        rows.append((name, common.num_bonds, ours, theirs))
+    rows.append(("all", "", *np.sum([row[2:] for row in rows], axis=0)))
+    print_table(
+        [f"ms for a series of {SERIES}", "bonds", "vicinal", "RDKit", "gain"],
+        [[*row[:2], *map(milliseconds, row[2:]), f"{row[3] / row[2]:.0f}×"] for row in rows],
+    )
 
 
 def report() -> None:
@@ -157,8 +164,5 @@ def report() -> None:
         for name in ("EGFR", "CHEMBL2321810")
         for centre in (0, 150, 300)
     }
-    print_table(
-        [f"ms for a series of {SERIES}", "bonds", "vicinal", "RDKit", "gain"],
-        itertools.starmap(series_row, series.items()),
-    )
+    report_series(series)
     vicinal.set_num_threads(None)

@@ -160,7 +160,7 @@ def test_lines_that_are_passed_over_and_timeouts_are_told(command):
         ("a.smi", "CC\n" * 60 + "\nC(C)(C)(C)(C)C\n", "line 62: .*valence"),
         ("a.smi", "CC\n" + "C" * 1025, "a.smi, line 2 has 1025 atoms"),
         ("a.csv", "name,smiles\na,\nb,CC\nc,CC\n", r"line 2 \(a\) has no SMILES"),
-        ("a.csv", "x,\ny,CC\nz,CC\n", "line 1 .*has no SMILES"),
+        ("a.csv", "x,,1\ny,CC,2\nz,CC,3\n", "line 1 .*has no SMILES"),
         ("a.csv", "name,smiles\na,C1\nb,C2\n", "line 2 .*'C1'"),
         ("a.csv", "smiles_a,smiles_b\nCC,CO\nCC,CO\n", "columns 1 and 2 .*--column"),
         ("a.csv", 'CC,a\nCC,b\nCO,"c\nCN,d\n', "line 3 has a stray quote"),
