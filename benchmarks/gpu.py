@@ -8,7 +8,7 @@ import torch
 
 import vicinal
 
-from . import contenders, workloads
+from . import contenders, gpu_substructures, workloads
 from .timing import fingerprint, milliseconds, print_table, time_side_by_side
 
 STRATEGIES = (
@@ -112,3 +112,4 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs PyTorch with a CUDA device")
     report()
+    gpu_substructures.report()

@@ -1,6 +1,5 @@
 """Both methods against brute force, against RDKit, and against each other."""
 
-import dataclasses
 import itertools
 import json
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcs_oracle import Plain, assert_valid, best_size, required_of
+from mcs_scenes import deepest_graphs, each_method, random_family, random_rules, renumbered
 from rdkit import Chem, RDConfig, rdBase
 from rdkit.Chem import rdFMCS
 from strategies import fewer, seeds
@@ -19,76 +19,7 @@ import vicinal
 from vicinal import mcs
 from vicinal._mcs import solving
 
-each_method = pytest.mark.parametrize("method", ["mapping", "grow"])
 HARD = {case["name"]: case for case in json.loads((ROOT / "tests/mcs_hard.json").read_text())}
-SWITCHES = (
-    *("match_valence", "match_charge", "match_isotope", "match_chirality"),
-    *("ring_matches_ring", "complete_rings"),
-)
-
-
-def random_rules(random):
-    rules = {name: True for name in SWITCHES if random.random() < 0.25}
-    for name, values in (
-        ("atoms", ["any", "any_heavy", "isotopes"]),
-        ("bonds", ["exact", "any"]),
-        ("maximize", ["atoms"]),
-    ):
-        if random.random() < 0.35:
-            rules[name] = str(random.choice(values))
-    return rules
-
-
-def random_plain(random, atoms, bonds, like=None):
-    """With few kinds, so that much matches. Most of one that is `like` another is as there."""
-
-    def column(name, size, values):
-        drawn = random.choice(values, size).tolist()
-        kept = getattr(like, name, [])[:size]
-        return [old if random.random() < 0.9 else drawn[k] for k, old in enumerate(kept)] + drawn[
-            len(kept) :
-        ]
-
-    pairs = [
-        pair for pair in getattr(like, "bonds", []) if max(pair) < atoms and random.random() < 0.9
-    ]
-    wanted = [(int(random.integers(max(k - 4, 0), k)), k) for k in range(1, atoms) if like is None]
-    wanted += [
-        tuple(sorted(random.choice(atoms, 2).tolist())) for _ in range(bonds if atoms else 0)
-    ]
-    pairs = [pair for pair in dict.fromkeys(pairs + wanted) if pair[0] != pair[1]][:bonds]
-    degrees = np.bincount(np.array(pairs, int).ravel(), minlength=atoms)
-    hands = np.array(column("chirality", atoms, [1, -1, 1, -1, 0]), int) * np.isin(degrees, [3, 4])
-    return Plain(
-        column("elements", atoms, [6] * 7 + [7, 1, 0]),
-        pairs,
-        column("orders", len(pairs), [1] * 7 + [1.5, 2]),
-        column("charges", atoms, [0] * 7 + [-1]),
-        column("isotopes", atoms, [0] * 7 + [13]),
-        column("valences", atoms, [4] * 7 + [3]),
-        hands.tolist(),
-    )
-
-
-def renumbered(plain, random):
-    old = random.permutation(len(plain.elements))
-    new = np.argsort(old).tolist()
-    columns = ("elements", "charges", "isotopes", "valences", "chirality")
-    return dataclasses.replace(
-        plain,
-        bonds=[(new[a], new[b]) for a, b in plain.bonds],
-        **{name: [getattr(plain, name)[k] for k in old] for name in columns},
-    )
-
-
-def random_family(random, count, most_atoms, most_bonds):
-    atoms, family = int(random.integers(most_atoms // 2, most_atoms + 1)), []
-    for _ in range(count):
-        size = max(atoms - int(random.choice([0, 0, 0, 1, 2, 9])), 0)
-        bonds = min(max(size + int(random.integers(-2, 4)), 0), most_bonds)
-        like = family[0] if family and random.random() < 0.7 else None
-        family.append(random_plain(random, size, bonds, like))
-    return [renumbered(each, random) for each in family]
 
 
 def size_with_seed(plains, chain, **options):
@@ -286,9 +217,5 @@ def test_each_width_to_its_last_bit(size, method):
 
 @each_method
 def test_the_deepest_searches_fit_their_stacks(method):
-    """Each of 64 bonds is decided on a level of its own."""
-    ring = mcs.Graph([6] * 64, [(k, (k + 1) % 64) for k in range(64)])
-    star = mcs.Graph(list(range(1, 65)), [(0, k) for k in range(1, 64)])
-    dense = mcs.Graph(list(range(1, 12)), list(itertools.combinations(range(11), 2)))
-    for graph, rules in itertools.product((ring, star, dense), ({}, {"complete_rings": True})):
+    for graph, rules in itertools.product(deepest_graphs(), ({}, {"complete_rings": True})):
         assert mcs.find([graph, graph], method=method, **rules).num_bonds == graph.num_bonds

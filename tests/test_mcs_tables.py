@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from mcs_oracle import Plain, assert_valid
+from mcs_scenes import each_method, tangle
 from rdkit import Chem
 from support import ROOT
-from test_mcs_search import each_method
 
 import vicinal
 from vicinal import mcs
@@ -21,16 +21,8 @@ SERIES = (ROOT / "examples/series.smi").read_text().split()[::2]
 SMILES = [*SERIES, "", "C", "[Na+].CC(=O)[O-]", "OC" * 35]  # the last needs wider sets
 
 
-def tangle(seed, atoms=40):
-    """No search proves its answer for two of these."""
-    random = np.random.default_rng(seed)
-    bonds = random.permutation(list(itertools.combinations(range(atoms), 2)))[:64].tolist()
-    zeros = [0] * atoms
-    return Plain([6] * atoms, list(map(tuple, bonds)), [1] * 64, zeros, zeros, zeros, zeros)
-
-
 def assert_same(common, expected):
-    for name in ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "smarts"):
+    for name in ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "device", "smarts"):
         np.testing.assert_array_equal(getattr(common, name), getattr(expected, name))
 
 
@@ -45,6 +37,7 @@ def test_all_pairs_equal_single_searches(use_threads, threads, method):
         assert_same(table[k], expected)
         assert (table.num_atoms[k], table.num_bonds[k]) == (expected.num_atoms, expected.num_bonds)
     assert table.optimal.all() and table.optimal.dtype == bool
+    assert table.device.tolist() == ["cpu"] * len(table)
     assert_same(table[-1], list(table)[-1])
 
 
@@ -83,7 +76,7 @@ def test_each_molecule_is_converted_once(monkeypatch):
 
 def test_maps_that_find_no_room_are_made_on_demand(monkeypatch):
     expected = mcs.pairwise(SERIES)
-    monkeypatch.setattr(solving, "_KEPT_MAP_ENTRIES", 300)
+    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 300)
     table = mcs.pairwise(SERIES)
     assert table._answers.maps.size <= 300
     for common, wanted in zip(pickle.loads(pickle.dumps(table)), expected, strict=True):
@@ -116,7 +109,7 @@ def test_a_timeout_gives_the_best_so_far(method, count):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_timeout_is_for_each_pair(monkeypatch, use_threads, threads):
     use_threads(threads)
-    monkeypatch.setattr(solving, "_KEPT_MAP_ENTRIES", 0)
+    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 0)
     plains = [tangle(0), tangle(1), Plain.from_rdkit(Chem.MolFromSmiles("CCC")), tangle(2)]
     table = mcs.pairwise([each.graph() for each in plains], timeout=0.02)
     assert table.optimal.tolist() == [2 in pair for pair in table.pairs.tolist()]

@@ -26,7 +26,7 @@ def _device(request):
     simulator.reset()
     simulator.arrays.clear()
     yield
-    assert simulator.failure is None and not simulator.contexts
+    assert simulator.failure is None and not simulator.contexts and not simulator.allocations
 
 
 @pytest.fixture

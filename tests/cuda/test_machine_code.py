@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from support import run_python
 
+from vicinal._mcs.cuda.kernels import TIERS, kernel_for
+from vicinal._mcs.tasks import METHODS
 from vicinal._neighbors import cuda
 from vicinal._neighbors.cuda.pairwise import kernels_for
 from vicinal._neighbors.cuda.search import SCANS
@@ -31,6 +33,7 @@ _MODULES = [
     for m in pkgutil.iter_modules(cuda.__path__)
 ]
 KERNELS = {n: v for m in (driver, *_MODULES) for n, v in vars(m).items() if _is_kernel(n, v)}
+KERNELS |= {f"{method}_{width}": kernel_for(method, width) for method in METHODS for width in TIERS}
 
 
 @functools.cache

@@ -51,6 +51,7 @@ def mcs(
         float | None, typer.Option(help="Seconds for a search; then its best so far counts.")
     ] = None,
     method: Annotated[str, typer.Option(help="auto, mapping or grow.")] = "auto",
+    device: Annotated[str, typer.Option(help="cpu, or for --pairwise cuda or cuda:N.")] = "cpu",
     column: Annotated[
         str | None, typer.Option(help="The heading of the SMILES, or their column from 1.")
     ] = None,
@@ -88,7 +89,7 @@ def mcs(
     from .molecule_files import read_molecules
 
     chosen = rules.read_rules({name: given[name] for name in rules.RuleOptions.__annotations__})
-    of_pairs = {"--output": output, "--smarts": smarts}
+    of_pairs = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
     of_a_core = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
     for flag, value in (of_a_core if pairwise else of_pairs).items():
         if value:
@@ -110,7 +111,9 @@ def mcs(
         place = [entry.place for entry in entries].__getitem__
         if pairwise:
             shown = sys.stderr.isatty()
-            table = api.pairwise_named(molecules, None, None, timeout, method, shown, chosen, place)
+            table = api.pairwise_named(
+                molecules, None, None, timeout, device, method, shown, chosen, place
+            )
             _write_csv(saved, table, names, smarts)
         else:
             common = api.find_named(molecules, threshold, timeout, method, chosen, place)
@@ -167,6 +170,7 @@ def _write_csv(saved: IO[bytes] | None, table: "PairTable", names: list[str], sm
             "num_bonds": table.num_bonds[rows].tolist(),
             "similarity": table.similarity[rows].round(6).tolist(),
             "optimal": np.where(table.optimal[rows], "true", "false"),
+            "device": table.device[rows],
         }
         if smarts:
             columns["smarts"] = [table[k].smarts for k in range(first, rows.stop)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
@@ -15,7 +16,7 @@ from ..errors import InputError
 from .molecules import Molecules, Namer, as_sequence
 from .results import CommonSubstructure, PairTable, common_substructure
 from .rules import RuleOptions, Rules, as_choice, read_rules
-from .solving import Problem, solve
+from .solving import Answers, Problem, solve
 
 _METHODS = ("auto", "mapping", "grow")
 _BYTES_PER_PAIR = 48  # while the table is made, and with its columns
@@ -84,9 +85,9 @@ def pairwise(
         others: a second set, to pair each of `mols` with each of these.
         pairs: `(P, 2)` indices of the only pairs to search; the second into `others`, if given.
         timeout: seconds for each pair.
+        device: `"cpu"`; or `"cuda"` or `"cuda:N"`, which leaves the hardest pairs to the CPU.
         progress: whether to show a progress bar, on standard error.
     """
-    as_choice("device", device, ("cpu",))
     mols = as_sequence("mols", mols)
     count = len(mols)
 
@@ -94,7 +95,9 @@ def pairwise(
         return f"mols[{index}]" if index < count else f"others[{index - count}]"
 
     others = None if others is None else as_sequence("others", others)
-    return pairwise_named(mols, others, pairs, timeout, method, progress, read_rules(rules), name)
+    return pairwise_named(
+        mols, others, pairs, timeout, device, method, progress, read_rules(rules), name
+    )
 
 
 def pairwise_named(
@@ -102,18 +105,31 @@ def pairwise_named(
     others: Any,
     pairs: Any,
     timeout: float | None,
+    device: Any,
     method: str,
     progress: bool,
     rules: Rules,
     name: Namer,
 ) -> PairTable:
     method, timeout = _method_for(method, 2), _read_timeout(timeout)
-    shown = as_switch("progress", progress)
+    shown, solver = as_switch("progress", progress), _solver_on(device)
     tasks = _tasks(len(mols), None if others is None else len(others), pairs)
     problem = Problem(Molecules([*mols, *(others or ())], rules, name, True), method, 2)
     with _progress_bar(len(tasks)) if shown else contextlib.nullcontext() as report:
-        answers = solve(problem, tasks, timeout, report)
+        answers = solver(problem, tasks, timeout, report)
     return PairTable(problem, tasks, answers, None if others is None else len(mols))
+
+
+def _solver_on(device: Any) -> Callable[..., Answers]:
+    """By its name, which is also what a `torch.device` prints."""
+    named = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
+    if named is None:
+        raise InputError(f"device must be one of 'cpu', 'cuda' or 'cuda:N'; got {device!r}")
+    if named[0] == "cpu":
+        return solve
+    from .cuda.solving import solver_on
+
+    return solver_on(int(named[1] or 0))
 
 
 def _method_for(method: str, count: int) -> str:

@@ -132,6 +132,14 @@ def far_ends(graph: BitGraph, atom: int, bonds: Bits) -> Bits:
 
 
 @helper
+def bonds_at(graph: BitGraph, atoms: Bits) -> Bits:
+    bonds = empty_like(atoms)
+    for atom in atoms:
+        bonds |= graph.incident[atom]
+    return bonds
+
+
+@helper
 def ends_from(graph: BitGraph, bond: int, inside: Bits) -> tuple[int, int]:
     """A bond's end that lies `inside`, then its other end."""
     begin, end = ends_of(graph.molecule, bond)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from .._runtime.bitsets import Bits, empty_like, has, lowest, only, size_of
 from .._runtime.compiler import helper
+from .._runtime.native import window
 from .bitgraph import (
     CATALOG_ROWS,
     GRAPH_NUMBER_ROWS,
@@ -25,7 +26,9 @@ from .tables import (
 )
 
 UNDECIDED, ABSENT, PRESENT = range(3)
-_EXTENDS, _STARTS_TRIED, _STEP, _DEEPEST, FIRST_FREE_STATE = range(OWN_STATE, OWN_STATE + 5)
+_NEXT_START, _STEP, DEEPEST, PROGRESS = range(4)  # of an attempt
+_EXTENDS, _PLANNED, _PROGRESS_AT = range(OWN_STATE, OWN_STATE + 3)
+FIRST_FREE_STATE = _PROGRESS_AT + PROGRESS
 _SET_ROW, _NUMBER_ROW = 1 + 2 * GRAPH_SET_ROWS, CATALOG_ROWS + 2 * GRAPH_NUMBER_ROWS
 FIRST_FREE_SET_ROW, FIRST_FREE_NUMBER_ROW = _SET_ROW + 2, _NUMBER_ROW + 6
 _FRESH = -1
@@ -49,7 +52,12 @@ class Plan(NamedTuple):
     degrees: Any  # of the other end within the piece, or 0 if the bond closes a ring
     placed: Any  # the bonds up to this one
     atoms: Any  # in the order in which they get partners
-    # Of the search:
+
+
+class Attempt(NamedTuple):
+    """A search along the plan."""
+
+    progress: Any
     cursors: Any  # the next link to try
     used: Any  # their atoms that are taken before the step
     partners: Any
@@ -57,62 +65,112 @@ class Plan(NamedTuple):
 
 @helper
 def _plan_of(search: Search) -> Plan:
-    sets, numbers = search.sets, search.numbers
     return Plan(
-        rows_of(search, numbers, _NUMBER_ROW, 1),
-        rows_of(search, numbers, _NUMBER_ROW + 1, 1),
-        rows_of(search, numbers, _NUMBER_ROW + 2, 1),
-        rows_of(search, sets, _SET_ROW, 1),
-        rows_of(search, numbers, _NUMBER_ROW + 3, 1),
-        rows_of(search, numbers, _NUMBER_ROW + 4, 1),
-        rows_of(search, sets, _SET_ROW + 1, 1),
-        rows_of(search, numbers, _NUMBER_ROW + 5, 1),
+        rows_of(search, search.numbers, _NUMBER_ROW, 1),
+        rows_of(search, search.numbers, _NUMBER_ROW + 1, 1),
+        rows_of(search, search.numbers, _NUMBER_ROW + 2, 1),
+        rows_of(search, search.sets, _SET_ROW, 1),
+        rows_of(search, search.numbers, _NUMBER_ROW + 3, 1),
+    )
+
+
+@helper
+def _attempt_of(search: Search) -> Attempt:
+    return Attempt(
+        window(search.state, _PROGRESS_AT, PROGRESS),
+        rows_of(search, search.numbers, _NUMBER_ROW + 4, 1),
+        rows_of(search, search.sets, _SET_ROW + 1, 1),
+        rows_of(search, search.numbers, _NUMBER_ROW + 5, 1),
     )
 
 
 @helper
 def begin_embedding(search: Search, extends: bool) -> None:
     """If it `extends` the member's partners for the parent, it starts anew only when that fails."""
-    search.state[_EXTENDS], search.state[_STARTS_TRIED], search.state[_STEP] = extends, 0, -1
+    search.state[_EXTENDS], search.state[_PLANNED] = extends, False
 
 
 @helper
 def embed(search: Search, ours: BitGraph, trial: Trial, member: int, steps: int) -> tuple[int, int]:
     """The verdict and the steps left. If the piece is present, the member's partners say where."""
-    state, plan, theirs = search.state, _plan_of(search), member_at(search, member)
-    step = state[_STEP]
-    while steps > 0:
+    state, plan = search.state, _plan_of(search)
+    while True:
+        if not state[_PLANNED]:
+            _make_plan(search, ours, trial, plan)
+            begin_matching(search)
+            state[_PLANNED] = True
+        found, steps = match(search, ours, trial, member, plan, steps)
+        if found != ABSENT or not state[_EXTENDS]:
+            return found, steps
+        begin_embedding(search, False)
+
+
+@helper
+def begin_matching(search: Search) -> None:
+    begin_attempt(_attempt_of(search), 0)
+
+
+@helper
+def match(
+    search: Search, ours: BitGraph, trial: Trial, member: int, plan: Plan, steps: int
+) -> tuple[int, int]:
+    attempt, partners = _attempt_of(search), partners_of(search, member)
+    found, steps = try_starts(search, ours, trial, member, plan, attempt, 1, steps)
+    if found == PRESENT:
+        for atom in trial.atoms:
+            partners[atom] = attempt.partners[atom]
+    return found, steps
+
+
+@helper
+def deepest_step(search: Search) -> int:
+    return _attempt_of(search).progress[DEEPEST]
+
+
+@helper
+def begin_attempt(attempt: Attempt, first_start: int) -> None:
+    progress = attempt.progress
+    progress[_NEXT_START], progress[_STEP], progress[DEEPEST] = first_start, -1, 0
+
+
+@helper
+def try_starts(
+    search: Search,
+    ours: BitGraph,
+    trial: Trial,
+    member: int,
+    plan: Plan,
+    attempt: Attempt,
+    stride: int,
+    steps: int,
+) -> tuple[int, int]:
+    """Search from one in `stride` of the starts."""
+    progress, theirs, found = attempt.progress, member_at(search, member), UNDECIDED
+    length = size_of(trial.bonds ^ trial.parent_bonds if search.state[_EXTENDS] else trial.bonds)
+    step = progress[_STEP]
+    while steps > 0 and found == UNDECIDED:
         steps -= 1
-        length = size_of(trial.bonds ^ trial.parent_bonds if state[_EXTENDS] else trial.bonds)
-        if step < 0:
-            if state[_STARTS_TRIED] == 0:
-                _make_plan(search, ours, trial, plan)
-                state[_DEEPEST] = 0
-            if _next_start(search, ours, trial, member, plan):
-                step, plan.cursors[0] = 0, _FRESH
-            elif state[_EXTENDS]:
-                begin_embedding(search, False)
+        if step == length:
+            found = PRESENT
+        elif step < 0:
+            if _next_start(search, ours, trial, member, plan, attempt, stride):
+                step, attempt.cursors[0] = 0, _FRESH
             else:
-                return ABSENT, steps
-        elif step == length:
-            partners = partners_of(search, member)
-            for atom in trial.atoms:
-                partners[atom] = plan.partners[atom]
-            return PRESENT, steps
-        elif _place(ours, theirs, plan, step):
+                found = ABSENT
+        elif _place(ours, theirs, plan, attempt, step):
             step += 1
-            plan.cursors[step], state[_DEEPEST] = _FRESH, max(state[_DEEPEST], step)
+            attempt.cursors[step], progress[DEEPEST] = _FRESH, max(progress[DEEPEST], step)
         else:
             step -= 1
-    state[_STEP] = step
-    return UNDECIDED, 0
+    progress[_STEP] = step
+    return found, steps
 
 
 @helper
 def absent_part(search: Search, ours: BitGraph, trial: Trial) -> Bits:
     """Of a piece that was just found absent: the bonds that the search has looked at."""
     plan, part = _plan_of(search), empty_like(trial.bonds)
-    for step in range(search.state[_DEEPEST] + 1 if trial.bonds else 0):
+    for step in range(deepest_step(search) + 1 if trial.bonds else 0):
         for atom in ends_of(ours.molecule, plan.bonds[step]):
             part |= ours.incident[atom] & trial.bonds
     return part
@@ -159,59 +217,69 @@ def _make_plan(search: Search, ours: BitGraph, trial: Trial, plan: Plan) -> None
 
 
 @helper
-def _next_start(search: Search, ours: BitGraph, trial: Trial, member: int, plan: Plan) -> bool:
+def _next_start(
+    search: Search,
+    ours: BitGraph,
+    trial: Trial,
+    member: int,
+    plan: Plan,
+    attempt: Attempt,
+    stride: int,
+) -> bool:
     """Give partners to the atoms that the plan starts from."""
-    state, theirs, none = search.state, member_at(search, member), empty_like(trial.atoms)
-    first = state[_STARTS_TRIED]
-    if state[_EXTENDS]:
-        state[_STARTS_TRIED], used, partners = 1, none, partners_of(search, member)
+    theirs, none, progress = member_at(search, member), empty_like(trial.atoms), attempt.progress
+    first = progress[_NEXT_START]
+    if search.state[_EXTENDS]:
+        progress[_NEXT_START], used, partners = 1, none, partners_of(search, member)
         for atom in trial.parent_atoms if first == 0 else none:
-            plan.partners[atom] = partners[atom]
+            attempt.partners[atom] = partners[atom]
             used |= only(used, partners[atom])
-        plan.used[0] = used
+        attempt.used[0] = used
         return first == 0
-    for start in range(first, seed_count(search, member) if trial.seed.size else theirs.atom_count):
-        state[_STARTS_TRIED], used, fits = start + 1, none, True
+    count = seed_count(search, member) if trial.seed.size else theirs.atom_count
+    while progress[_NEXT_START] < count:
+        start, used, fits = progress[_NEXT_START], none, True
+        progress[_NEXT_START] += stride
         for k in range(max(trial.seed.size, 1)):
             atom = trial.seed[k] if trial.seed.size else plan.atoms[0]
             partner = seed_at(search, member, start)[k] if trial.seed.size else start
             fits &= label_of(theirs, partner) == label_of(ours.molecule, atom)
-            plan.partners[atom], used = partner, used | only(used, partner)
+            attempt.partners[atom], used = partner, used | only(used, partner)
         if fits:
-            plan.used[0] = used
+            attempt.used[0] = used
             return True
     return False
 
 
 @helper
-def _place(ours: BitGraph, theirs: Molecule, plan: Plan, step: int) -> bool:
+def _place(ours: BitGraph, theirs: Molecule, plan: Plan, attempt: Attempt, step: int) -> bool:
     """Find the next of their bonds for this step."""
     bond, origin, degree = plan.bonds[step], plan.origins[step], plan.degrees[step]
     far, kind = ours.joins[bond] ^ origin, ours.molecule.bonds[BOND * bond + KIND]
-    label, used = label_of(ours.molecule, far), plan.used[step]
-    first, end = links_of(theirs, plan.partners[origin])
-    if plan.cursors[step] != _FRESH:
-        first = plan.cursors[step]
+    label, used = label_of(ours.molecule, far), attempt.used[step]
+    first, end = links_of(theirs, attempt.partners[origin])
+    if attempt.cursors[step] != _FRESH:
+        first = attempt.cursors[step]
     elif degree == 1 and not is_stereocentre(ours.molecule, origin):
         # A leaf does best with a leaf, and any will do.
         for place in range(first, end):
             atom, _, its_kind = link_at(theirs, place)
             is_leaf = degree_of(theirs, atom) == 1 and not has(used, atom)
             if is_leaf and its_kind == kind and label_of(theirs, atom) == label:
-                plan.partners[far], plan.used[step + 1] = atom, used | only(used, atom)
-                plan.cursors[step] = end
+                attempt.partners[far], attempt.used[step + 1] = atom, used | only(used, atom)
+                attempt.cursors[step] = end
                 return True
     for place in range(first, end):
         atom, _, its_kind = link_at(theirs, place)
         if degree:
             fits = not has(used, atom) and label_of(theirs, atom) == label
         else:
-            fits = atom == plan.partners[far]
+            fits = atom == attempt.partners[far]
         if fits and its_kind == kind and degree_of(theirs, atom) >= degree:
-            plan.partners[far], plan.used[step + 1] = atom, used | only(used, atom)
+            attempt.partners[far], attempt.used[step + 1] = atom, used | only(used, atom)
             for each in (origin, far):
-                fits &= keeps_hand(ours, theirs, plan.partners, each, plan.placed[step])
+                fits &= keeps_hand(ours, theirs, attempt.partners, each, plan.placed[step])
             if fits:
-                plan.cursors[step] = place + 1
+                attempt.cursors[step] = place + 1
                 return True
     return False

@@ -11,7 +11,7 @@ from typing import Any
 from .._runtime.bitsets import Bits, empty_like, has, lowest, only, rest, size_of
 from .._runtime.compiler import helper
 from .._runtime.native import window
-from .bitgraph import BitGraph, all_on_cycles, ends_from, flood, without_loose_ends
+from .bitgraph import BitGraph, all_on_cycles, bonds_at, ends_from, flood, without_loose_ends
 from .embedding import (
     FIRST_FREE_NUMBER_ROW,
     FIRST_FREE_SET_ROW,
@@ -48,6 +48,12 @@ def _frame(search: Search, depth: int) -> Any:
     """That of depth -1 is empty. The one above the top holds the piece on trial."""
     frames = rows_of(search, search.sets, FIRST_FREE_SET_ROW, _FRAME + 1)
     return window(frames, _FRAME * (depth + 1), _FRAME)
+
+
+@helper
+def copy_frame(target: Any, source: Any) -> None:
+    for k in range(_FRAME):
+        target[k] = source[k]
 
 
 @helper
@@ -108,9 +114,10 @@ def _propose(search: Search, ours: BitGraph) -> int:
         elif stages[depth] != _WHOLE:
             stages[depth + 1] = max(stages[depth], _COMBINED)
             added, stages[depth] = only(added, _most_telling(search, ours, frame)), _COMBINED
-        piece[_ATOMS], piece[_OLD] = frame[_ATOMS], frame[_OLD]
-        piece[_BONDS] = frame[_BONDS] | added
-        piece[_FREE], piece[_NEW] = frame[_FREE] & ~added, frame[_NEW] & ~added
+        copy_frame(piece, frame)
+        piece[_BONDS] |= added
+        piece[_FREE] &= ~added
+        piece[_NEW] &= ~added
         for bond in added:
             for atom in ends_of(ours.molecule, bond):
                 piece[_ATOMS] |= only(added, atom)
@@ -162,8 +169,7 @@ def _can_win(search: Search, ours: BitGraph, frame: Any) -> bool:
 def _has_new_bonds(ours: BitGraph, frame: Any, stages: Any, depth: int) -> bool:
     """Begins the next layer once this one is decided."""
     if not frame[_NEW] and stages[depth] != _COMBINED_TO_WHOLE:
-        for atom in frame[_ATOMS] & ~frame[_OLD]:
-            frame[_NEW] |= ours.incident[atom] & frame[_FREE]
+        frame[_NEW] = bonds_at(ours, frame[_ATOMS] & ~frame[_OLD]) & frame[_FREE]
         frame[_OLD], stages[depth] = frame[_ATOMS], _WHOLE if rest(frame[_NEW]) else _COMBINED
     return bool(frame[_NEW])
 

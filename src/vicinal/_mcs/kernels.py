@@ -5,30 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.bitsets import sets_of_width, size_of
-from .._runtime.compiler import Kernel, fetch_add, helper
+from .._runtime.bitsets import sets_of_width
+from .._runtime.compiler import Kernel, helper
 from .._runtime.native import Span, window
-from . import grow, mapping
-from .search import (
-    BEST_ATOMS,
-    BEST_BONDS,
-    DEPTH,
-    STEPS,
-    TASK,
-    Search,
-    Seed,
-    forget_best,
-    write_maps,
+from .search import DEPTH, STEPS, TASK, Search, Seed, forget_best
+from .tables import Library, molecule_at
+from .tasks import (
+    ANSWER,
+    CLAIMED,
+    FINISHED,
+    FLAGS,
+    IDLE,
+    MEMBERS,
+    METHODS,
+    REQUIRED,
+    SEED_SIZE,
+    WIDTHS,
+    take,
+    write_answer,
 )
-from .tables import LIMIT, Library, molecule_at
 
-WIDTHS = (64, 128, 256, LIMIT)
-METHODS = {"mapping": (mapping.begin, mapping.advance), "grow": (grow.begin, grow.advance)}
-# What the threads of a job share.
-FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, MAPS_USED, SHARED = range(8)
-# The columns of an answer.
-NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_AT, ANSWER = range(5)
-IDLE, FINISHED = -1, -2  # in place of a task
 GO_ON, END_TASK, GIVE_UP = range(3)  # orders: to claim more tasks, or only to end the one in hand
 _STEPS_PER_TASK = 16
 
@@ -64,7 +60,7 @@ def kernel_for(method: str, width: int) -> Kernel:
         seed = Seed(shared[SEED_SIZE], seed_bonds, seed_starts, seed_matches)
         memory = state, as_sets(words), numbers, partners, best_partners
         while steps > 0 and (state[TASK] != IDLE or order == GO_ON):
-            task = fetch_add(shared, CLAIMED, 1) if state[TASK] == IDLE else state[TASK]
+            task = take(shared, CLAIMED, 1) if state[TASK] == IDLE else state[TASK]
             if task * size >= tasks.size:
                 return FINISHED
             members = window(tasks, task * size, size)
@@ -82,7 +78,7 @@ def kernel_for(method: str, width: int) -> Kernel:
             state[STEPS], steps = state[STEPS] + steps - max(left, 0), left
             if left >= 0:
                 answer = window(answers, ANSWER * task, ANSWER)
-                _answer(search, answer, maps, shared, order != GIVE_UP)
+                write_answer(search, answer, maps, shared, order != GIVE_UP)
                 state[TASK], steps = IDLE, steps - _STEPS_PER_TASK
         return state[TASK]
 
@@ -97,16 +93,3 @@ def _largest(library: Library, members: Any) -> int:
         molecule = molecule_at(library, members[member])
         most = max(most, molecule.atom_count, molecule.bond_count)
     return most
-
-
-@helper
-def _answer(search: Search, answer: Any, maps: Any, shared: Any, optimal: bool) -> None:
-    atoms, bonds = size_of(search.sets[BEST_ATOMS]), size_of(search.sets[BEST_BONDS])
-    size = search.members.size * (atoms + bonds)
-    first = fetch_add(shared, MAPS_USED, size)
-    fits = first + size <= maps.size
-    if fits:
-        write_maps(search, window(maps, first, size))
-    answer[NUM_ATOMS], answer[NUM_BONDS], answer[OPTIMAL] = atoms, bonds, optimal
-    answer[MAPS_AT] = first if fits else -1
-    fetch_add(shared, SOLVED, 1)

@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import InputError
 from . import describing, rdkit_molecules, unpacking
 from .graph import Graph
-from .kernels import WIDTHS
 from .rules import Rules
 from .tables import ATOM, BOND, GIVEN_OF_ATOM, GIVEN_OF_BOND, KEYS, LIMIT, Library
+from .tasks import WIDTHS
 
 Namer = Callable[[int], str]
 _ATOMS_SQUARED_BETWEEN_PAUSES = 2**23
@@ -147,6 +147,10 @@ class Molecules:
         """Of the sets that these tasks need. Each has a kernel to compile."""
         if self.largest <= WIDTHS[0] or tasks.shape[1] > 2:
             return [WIDTHS[bisect.bisect_left(WIDTHS, self.largest)]] if len(tasks) else []
-        tiers = np.searchsorted(WIDTHS, self.sizes().max(axis=1)).astype(np.int8)
-        used = np.maximum(tiers[tasks[:, 0]], tiers[tasks[:, 1]])
+        used = self.tiers(tasks)
         return [width for tier, width in enumerate(WIDTHS) if tier in used]
+
+    def tiers(self, pairs: np.ndarray) -> np.ndarray:
+        """The place in `WIDTHS` of the narrowest sets that hold each pair."""
+        tiers = np.searchsorted(WIDTHS, self.sizes().max(axis=1)).astype(np.int8)
+        return np.maximum(tiers[pairs[:, 0]], tiers[pairs[:, 1]])

@@ -10,13 +10,13 @@ import numpy as np
 
 from .._runtime import memory
 from ..errors import InputError
-from .kernels import NUM_ATOMS, NUM_BONDS, OPTIMAL
 from .molecules import Molecules
 from .pickles import VERSION, check_version
 from .smarts import write_smarts
 from .solving import Answers, Problem, solve
+from .tasks import NUM_ATOMS, NUM_BONDS, OPTIMAL
 
-_FIELDS = ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "smarts")
+_FIELDS = ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "device", "smarts")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -28,6 +28,7 @@ class CommonSubstructure:
             the order of `smarts`. A molecule that a `threshold` left out has a row of -1.
         bond_map: `(molecules, num_bonds)`, likewise.
         optimal: false if a timeout ended the search, so that a larger piece may exist.
+        device: the one that solved it, `"cpu"` or `"cuda"`.
     """
 
     num_atoms: int
@@ -35,6 +36,7 @@ class CommonSubstructure:
     atom_map: np.ndarray
     bond_map: np.ndarray
     optimal: bool
+    device: str
     _write_smarts: Callable[[np.ndarray, np.ndarray], str]
 
     @functools.cached_property
@@ -57,7 +59,7 @@ class CommonSubstructure:
 
 
 def common_substructure(
-    molecules: Molecules, members: np.ndarray, answers: Answers, task: int
+    molecules: Molecules, members: np.ndarray, answers: Answers, task: int, device: str = "cpu"
 ) -> CommonSubstructure:
     row, maps = answers.table[task].tolist(), answers.maps_of(task, len(members))
     assert maps is not None
@@ -69,6 +71,7 @@ def common_substructure(
         atom_map=maps[:, :atoms],
         bond_map=maps[:, atoms:],
         optimal=bool(row[OPTIMAL]),
+        device=device,
         _write_smarts=functools.partial(write_smarts, molecules.library, molecules.flags, members),
     )
     return result
@@ -104,6 +107,14 @@ class PairTable:
         return self._answers.table[:, OPTIMAL].astype(bool)
 
     @functools.cached_property
+    def device(self) -> np.ndarray:
+        """`(P,)` of `"cpu"` or `"cuda"`: the one that solved each pair."""
+        on_gpu = self._answers.on_gpu
+        return (
+            np.broadcast_to("cpu", len(self)) if on_gpu is None else np.where(on_gpu, "cuda", "cpu")
+        )
+
+    @functools.cached_property
     def similarity(self) -> np.ndarray:
         """`(P,)`: common bonds over those of either molecule; by atoms if neither has a bond."""
         (first, second), (atoms, bonds) = self._tasks.T, self._problem.molecules.sizes().T
@@ -135,9 +146,10 @@ class PairTable:
         except TypeError:
             raise InputError(f"a table takes the number of a pair, not {index!r}") from None
         members, answers = self._tasks[task], self._answers
-        if answers.maps_of(task, 2) is None:  # it found no room, and a search always ends alike
+        device = "cuda" if answers.on_gpu is not None and answers.on_gpu[task] else "cpu"
+        if answers.maps_of(task, 2) is None:  # it found no room, and the size is always the same
             answers, task = solve(self._problem, members[None], None), 0
-        return common_substructure(self._problem.molecules, members, answers, task)
+        return common_substructure(self._problem.molecules, members, answers, task, device)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._problem.molecules.saved() | {
@@ -146,6 +158,7 @@ class PairTable:
             "answers": self._answers.table,
             "maps": self._answers.maps,
             "spare_maps": self._answers.spare_maps,
+            "on_gpu": self._answers.on_gpu,
             "first_other": self._first_other,
             "format_version": VERSION,
         }
@@ -153,7 +166,7 @@ class PairTable:
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state, "table")
         problem = Problem(Molecules.restored(state), state["method"], 2)
-        answers = Answers(state["answers"], state["maps"], state["spare_maps"])
+        answers = Answers(state["answers"], state["maps"], state["spare_maps"], state["on_gpu"])
         PairTable.__init__(self, problem, state["tasks"], answers, state["first_other"])
 
     def __repr__(self) -> str:

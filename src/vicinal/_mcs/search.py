@@ -12,7 +12,7 @@ from .rules import MOST_ATOMS
 from .tables import LIMIT, Library, Molecule, bond_between, link_at, links_of, molecule_at
 
 # In `state`. A method's own entries follow.
-TASK, BEST, STEPS, BEST_LEADER, LEADER, DEPTH, OWN_STATE = range(7)
+TASK, BEST, STEPS, STARTED, BEST_LEADER, LEADER, DEPTH, OWN_STATE = range(8)
 STATE = 32
 # In the first row of `sets`, as bonds and atoms of the leader. A method's own sets follow.
 BEST_BONDS, BEST_ATOMS, OWN_SETS = range(3)

@@ -9,13 +9,13 @@ import numpy as np
 
 from .._runtime import memory
 from .._runtime.threads import get_num_threads, share_work
-from .kernels import (
+from .kernels import END_TASK, GIVE_UP, GO_ON, kernel_for
+from .molecules import Molecules
+from .search import STEPS, TASK
+from .tasks import (
     ANSWER,
     CLAIMED,
-    END_TASK,
     FINISHED,
-    GIVE_UP,
-    GO_ON,
     IDLE,
     MAPS_AT,
     MAPS_USED,
@@ -23,16 +23,13 @@ from .kernels import (
     NUM_BONDS,
     SOLVED,
     WIDTHS,
-    kernel_for,
+    memory_sizes,
 )
-from .molecules import Molecules
-from .search import MEMBER_SETS, ROW_MARGIN, ROWS, STATE, STEPS, TASK
 
 _STEPS_BETWEEN_PAUSES = 2**20  # over the width; a few milliseconds
-_KEPT_MAP_ENTRIES = 2**27
+KEPT_MAP_ENTRIES = 2**27
 # Growth takes no bound from the other molecule, and needs minutes for some pairs of fused rings.
 _MOST_STEPS_OF_GROWTH = 2**26
-_UINT64 = np.dtype(np.uint64)
 _idle: dict[int, list[Any]] = {width: [] for width in WIDTHS}  # the memory of pairs
 
 
@@ -46,6 +43,7 @@ class Answers(NamedTuple):
     table: np.ndarray  # a row for each task
     maps: np.ndarray  # of the tasks that found room
     spare_maps: dict[int, np.ndarray]  # of those that timed out, and so cannot be solved again
+    on_gpu: np.ndarray | None = None  # a flag for each task, if a GPU took part
 
     def maps_of(self, task: int, members: int) -> np.ndarray | None:
         """A row for each member: its atoms, then its bonds."""
@@ -55,15 +53,14 @@ class Answers(NamedTuple):
         return None if maps is None else maps.astype(np.int64).reshape(members, size)
 
 
+def new_shared(problem: Problem, members: int) -> np.ndarray:
+    settings = problem.molecules.flags, members, problem.required, problem.molecules.seed_size
+    return np.array((*settings, 0, 0, 0), np.int64)
+
+
 def _new_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
-    row = width + ROW_MARGIN
-    return (
-        np.empty(STATE, np.int64),
-        memory.empty(((ROWS * row + MEMBER_SETS * members) * width // 64,), _UINT64),
-        np.empty(ROWS * row + members, np.int64),
-        np.zeros(members * row, np.int16),
-        np.zeros(members * row, np.int16),
-    )
+    sizes = memory_sizes(width, members).values()
+    return tuple(memory.empty((size,), np.dtype(kind)) for size, kind in sizes)
 
 
 def solve(
@@ -71,9 +68,10 @@ def solve(
     tasks: np.ndarray,
     timeout: float | None,
     report: Callable[[int], object] | None = None,
+    maps_elsewhere: int = 0,
 ) -> Answers:
     """`tasks` has a row of molecules for each. `report` is told how many are solved."""
-    job, count = _Job(problem, tasks, timeout, report), len(tasks)
+    job, count = _Job(problem, tasks, timeout, report, maps_elsewhere), len(tasks)
     threads = 1 if count < 2 else min(get_num_threads(), count)
     for width in problem.molecules.widths(tasks):
         job.width, job.shared[CLAIMED] = width, 0
@@ -92,13 +90,14 @@ class _Job:
         tasks: np.ndarray,
         timeout: float | None,
         report: Callable[[int], object] | None,
+        maps_elsewhere: int,
     ) -> None:
         molecules, (count, self.members) = problem.molecules, tasks.shape
         self.method, self.given = problem.method, (*molecules.library, *molecules.seed, tasks)
-        settings = molecules.flags, self.members, problem.required, molecules.seed_size
-        self.shared = np.array((*settings, 0, 0, 0), np.int64)
+        self.shared = new_shared(problem, self.members)
         self.room = 2 * self.members * molecules.largest  # for the maps of any one task
-        self.maps = np.zeros(min(count * self.room, max(self.room, _KEPT_MAP_ENTRIES)), np.int16)
+        kept = max(self.room, KEPT_MAP_ENTRIES - maps_elsewhere)
+        self.maps = np.zeros(min(count * self.room, kept), np.int16)
         self.table = np.empty((count, ANSWER), np.int32)
         self.spare_maps: dict[int, np.ndarray] = {}
         self.timeout, self.report = math.inf if timeout is None else timeout, report

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .native import INT64, SpanType
+from .native import INT64, is_for_gpu
 
 Bits = Any  # how annotations spell a set
 
@@ -65,8 +65,25 @@ def _narrowed(builder: Any, value: Any) -> Any:
     return value if value.type == INT64 else builder.trunc(value, INT64)
 
 
+def _parts(builder: Any, bits: Any) -> list[Any]:
+    """That can be counted at once: a GPU's compiler counts in 64 bits at most."""
+    shifts = range(0, bits.type.width, 64)
+    if not is_for_gpu(builder):
+        return [bits]
+    return [_narrowed(builder, builder.lshr(bits, bits.type(shift))) for shift in shifts]
+
+
+def _size(builder: Any, bits: Any) -> Any:
+    sizes = [_narrowed(builder, builder.ctpop(part)) for part in _parts(builder, bits)]
+    return functools.reduce(builder.add, sizes)
+
+
 def _lowest(builder: Any, bits: Any) -> Any:
-    return _narrowed(builder, builder.cttz(bits, cgutils.true_bit))
+    found = None
+    for k, part in reversed(list(enumerate(_parts(builder, bits)))):
+        own = builder.add(_narrowed(builder, builder.cttz(part, cgutils.true_bit)), INT64(64 * k))
+        found = own if found is None else builder.select(_is_filled(builder, part), own, found)
+    return found
 
 
 def _rest(builder: Any, bits: Any) -> Any:
@@ -93,7 +110,6 @@ def _lower_iteration(_context: Any, builder: Any, _signature: Any, args: Any) ->
     return cgutils.alloca_once_value(builder, args[0])
 
 
-@lower_builtin("iternext", _MembersType)
 @iternext_impl(RefType.UNTRACKED)
 def _lower_next(_context: Any, builder: Any, _signature: Any, args: Any, result: Any) -> None:
     left = builder.load(args[0])
@@ -101,6 +117,10 @@ def _lower_next(_context: Any, builder: Any, _signature: Any, args: Any, result:
     with builder.if_then(_is_filled(builder, left)):
         result.yield_(_lowest(builder, left))
         builder.store(_rest(builder, left), args[0])
+
+
+_lower_next.__module__ = __name__  # numba-cuda leaves out what seems to be Numba's own
+lower_builtin("iternext", _MembersType)(_lower_next)
 
 
 def _define_function(emit: Callable[..., Any], result: Any = None) -> Any:
@@ -112,7 +132,7 @@ def _define_function(emit: Callable[..., Any], result: Any = None) -> Any:
 
 
 # This one takes an int64 too.
-size_of = _define_function(lambda b, bits: _narrowed(b, b.ctpop(bits)), types.int64)
+size_of = _define_function(_size, types.int64)
 lowest = _define_function(_lowest, types.int64)  # of a set that is not empty
 rest = _define_function(_rest)  # all but the lowest
 empty_like = _define_function(lambda _builder, bits: bits.type(0))
@@ -122,6 +142,16 @@ empty_like = _define_function(lambda _builder, bits: bits.type(0))
 def only(_context: Any, like: Any, member: Any) -> Any:
     """The set of one member, as wide as `like`."""
     return like(like, types.int64), lambda _c, builder, _s, args: _only(builder, *args)
+
+
+@intrinsic
+def from_word(_context: Any, like: Any, word: Any, first: Any) -> Any:
+    """The set whose members from `first` on are the bits of a 32-bit word."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.shl(*(builder.zext(each, args[0].type) for each in args[1:]))
+
+    return like(like, types.uint32, types.int64), emit
 
 
 @intrinsic
@@ -148,6 +178,6 @@ def sets_of_width(width: int) -> Any:
             size = builder.udiv(builder.extract_value(args[0], 1), INT64(width // 64))
             return builder.insert_value(args[0], size, 1)
 
-        return SpanType(_BitsType(width))(words), emit
+        return type(words)(_BitsType(width))(words), emit
 
     return as_sets

@@ -58,7 +58,7 @@ class Span(Generic[Element]):
 class SpanType(types.Type):
     def __init__(self, element: Any) -> None:
         self.element = element
-        super().__init__(f"Span[{element}]")
+        super().__init__(f"{type(self).__name__}[{element}]")
 
 
 class StructType(types.Type):
@@ -164,16 +164,22 @@ def _store(context: Any, builder: Any, stored: Any, address: Any, value: Any, gi
     context.pack_value(builder, stored, context.cast(builder, value, given, stored), pointer)
 
 
+def is_for_gpu(builder: Any) -> bool:
+    return "nvptx" in builder.module.triple
+
+
 def element_address(
     context: Any, builder: Any, span_type: SpanType, span: Any, index: Any, count: Any = None
 ) -> Any:
     """Emit the address of `span[index]`, for an access of `count` elements (default one)."""
-    if config.BOUNDSCHECK:
+    on_gpu = is_for_gpu(builder)
+    if config.BOUNDSCHECK or on_gpu:
         count = INT64(1) if count is None else count
-        too_low = builder.icmp_signed("<", builder.or_(index, count), INT64(0))
-        size = builder.extract_value(span, 1)
-        too_high = builder.icmp_signed(">", builder.add(index, count), size)
-        with cgutils.if_unlikely(builder, builder.or_(too_low, too_high)):
+        spare = builder.sub(builder.extract_value(span, 1), builder.add(index, count))
+        # Negative if out of bounds. On a GPU it is dead code, which the simulator finds by name.
+        margin = builder.or_(builder.or_(index, count), spare, name="span_margin")
+    if config.BOUNDSCHECK and not on_gpu:
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", margin, INT64(0))):
             message = f"out of bounds in a {span_type} in {builder.function.name}"
             context.call_conv.return_user_exc(builder, IndexError, (message,))
     offset = builder.mul(index, INT64(_size_in_bytes(span_type.element)))
@@ -205,7 +211,7 @@ def _type_setitem(_context: Any) -> Any:
 
 
 @lower_builtin(operator.setitem, SpanType, types.int64, types.Any)
-def _lower_setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def emit_store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     span, _, given = signature.args
     address = element_address(context, builder, span, args[0], args[1])
     _store(context, builder, span.element, address, args[2], given)
@@ -246,7 +252,7 @@ def _lower_getattr(context: Any, builder: Any, record: Any, base: Any, name: str
     address = builder.gep(base, [offset], inbounds=True)
     annotation = record.layout.__annotations__[name]
     if get_origin(annotation) is Annotated:
-        return _make_span(context, builder, stored, address, INT64(get_args(annotation)[1]))
+        return make_span(context, builder, stored, address, INT64(get_args(annotation)[1]))
     return _load(context, builder, stored, address)
 
 
@@ -257,7 +263,7 @@ def _lower_setattr(context: Any, builder: Any, signature: Any, args: Any, name: 
     _store(context, builder, stored, address, args[1], signature.args[1])
 
 
-def _make_span(context: Any, builder: Any, span_type: SpanType, data: Any, size: Any) -> Any:
+def make_span(context: Any, builder: Any, span_type: SpanType, data: Any, size: Any) -> Any:
     span = context.get_value_type(span_type)(ir.Undefined)
     return builder.insert_value(builder.insert_value(span, data, 0), size, 1)
 
@@ -268,7 +274,7 @@ def window(_context: Any, span: Any, begin: Any, size: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         data = element_address(context, builder, span, *args)
-        return _make_span(context, builder, span, data, args[2])
+        return make_span(context, builder, span, data, args[2])
 
     return span(span, types.int64, types.int64), emit
 
@@ -278,7 +284,7 @@ def span_at(_context: Any, like: Any, address: Any, size: Any) -> Any:
     """The span of `size` elements at `address`, with the element type of `like`."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _make_span(context, builder, like, builder.inttoptr(args[1], _BYTES), args[2])
+        return make_span(context, builder, like, builder.inttoptr(args[1], _BYTES), args[2])
 
     return like(like, types.int64, types.int64), emit
 
@@ -307,5 +313,5 @@ def _unbox_span(span: SpanType, array: Any, boxer: Any) -> Any:
     with cgutils.if_unlikely(builder, refused):
         python.err_set_string("PyExc_TypeError", f"a kernel expected an array for a {span}")
     pointer = builder.inttoptr(builder.load(data), _BYTES)
-    value = _make_span(boxer.context, builder, span, pointer, builder.load(items))
+    value = make_span(boxer.context, builder, span, pointer, builder.load(items))
     return NativeValue(value, is_error=refused)

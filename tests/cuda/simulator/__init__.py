@@ -14,9 +14,7 @@ from vicinal._neighbors.cuda.search import Search
 from vicinal._runtime.cuda import driver
 from vicinal._runtime.cuda.parameters import word_names
 
-from .libcuda import Driver
-
-GARBAGE = 0xA5
+from .libcuda import GARBAGE, Driver
 
 
 class Simulator(Driver):

@@ -7,10 +7,13 @@ import threading
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
+import numpy as np
+
+GARBAGE = 0xA5
 MEMORY_BYTES = 4 * 10**9
 _ATTRIBUTES = {16: 1, 75: 9, 76: 0}  # processors, and the compute capability
 _INVALID_VALUE, _INVALID_CONTEXT, _INVALID_HANDLE, _LAUNCH_FAILED = 1, 201, 400, 719
-_CAPTURE_UNSUPPORTED = 900
+_OUT_OF_MEMORY, _CAPTURE_UNSUPPORTED = 2, 900
 _FAILURES = (None, "an index out of bounds", "an unknown pointer", "a negative index", "a deadlock")
 _SIGNATURES = {}
 
@@ -46,6 +49,7 @@ class Driver:
     def reset(self):
         self.seed, self.failure, self.graph = 0, None, None
         self.waits, self.bytes_read, self.streams, self.kernels = 0, 0, set(), []
+        self.allocations, self.peak_bytes, self.free_bytes = {}, 0, MEMORY_BYTES
 
     @property
     def contexts(self):
@@ -142,6 +146,23 @@ class Driver:
             return failure and _LAUNCH_FAILED
 
         return self._enqueue(stream, run)
+
+    @_takes(POINTER(c_void_p), c_size_t)
+    def cuMemAlloc(self, address, size):
+        if not self.contexts:
+            return _INVALID_CONTEXT
+        used = size + sum(block.size for block in self.allocations.values())
+        if used > self.free_bytes:
+            return _OUT_OF_MEMORY
+        block = np.full(size + 255, GARBAGE, np.uint8)
+        block = block[-block.ctypes.data % 256 :][:size]
+        address[0] = block.ctypes.data
+        self.allocations[address[0]], self.peak_bytes = block, max(self.peak_bytes, used)
+        return 0
+
+    @_takes(c_void_p)
+    def cuMemFree(self, address):
+        return _INVALID_VALUE if self.allocations.pop(address, None) is None else 0
 
     @_takes(c_void_p, c_ubyte, c_size_t, c_void_p)
     def cuMemsetD8Async(self, address, value, size, stream):

@@ -60,6 +60,8 @@ void sim_check(char *base, int64_t index, int64_t item) {
 
 void sim_check_sign(int64_t index) { if (index < 0) fail(NEGATIVE_INDEX); }
 
+void sim_check_span(int64_t margin) { if (margin < 0) fail(OUT_OF_BOUNDS); }
+
 int sim_thread(void) { return current; }
 int sim_block(void) { return block; }
 int sim_blocks(void) { return blocks; }

@@ -47,6 +47,7 @@ define void @"sim.bar.warp.sync"(i32 %lanes) {
 )
 _INDEXING = re.compile(r"^  \S+ = getelementptr (\w+), \1\* (\S+), i64 (\S+)$", re.MULTILINE)
 _WRAPAROUND = re.compile(r"^  \S+ = icmp slt i64 (\S+), 0\n(?=  \S+ = add i64 \1, )", re.MULTILINE)
+_SPAN_MARGIN = re.compile(r'^  (%"?span_margin\S*) = or i64 .*\n', re.MULTILINE)
 _engines = []
 
 
@@ -58,13 +59,15 @@ def _for_host(text):
     )
     text = re.sub(r"= (fmul|fadd|fsub) ", r"= \1 contract ", text)
     text = _WRAPAROUND.sub(lambda m: f"  call void @sim_check_sign(i64 {m[1]})\n{m[0]}", text)
+    text = _SPAN_MARGIN.sub(lambda m: f"{m[0]}  call void @sim_check_span(i64 {m[1]})\n", text)
     text = _INDEXING.sub(
         lambda m: (
             f"  call void @sim_check(ptr {m[2]}, i64 {m[3]}, i64 {_ITEM_BYTES[m[1]]})\n{m[0]}"
         ),
         text,
     )
-    return text + "\ndeclare void @sim_check(ptr, i64, i64)\ndeclare void @sim_check_sign(i64)\n"
+    checks = "sim_check(ptr, i64, i64)", "sim_check_sign(i64)", "sim_check_span(i64)"
+    return text + "".join(f"\ndeclare void @{check}" for check in checks)
 
 
 def _entry(module, name):

@@ -1,11 +1,12 @@
 """A GPU, and work on one of its streams, through the driver's own interface.
 
-A launch here is one call. Memory and streams always belong to the caller's framework.
+A launch here is one call. Where a framework calls, memory and streams are its own.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ..functions import is_packaged
 from .intrinsics import BLOCK, Pointer, thread_index
 from .parameters import Parameters
 
+THREAD_STREAM = 2  # the handle of the calling thread's own stream
 _ENTRY = "vicinal_kernel"
 _BLOCKS_PER_PROCESSOR = 32
 _UPLOAD_WORDS = 64
@@ -32,8 +34,8 @@ def _api() -> Any:
         from cuda.bindings import driver
     except (ImportError, PackageNotFoundError):
         raise VicinalError(
-            "searching CUDA arrays needs vicinal's cuda extra: run pip install '.[cuda]' in its "
-            "repository (or '.[cuda12]' for CUDA 12), or move the arrays to the CPU"
+            "a search on a GPU needs vicinal's cuda extra: run pip install '.[cuda]' in its "
+            "repository (or '.[cuda12]' for CUDA 12), or search on the CPU"
         ) from None
     return driver
 
@@ -55,8 +57,11 @@ class Gpu:
 
     def __init__(self, ordinal: int) -> None:
         api = _api()
-        _checked(api.cuInit(0))
-        handle = _checked(api.cuDeviceGet(ordinal))
+        try:
+            _checked(api.cuInit(0))
+            handle = _checked(api.cuDeviceGet(ordinal))
+        except Exception as error:  # the bindings have several for a missing driver
+            raise VicinalError(f"there is no usable CUDA device {ordinal}: {error}") from None
 
         def attribute(name: str) -> int:
             key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -153,6 +158,25 @@ class Stream:
                 )
             )
 
+    @contextlib.contextmanager
+    def allocated(self, size: int) -> Iterator[int]:
+        """The address of so many bytes, for work that has no framework to ask."""
+        address = int(_checked(self._api.cuMemAlloc(max(size, 1))))
+        try:
+            yield address
+        finally:
+            self._api.cuStreamSynchronize(self._handle)
+            self._api.cuMemFree(address)
+
+    def send(self, address: int, values: np.ndarray) -> None:
+        """A contiguous array. The driver has read pageable memory by the time that it returns."""
+        if values.size:
+            _checked(
+                self._api.cuMemcpyHtoDAsync(
+                    address, values.ctypes.data, values.nbytes, self._handle
+                )
+            )
+
     def clear(self, address: int, size: int, byte: int = 0) -> None:
         if size:
             _checked(self._api.cuMemsetD8Async(address, byte, size, self._handle))
@@ -165,10 +189,7 @@ class Stream:
         """Send int64 words. As kernel parameters they wait for nothing, and a graph keeps them."""
         if len(words) > _UPLOAD_WORDS * _MOST_UPLOAD_LAUNCHES and not self.is_capturing:
             self.gpu.function(upload)  # loaded now, in case the same call is captured next
-            # The driver has read pageable memory by the time that it returns.
-            _checked(
-                self._api.cuMemcpyHtoDAsync(address, words.ctypes.data, words.nbytes, self._handle)
-            )
+            self.send(address, words)
             return
         parameters = self.parameters(Upload)
         for first in range(0, len(words), _UPLOAD_WORDS):

@@ -1,0 +1,1 @@
+"""The search for pairs on a GPU."""

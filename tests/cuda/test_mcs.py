@@ -1,0 +1,197 @@
+"""Common substructures on the GPU against the CPU's, from graphs alone."""
+
+import itertools
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from mcs_oracle import Plain, assert_valid
+from mcs_scenes import (
+    deepest_graphs,
+    each_method,
+    random_family,
+    random_rules,
+    stored_molecules,
+    tangle,
+)
+from strategies import fewer, seeds
+
+import vicinal
+from vicinal import mcs
+from vicinal._mcs import solving
+from vicinal._mcs.cuda import solving as gpu_solving
+
+MOLECULES = stored_molecules()
+
+
+def plain(elements, bonds):
+    zeros = [0] * len(elements)
+    return Plain(elements, bonds, [1] * len(bonds), zeros, zeros, zeros, zeros)
+
+
+def checked(plains, method, pairs=None, **rules):
+    graphs = [each.graph() for each in plains]
+    table = mcs.pairwise(graphs, pairs=pairs, device="cuda", method=method, **rules)
+    expected = mcs.pairwise(graphs, pairs=pairs, **rules)
+    for name in ("pairs", "num_atoms", "num_bonds", "optimal"):
+        np.testing.assert_array_equal(getattr(table, name), getattr(expected, name), strict=True)
+    for k, (pair, common) in enumerate(zip(table.pairs, table, strict=True)):
+        assert (common.num_bonds, common.device) == (table.num_bonds[k], table.device[k])
+        assert_valid(common, [plains[index] for index in pair], rules)
+    return table
+
+
+@each_method
+@fewer(8)
+@given(seed=seeds)
+def test_random_graphs_under_any_rules(method, seed):
+    random = np.random.default_rng(seed)
+    table = checked(random_family(random, 4, 12, 14), method, **random_rules(random))
+    assert set(table.device) == {"cuda"}
+
+
+@each_method
+@pytest.mark.parametrize("rules", [{}, {"complete_rings": True, "bonds": "exact"}], ids=str)
+def test_stored_molecules(method, rules):
+    table = checked(MOLECULES[:: 30 if method == "mapping" else 100], method, **rules)
+    assert np.mean(table.device == "cuda") > 0.9
+
+
+@each_method
+def test_seeds(method):
+    pytest.importorskip("rdkit")
+    # The chains have more matches than a warp has lanes.
+    for seed in ("[#6]~[#8]", "[#6]~[#6]~[#6]"):
+        table = checked(MOLECULES[::200], method, seed=seed)
+        assert table.num_bonds.any() and "cuda" in table.device
+
+
+@each_method
+def test_excluded_and_dead_bonds_and_ring_closures(method):
+    ring = [(k, (k + 1) % 6) for k in range(6)]
+    plains = [
+        plain([6] * 6 + [7, 8], [*ring, (0, 6), (3, 7)]),
+        plain([6] * 6 + [7, 8], [*ring, (0, 6), (1, 7)]),  # each branch fits, but not both
+        plain([6] * 6 + [7, 16], [*ring[:-1], (0, 6), (2, 7)]),  # no closure, and a dead branch
+        plain([6] * 6, [*ring, (0, 3), (1, 4)]),  # several closures in one layer
+        plain([], []),
+        plain([7], []),
+    ]
+    table = checked(plains, method)
+    assert table.num_bonds[:3].tolist() == [7, 6, 6] and set(table.device) == {"cuda"}
+
+
+@each_method
+def test_more_new_bonds_than_lanes_and_a_full_stack(method):
+    graphs = deepest_graphs()
+    table = mcs.pairwise(graphs, pairs=[(0, 0), (1, 1), (2, 2)], device="cuda", method=method)
+    assert table.num_bonds.tolist() == [graph.num_bonds for graph in graphs]
+    assert set(table.device) == {"cuda"}
+    # Not all of a star's 63 new bonds fit, so they are tried singly and then combined.
+    star = [(0, k) for k in range(1, 64)]
+    table = checked([plain(list(range(1, 65)), star), plain([1, *range(9, 72)], star)], method)
+    assert (table.num_bonds.tolist(), table.device.tolist()) == ([56], ["cuda"])
+
+
+@each_method
+def test_each_tier_to_its_last_bit(method):
+    sizes, plains = [32, 33, 64, 65, 128, 129], []
+    for size in sizes:
+        elements, ring = [7] + [6] * (size - 1), [(k, (k + 1) % size) for k in range(size)]
+        plains += [plain(elements, ring), plain(elements[::-1], ring[:-4] + ring[-3:])]
+    pairs = [(k, k + other) for k in range(0, len(plains), 2) for other in (0, 1)]
+    table = checked(plains, method, [*pairs, (0, 8), (0, 10)])
+    assert table.num_bonds[:-2].tolist() == [size - lost for size in sizes for lost in (0, 1)]
+    assert table.device.tolist() == ["cuda"] * 10 + ["cpu", "cpu", "cuda", "cpu"]
+
+
+@each_method
+def test_a_second_pass_and_then_the_cpu_take_what_outruns_a_budget(monkeypatch, method):
+    small, large = {"mapping": (32, 128), "grow": (1024, 8192)}[method]
+    solved = []
+    for budgets in ((small,), (small, large), (large,)):
+        monkeypatch.setitem(gpu_solving._BUDGETS, method, budgets)
+        solved.append(checked(MOLECULES[::150], method).device == "cuda")
+    assert 0 < solved[0].sum() < solved[1].sum() < len(solved[1])
+    np.testing.assert_array_equal(solved[1], solved[2])
+
+
+@each_method
+def test_chunks_few_workers_and_maps_that_find_no_room(monkeypatch, method):
+    monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 7)
+    monkeypatch.setattr(gpu_solving, "_MOST_WORKER_BYTES", 350_000)
+    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 500)
+    table = checked([*MOLECULES[::150], plain([6] * 129, [])], method)
+    copy = pickle.loads(pickle.dumps(table))
+    assert copy.device.tolist() == table.device.tolist() and set(copy.device) == {"cpu", "cuda"}
+
+
+def test_device_memory_is_bounded_and_its_lack_is_named(monkeypatch, simulator):
+    monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 500)
+    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 1000)
+    graphs, peaks = [mcs.Graph([6, 7], [(0, 1)]), mcs.Graph([7, 6], [(0, 1)])], []
+    for count in (1000, 10_000):
+        table = mcs.pairwise(graphs, pairs=[(0, 1)] * count, device=torch.device("cuda", 1))
+        assert (table.num_bonds == 1).all() and (table.device == "cuda").all()
+        peaks.append(simulator.peak_bytes)
+    assert peaks[0] == peaks[1] and {device for device, _ in simulator.streams} == {1}
+    simulator.free_bytes = 10_000
+    with pytest.raises(vicinal.VicinalError, match=r"GPU's memory .*OUT_OF_MEMORY"):
+        mcs.pairwise(graphs, device="cuda")
+
+
+@each_method
+def test_a_timeout_holds_whatever_the_budget(monkeypatch, method):
+    monkeypatch.setitem(gpu_solving._BUDGETS, method, (2**60, 2**60))
+    plains = [tangle(0), tangle(1), plain([6, 6], [(0, 1)])]
+    table = mcs.pairwise([p.graph() for p in plains], timeout=0.1, device="cuda", method=method)
+    assert table.optimal.tolist() == [False, True, True] and table.device[0] == "cpu"
+    assert table.num_bonds[0] > 10
+    assert_valid(table[0], plains[:2], {})
+
+
+def test_ctrl_c_stops_the_gpu(monkeypatch):
+    graphs = [tangle(seed).graph() for seed in range(3)]
+    mcs.pairwise(graphs, pairs=[(0, 0)], timeout=0.01, device="cuda")  # loads the kernel
+    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", (2**60,))
+    launches = itertools.count()
+
+    def interrupt(*_):
+        if next(launches) == 3:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    monkeypatch.setattr(gpu_solving._Batch, "_pace", interrupt)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            mcs.pairwise(graphs, device="cuda")
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):
+    graphs = [each.graph() for each in MOLECULES[:5]]
+    table = mcs.pairwise(graphs[:2], graphs[2:], device="cuda:0", progress=True)
+    assert table.num_bonds.tolist() == mcs.pairwise(graphs[:2], graphs[2:]).num_bonds.tolist()
+    assert "6/6" in capsys.readouterr().err
+    assert len(mcs.pairwise([], device="cuda")) == len(mcs.pairwise(graphs, [], device="cuda")) == 0
+    with pytest.raises(vicinal.VicinalError, match="no usable CUDA device 99"):
+        mcs.pairwise(graphs, device="cuda:99")
+
+
+def test_the_command(any_command):
+    Path("a.xyz").write_text("2\n\nH 0 0 0\nF 0 0 0.9\n" * 2)
+    assert ",2,1,1.0,true,cuda," in any_command("mcs", "a.xyz", "--pairwise", "--device=cuda")[1]
+
+
+def test_the_benchmark_runs(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    from benchmarks import gpu_substructures
+
+    gpu_substructures.report(3)
+    assert "| grow | 3 |" in capsys.readouterr().out
