@@ -83,12 +83,12 @@ def random_family(random, count, most_atoms, most_bonds):
     return [renumbered(each, random) for each in family]
 
 
-def tangle(seed, atoms=40):
-    """No search proves its answer for two of these."""
+def tangle(seed, atoms=40, size=64):
+    """No search proves its answer for two of the full size."""
     random = np.random.default_rng(seed)
-    bonds = random.permutation(list(itertools.combinations(range(atoms), 2)))[:64].tolist()
+    bonds = random.permutation(list(itertools.combinations(range(atoms), 2)))[:size].tolist()
     zeros = [0] * atoms
-    return Plain([6] * atoms, list(map(tuple, bonds)), [1] * 64, zeros, zeros, zeros, zeros)
+    return Plain([6] * atoms, list(map(tuple, bonds)), [1] * size, zeros, zeros, zeros, zeros)
 
 
 def deepest_graphs():

@@ -95,6 +95,9 @@ def test_pairwise_equals_the_library(any_command):
         ("a.csv", "Series 1\n" + lines('"{name}", "{smiles}"') + ",\n"),
         ("a.csv", "grade,canonical_smiles,mol_id\n" + lines("B,{smiles},{name}")),
         ("a.csv", "Compound,Structure\n" + lines("{name},{smiles}")),
+        ("a.csv", "Product SMILES,who,pIC50\n" + lines("{smiles},{name},7.5")),
+        ("a.csv", "Structure,who,Murcko SMILES\n" + lines("{smiles},{name},C")),
+        ("a.csv", "name,graph\n" + lines("{name},{smiles}")),
         ("a.TSV.GZ", gzip.compress(lines("{name}\t{smiles}").encode(), mtime=0)),
         ("a.sdf", SD_FILE + "\n"),
         ("a.SDF", SD_FILE.replace("\n", "\r\n").removesuffix("$$$$\r\n").encode("cp1252")),
@@ -114,6 +117,11 @@ def test_files_as_people_save_them(command, name, content):
     [
         ("a.csv", "smiles_a,smiles_b\nCC,CCC\nCC,CCCC\n", ["--column", "SMILES_B"], "3"),
         ("a.csv", "CC,CCC\nCC,CCCC\n", ["--column", "1"], "2"),
+        ("a.smi", "CCO ethanol\tC\nCCCO propanol\tB\n", [], "3"),
+        ("a.smi", "CCO\tB\nCCCO\tC\n", [], "3"),
+        ("a.csv", "C 1,CCO\nB 2,CCCO\n", [], "3"),
+        ("a.csv", "x,y\n1,CCO\n2,CCCO\n", ["--column", "y"], "3"),
+        ("a.smi", "Molecule\nCCO\nCCCO\n", [], "3"),
         ("a.dat", "CO\nCCO\n", ["--format", "smi", "--hydrogens"], "5"),
         ("a.sdf", SD_FILE, ["--hydrogens"], "6"),
         ("a.smi", "CCCO\nCCCN\nS\n", ["--threshold", "0.6", "--draw", "a.svg"], "3"),
@@ -142,8 +150,7 @@ def test_names_stay_text(command):
     assert [each.text for each in captions] == ["=1+2", '<b>&" ']
 
 
-def test_lines_that_are_passed_over_and_timeouts_are_told(command):
-    assert "begin after line 1" in command("a.smi", "Molecule\nCC\nCO\n")[2]
+def test_timeouts_are_told(command):
     cages = "C12C3C4C1C5C2C3C45" * 5 + "\n" + "C12C3C1C4C5C2C3C45" * 5
     assert summary(command("a.smi", cages, "--timeout=1e-6")[1])["optimal"].startswith("no")
     _, text, warning = command("a.smi", cages, "--timeout=1e-6", "--pairwise")
@@ -157,6 +164,12 @@ def test_lines_that_are_passed_over_and_timeouts_are_told(command):
         ("a.smi", "CC\n", "a.smi has one molecule"),
         ("a.smi", "C1CC first\nCC\nCO\n", r"line 1 \(first\): 'C1CC' is not a valid SMILES"),
         ("a.smi", "CCX\nCC\nCO\n", "line 1: 'CCX'"),
+        ("a.smi", "not_a_smiles bad\nCC a\nCO b\n", "line 1 .*'not_a_smiles'.*--column"),
+        ("a.smi", "c1ccccc1OMe anisole\nCC a\nCO b\n", "line 1 .*OMe"),
+        ("a.csv", "bad,CCOXX\na,CC\nb,CO\n", "line 1 .*CCOXX"),
+        ("a.csv", "name,smiles\nN,N-dimethyl,CNC\na,CC\nb,CC\n", "line 2 has 3 cells"),
+        ("a.txt", "a CC\nvitamin C OCC\nb CO\n", "line 2 has 3 cells"),
+        ("a.csv", "id,whole,Murcko SMILES\n1,CCO,C\n2,CCN,C\n", "columns 2 and 3 .*--column"),
         ("a.smi", "CC\n" * 60 + "\nC(C)(C)(C)(C)C\n", "line 62: .*valence"),
         ("a.smi", "CC\n" + "C" * 1025, "a.smi, line 2 has 1025 atoms"),
         ("a.csv", "name,smiles\na,\nb,CC\nc,CC\n", r"line 2 \(a\) has no SMILES"),

@@ -71,7 +71,15 @@ def embedded(smiles, seed):
     return molecule, ase.Atoms(symbols, molecule.GetConformer().GetPositions())
 
 
-@pytest.mark.parametrize("smiles", ["C[C@H](F)Cl", "F[C@@](Cl)(Br)I", "N[C@@H](O)[C@H](F)Cl"])
+@pytest.mark.parametrize(
+    "smiles",
+    [
+        *("C[C@H](F)Cl", "F[C@@](Cl)(Br)I", "N[C@@H](O)[C@H](F)Cl", "C[S@+]([O-])CC", "C[P@](F)CC"),
+        # With four ligands, but twins among them.
+        *("CC(C)[C@H](N)C(C)(C)C", "C1CCCCC1[C@H](C)O", "CC1CCN(CC1)[C@H](C)F"),
+        "C[C@H]1CC[C@@H](C(C)C)[C@H](O)C1",
+    ],
+)
 def test_coordinates_give_the_bonds_and_the_hands(smiles):
     molecule, atoms = embedded(smiles, 1)
     shuffled = embedded(smiles, 2)[1][np.random.default_rng(0).permutation(len(atoms))]
@@ -82,6 +90,20 @@ def test_coordinates_give_the_bonds_and_the_hands(smiles):
     shuffled.positions *= -1
     assert mcs.find([molecule, shuffled], match_chirality=True).num_atoms < len(atoms)
     assert mcs.find([molecule, shuffled]).num_atoms == len(atoms)
+
+
+@pytest.mark.parametrize(
+    "isomers",
+    [
+        ("C[C@H]1CC[C@H](C)CC1", "C[C@H]1CC[C@@H](C)CC1"),
+        ("C1CC[C@H]2CCCC[C@H]2C1", "C1CC[C@H]2CCCC[C@@H]2C1"),
+        ("C[C@H](O)[C@H](O)[C@H](O)C", "C[C@H](O)[C@@H](O)[C@H](O)C"),
+    ],
+)
+def test_coordinates_tell_isomers_whose_centres_have_twin_ligands(isomers):
+    (molecule, atoms), (_, isomer) = (embedded(smiles, 1) for smiles in isomers)
+    assert mcs.find([molecule, atoms], match_chirality=True).num_bonds == molecule.GetNumBonds()
+    assert mcs.find([isomer, atoms], match_chirality=True).num_bonds < molecule.GetNumBonds()
 
 
 def test_a_molecule_across_the_faces_of_its_cell():

@@ -4,12 +4,13 @@ import itertools
 import json
 from pathlib import Path
 
+import ase.build
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcs_oracle import Plain, assert_valid, best_size, required_of
-from mcs_scenes import deepest_graphs, each_method, random_family, random_rules, renumbered
+from mcs_scenes import deepest_graphs, each_method, random_family, random_rules, renumbered, tangle
 from rdkit import Chem, RDConfig, rdBase
 from rdkit.Chem import rdFMCS
 from strategies import fewer, seeds
@@ -192,6 +193,37 @@ def test_smarts_match_under_any_rules_and_atom_order(seed):
 def test_small_cases(smiles, rules, expected, method):
     common = checked(list(map(Chem.MolFromSmiles, smiles)), method=method, **rules)
     assert (common.num_atoms, common.num_bonds) == expected
+
+
+def cyclodextrin(units):
+    return Chem.MolFromSmiles("O9" + "C1C(CO)OC(C(O)C1O)O" * (units - 1) + "C1C(CO)OC9C(O)C1O")
+
+
+@pytest.mark.parametrize("complete_rings", [False, True])
+def test_cages_chains_and_macrocycles(complete_rings):
+    cage = mcs.Graph.from_coordinates(ase.build.molecule("C60"))
+    order = np.random.default_rng(0).permutation(60)
+    doped = mcs.Graph([7] + [6] * 59, order[cage.bonds])
+    for molecules, expected in (
+        ([cage, mcs.Graph([6] * 60, order[cage.bonds])], 90),
+        ([cage, doped], 87),
+        (["C" * 520 + "O", "N" + "C" * 500 + "S"], 499),
+        (list(map(cyclodextrin, (6, 7, 7))), 10 if complete_rings else 71),
+    ):
+        common = mcs.find(molecules, complete_rings=complete_rings)
+        assert (common.num_bonds, common.optimal) == (expected, True)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_searches_that_are_long_enough_to_aim_agree_with_growth(seed):
+    random = np.random.default_rng(seed)
+    graphs = [tangle(random, 16, 21).graph() for _ in range(2)]
+    rules = {
+        "maximize": ["atoms", "bonds"][seed % 2],
+        "seed": "C~C" if seed > 11 else None,
+    }
+    mapped, grown = (mcs.find(graphs, method=method, **rules) for method in ("mapping", "grow"))
+    assert (mapped.num_atoms, mapped.num_bonds) == (grown.num_atoms, grown.num_bonds)
 
 
 @each_method

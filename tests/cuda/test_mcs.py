@@ -6,6 +6,7 @@ import signal
 import threading
 from pathlib import Path
 
+import ase.build
 import numpy as np
 import pytest
 import torch
@@ -66,7 +67,7 @@ def test_stored_molecules(method, rules):
 def test_seeds(method):
     pytest.importorskip("rdkit")
     # The chains have more matches than a warp has lanes.
-    for seed in ("[#6]~[#8]", "[#6]~[#6]~[#6]"):
+    for seed in ("[#6]~[#7]", "[#6]~[#6]~[#6]"):
         table = checked(MOLECULES[::200], method, seed=seed)
         assert table.num_bonds.any() and "cuda" in table.device
 
@@ -84,6 +85,15 @@ def test_excluded_and_dead_bonds_and_ring_closures(method):
     ]
     table = checked(plains, method)
     assert table.num_bonds[:3].tolist() == [7, 6, 6] and set(table.device) == {"cuda"}
+
+
+def test_a_mapping_that_begins_anew_to_aim():
+    table = checked([tangle(seed, 16, 21) for seed in range(5)], "mapping")
+    assert "cuda" in table.device
+    cage = mcs.Graph.from_coordinates(ase.build.molecule("C60"))
+    other = mcs.Graph([6] * 60, np.random.default_rng(0).permutation(60)[cage.bonds])
+    table = mcs.pairwise([cage, other], device="cuda")
+    assert (table.num_bonds.tolist(), table.device.tolist()) == ([90], ["cuda"])
 
 
 @each_method

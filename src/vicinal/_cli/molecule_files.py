@@ -8,9 +8,10 @@ from .._mcs import rdkit_molecules
 from .._mcs.graph import Graph
 from ..errors import InputError
 from .files import open_text, read_structures, reading
-from .smiles_tables import read_table
+from .smiles_tables import Record, read_table
 
-_TABLES = ("smi", "smiles", "cxsmiles", "ism", "can", "csv", "tsv", "tab", "txt")
+_SMILES_FILES = ("smi", "smiles", "cxsmiles", "ism", "can")
+_TABLES = (*_SMILES_FILES, "csv", "tsv", "tab", "txt")
 _SD_FILES = ("sdf", "sd", "mol")
 
 
@@ -34,7 +35,7 @@ def read_molecules(
     # An SD file's data fields, which are not used, come in many encodings.
     with reading(path), open_text(path, "strict" if kind in _TABLES else "replace") as text:
         if kind in _TABLES:
-            entries = list(_from_table(text, column, path))
+            entries = list(_from_table(read_table(text, column, kind in _SMILES_FILES), path))
         else:
             entries = list(_from_sd_file(text, hydrogens, path))
         if not entries:
@@ -51,15 +52,16 @@ def _perceived(atoms: Any, place: str) -> Entry:
         raise InputError(f"{place}: {error}") from None
 
 
-def _from_table(lines: Iterator[str], column: str | None, path: Path) -> Iterator[Entry]:
-    for line, smiles, name in read_table(lines, column, str(path)):
+def _from_table(records: Iterator[Record], path: Path) -> Iterator[Entry]:
+    for count, (line, smiles, name) in enumerate(records):
         where = f"line {line}" + f" ({name})" * bool(name)
         if not smiles:
             raise InputError(f"{where} has no SMILES")
         try:
             molecule = rdkit_molecules.from_smiles(smiles)
         except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+            hint = "" if count else ". For a heading, pass it to --column; remove a title"
+            raise InputError(f"{where}: {error}{hint}") from None
         yield Entry(molecule, name, f"{path}, line {line}")
 
 

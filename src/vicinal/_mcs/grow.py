@@ -35,8 +35,8 @@ from .search import BEST, DEPTH, Search, keep_as_best, rows_of, score_of
 from .tables import LIMIT, degree_of, ends_of, is_stereocentre
 from .verdicts import LED, begin_verdict, ranking_of, verdict
 
-# The sets of a frame. `_OLD` are the atoms whose bonds have been, or are, new.
-_ATOMS, _BONDS, _FREE, _NEW, _OLD, _UNTRIED, _FRAME = range(7)
+# The sets of a frame. `_OLD` are the atoms whose bonds have been, or are, new or put off.
+_ATOMS, _BONDS, _FREE, _NEW, _PUT_OFF, _OLD, _UNTRIED, _FRAME = range(8)
 # Its stage. While no bond has been left out, the layer may still turn out as it was tried whole.
 _WHOLE, _SINGLY, _COMBINED, _COMBINED_TO_WHOLE = range(4)
 _PHASE, _IS_BEST = range(FIRST_OWN_STATE, FIRST_OWN_STATE + 2)
@@ -100,11 +100,11 @@ def _propose(search: Search, ours: BitGraph) -> int:
     frame, piece = _frame(search, depth), _frame(search, depth + 1)
     if depth < 0:
         piece[_ATOMS], piece[_BONDS], piece[_FREE] = next_piece(search, ours)
-        piece[_NEW] = piece[_OLD] = frame[_ATOMS]
+        piece[_NEW] = piece[_PUT_OFF] = piece[_OLD] = frame[_ATOMS]
         stages[0] = _COMBINED
         if not piece[_ATOMS]:
             return _NEEDS_LEADER
-    elif not _can_win(search, ours, frame) or not _has_new_bonds(ours, frame, stages, depth):
+    elif not _can_win(search, ours, frame) or not _has_new_bonds(search, ours, frame, depth):
         state[DEPTH] -= 1
         return _NEEDS_TRIAL
     else:
@@ -155,21 +155,30 @@ def _can_win(search: Search, ours: BitGraph, frame: Any) -> bool:
         if lost & frame[_BONDS]:
             return False
         free &= ~lost
-    sources = frame[_ATOMS] & ~frame[_OLD]
-    for bond in frame[_NEW] & free:
+    sources, waiting = frame[_ATOMS] & ~frame[_OLD], frame[_NEW] | frame[_PUT_OFF]
+    for bond in waiting & free:
         sources |= only(sources, ends_from(ours, bond, frame[_OLD])[1])
     atoms, bonds = flood(ours, sources, search.sets[USABLE_ATOMS] & ~frame[_OLD])
-    frame[_FREE] = free & (bonds | frame[_NEW])
+    frame[_FREE] = free & (bonds | waiting)
     frame[_NEW] &= free
     bound = piece_bound(search, ours, frame[_ATOMS] | atoms, frame[_BONDS] | frame[_FREE])
     return bound > search.state[BEST]
 
 
 @helper
-def _has_new_bonds(ours: BitGraph, frame: Any, stages: Any, depth: int) -> bool:
-    """Begins the next layer once this one is decided."""
+def _has_new_bonds(search: Search, ours: BitGraph, frame: Any, depth: int) -> bool:
+    """Begins the next layer once this one is decided.
+
+    Rings that must close go first, or each that cannot would be tried with all its side chains.
+    """
+    stages, rings = _stages(search), search.sets[RINGS]
     if not frame[_NEW] and stages[depth] != _COMBINED_TO_WHOLE:
-        frame[_NEW] = bonds_at(ours, frame[_ATOMS] & ~frame[_OLD]) & frame[_FREE]
+        waiting = (bonds_at(ours, frame[_ATOMS] & ~frame[_OLD]) | frame[_PUT_OFF]) & frame[_FREE]
+        leaves_rings = bool(frame[_PUT_OFF]) and not waiting & rings
+        if leaves_rings and not all_on_cycles(ours, frame[_BONDS] & rings):
+            return False
+        frame[_NEW] = waiting & rings if waiting & rings else waiting
+        frame[_PUT_OFF] = waiting ^ frame[_NEW]
         frame[_OLD], stages[depth] = frame[_ATOMS], _WHOLE if rest(frame[_NEW]) else _COMBINED
     return bool(frame[_NEW])
 

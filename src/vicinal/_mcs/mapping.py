@@ -11,7 +11,8 @@ from .._runtime.compiler import helper
 from .._runtime.native import window
 from .bitgraph import all_on_cycles, ends_from, far_ends
 from .mapping_bound import BOUND_SET_ROWS, assess
-from .mapping_roots import EXHAUSTED, SOUND, likeness, load_pair, next_start
+from .mapping_roots import EXHAUSTED, SOUND, forget_starts, likeness, load_pair, next_start
+from .mapping_rounds import begin_rounds, is_conclusive, next_round, runs_long, to_beat
 from .matching import (
     FIRST_FREE_NUMBER_ROW,
     FIRST_FREE_SET_ROW,
@@ -56,6 +57,8 @@ def begin(search: Search) -> None:
     search.state[LEADER] = member_at(search, 1).bond_count < member_at(search, 0).bond_count
     mark_contained(search, 1 - search.state[LEADER], True)
     load_pair(search, pair_of(search))
+    begin_rounds(search)
+    forget_starts(search)
 
 
 @helper
@@ -63,18 +66,24 @@ def advance(search: Search, steps: int) -> int:
     """Returns the steps that are left when the search has ended, or else -1."""
     pair, state, depth = pair_of(search), search.state, search.state[DEPTH]
     for step in range(steps):
-        skips = 0
-        if depth < 0:
+        skips, in_ring, ends_round = 0, False, runs_long(search)
+        if depth < 0 or ends_round:
             status, a, b = next_start(search, pair)
-            if status == EXHAUSTED:
+            if status == EXHAUSTED and not ends_round and is_conclusive(search):
                 return steps - step - 1
+            if status == EXHAUSTED or ends_round:
+                next_round(search, pair)
+                forget_starts(search)
+                depth = -1
+                continue
             sound = status == SOUND
         else:
             sets, numbers = _frame(search, depth)
-            if numbers[_BOUND] <= state[BEST]:
+            if numbers[_BOUND] <= to_beat(search):
                 depth -= 1
                 continue
             a, b, skips = half_at(sets, 0), half_at(sets, HALF), numbers[_SKIPS]
+            in_ring = has(search.sets[RINGS], numbers[_BOND])
             if sets[_UNTRIED]:
                 sound, a, b = _match_next(search, pair, a, b, numbers[_BOND], sets)
             else:
@@ -84,7 +93,7 @@ def advance(search: Search, steps: int) -> int:
             better = score_of(search, size_of(a.matched), size_of(a.mapped)) > state[BEST]
             if better and all_on_cycles(pair.ours, a.matched & search.sets[RINGS]):
                 keep_as_best(search, a.matched, a.mapped)
-            depth += _push(search, pair, a, b, skips, depth + 1)
+            depth += _push(search, pair, a, b, skips, in_ring, depth + 1)
     state[DEPTH] = depth
     return -1
 
@@ -142,7 +151,9 @@ def _match_next(search: Search, pair: Pair, a: Half, b: Half, bond: int, frame: 
 
 
 @helper
-def _push(search: Search, pair: Pair, a: Half, b: Half, skips: int, depth: int) -> bool:
+def _push(
+    search: Search, pair: Pair, a: Half, b: Half, skips: int, in_ring: bool, depth: int
+) -> bool:
     """A frame for the next decision, unless nothing better can come of this mapping."""
     bond = _undecided_closure(pair, a) if search.flags & MATCH_CHIRALITY else -1
     if bond >= 0:
@@ -150,7 +161,10 @@ def _push(search: Search, pair: Pair, a: Half, b: Half, skips: int, depth: int) 
         options = closing_partner(pair, bond, ends_from(pair.ours, bond, a.mapped))
     else:
         bound, a, b, front = assess(search, pair, a, b)
-        if bound <= search.state[BEST] or not front:
+        if bound <= to_beat(search) or not front:
+            return False
+        rings = search.sets[RINGS]
+        if in_ring and not front & rings and not all_on_cycles(pair.ours, a.matched & rings):
             return False
         bond = _most_telling(pair, a, b, front)
         near, far = ends_from(pair.ours, bond, a.mapped)

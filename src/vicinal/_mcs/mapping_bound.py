@@ -10,8 +10,9 @@ from typing import Any
 from .._runtime.bitsets import Bits, empty_like, lowest, only, size_of
 from .._runtime.compiler import helper
 from .bitgraph import BitGraph, ends_from, far_ends, flood, most_matches, without_loose_ends
+from .mapping_rounds import to_beat
 from .matching import FIRST_FREE_SET_ROW, RINGS, Half, Pair, like_bonds, narrowed
-from .search import BEST, Search, rows_of, score_of
+from .search import Search, rows_of, score_of
 
 BOUND_SET_ROWS = 4
 
@@ -31,7 +32,7 @@ def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Hal
 
     our_inner, their_inner = a.free & ~a.touched, b.free & ~b.touched
     inner = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
-    bonds, atoms, best = size_of(a.matched), size_of(a.mapped), search.state[BEST]
+    bonds, atoms, best = size_of(a.matched), size_of(a.mapped), to_beat(search)
     if score_of(search, bonds + gain + inner, atoms + size_of(a.open)) <= best:
         return 0, a, b, none  # without the cost of finding the clusters
 
@@ -59,7 +60,10 @@ def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Hal
         bound = score_of(search, bonds, atoms + min(more, gain))
     a = narrowed(a, our_atoms, our_bonds | our_front)
     b = narrowed(b, their_atoms, their_bonds | their_front)
-    return bound, a, b, our_front & richest
+    # Rings that must close go first, or each that cannot would be tried with all its side chains.
+    unclosed = our_front & search.sets[RINGS]
+    front = unclosed if unclosed else our_front
+    return bound, a, b, front & richest if front & richest else front
 
 
 @helper

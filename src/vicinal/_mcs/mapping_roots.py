@@ -14,6 +14,7 @@ from .bitgraph import (
     score_bound,
     with_a_match,
 )
+from .mapping_rounds import FIRST_FREE_STATE, to_beat
 from .matching import (
     LEAF_BONDS,
     RINGS,
@@ -27,10 +28,10 @@ from .matching import (
     match_bond,
     match_leaves,
 )
-from .search import BEST, LEADER, OWN_STATE, Search, seed_at, seed_count
+from .search import LEADER, Search, seed_at, seed_count
 from .tables import KEYS, SURROUNDINGS, bond_between
 
-_ROOT, _SEEDS_TRIED = range(OWN_STATE, OWN_STATE + 2)
+_ROOT, _SEEDS_TRIED = range(FIRST_FREE_STATE, FIRST_FREE_STATE + 2)
 EXHAUSTED, UNSOUND, SOUND = range(3)
 
 
@@ -50,7 +51,12 @@ def load_pair(search: Search, pair: Pair) -> None:
         for atom in sets[USABLE_ATOMS + side]:
             if not rest(own.adjacent[atom]):
                 sets[LEAF_BONDS + side] |= own.incident[atom]
-    sets[ROOT_PARTNERS], search.state[_ROOT], search.state[_SEEDS_TRIED] = none, -1, 0
+
+
+@helper
+def forget_starts(search: Search) -> None:
+    search.sets[ROOT_PARTNERS] = empty_like(search.sets[0])
+    search.state[_ROOT], search.state[_SEEDS_TRIED] = -1, 0
 
 
 @helper
@@ -139,7 +145,7 @@ def _drop_poor_pieces(search: Search, own: BitGraph, other: BitGraph, side: int)
         atoms, bonds = flood(own, only(left, lowest(left)), left)
         left &= ~atoms
         bound = score_bound(search, own, other, (atoms, bonds & sets[USABLE_BONDS + side]), whole)
-        if bound <= search.state[BEST]:
+        if bound <= to_beat(search):
             sets[USABLE_ATOMS + side] &= ~atoms
             sets[USABLE_BONDS + side] &= ~bonds
         elif bound > most:

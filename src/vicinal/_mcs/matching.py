@@ -17,7 +17,8 @@ from .search import LEADER, OWN_SETS, Search, member_at, partners_of
 from .tables import is_stereocentre
 
 # Sets of our molecule, each followed by the same of theirs.
-USABLE_ATOMS, USABLE_BONDS, RINGS, LEAF_BONDS, ROOT_PARTNERS = range(OWN_SETS, OWN_SETS + 10, 2)
+USABLE_ATOMS, USABLE_BONDS, RINGS, LEAF_BONDS = range(OWN_SETS, OWN_SETS + 8, 2)
+ROOT_PARTNERS, FIRST_FREE_SET = range(OWN_SETS + 8, OWN_SETS + 10)
 FIRST_FREE_SET_ROW = 1 + 2 * GRAPH_SET_ROWS
 FIRST_FREE_NUMBER_ROW = CATALOG_ROWS + 2 * GRAPH_NUMBER_ROWS
 HALF = 5

@@ -20,7 +20,7 @@ BEST_BONDS, BEST_ATOMS, OWN_SETS = range(3)
 ROWS, ROW_MARGIN = 32, 2
 MEMBER_SETS = 16  # after them `sets` has so many for each member, and `numbers` one
 
-_FIRST_PLACE = 2 * LIMIT
+FIRST_PLACE = 2 * LIMIT  # of a score
 
 
 class Seed(NamedTuple):
@@ -73,8 +73,8 @@ def seed_at(search: Search, member: int, match: int) -> Any:
 @helper
 def score_of(search: Search, bonds: int, atoms: int) -> int:
     if search.flags & MOST_ATOMS:
-        return atoms * _FIRST_PLACE + bonds
-    return bonds * _FIRST_PLACE + atoms
+        return atoms * FIRST_PLACE + bonds
+    return bonds * FIRST_PLACE + atoms
 
 
 @helper
