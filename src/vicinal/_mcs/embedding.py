@@ -26,6 +26,7 @@ from .tables import (
 )
 
 UNDECIDED, ABSENT, PRESENT = range(3)
+ATOMS, BONDS = range(2)  # of a piece
 _NEXT_START, _STEP, DEEPEST, PROGRESS = range(4)  # of an attempt
 _EXTENDS, _PLANNED, _PROGRESS_AT = range(OWN_STATE, OWN_STATE + 3)
 FIRST_FREE_STATE = _PROGRESS_AT + PROGRESS
@@ -35,12 +36,10 @@ _FRESH = -1
 
 
 class Trial(NamedTuple):
-    """A piece, and the smaller one that it has grown from."""
+    """A piece, and the smaller one that it has grown from; as spans, to spare registers."""
 
-    atoms: Bits
-    bonds: Bits
-    parent_atoms: Bits
-    parent_bonds: Bits
+    piece: Any
+    parent: Any
     seed: Any  # our atoms in the match of the seed, if there is one
 
 
@@ -117,7 +116,7 @@ def match(
     attempt, partners = _attempt_of(search), partners_of(search, member)
     found, steps = try_starts(search, ours, trial, member, plan, attempt, 1, steps)
     if found == PRESENT:
-        for atom in trial.atoms:
+        for atom in trial.piece[ATOMS]:
             partners[atom] = attempt.partners[atom]
     return found, steps
 
@@ -146,7 +145,7 @@ def try_starts(
 ) -> tuple[int, int]:
     """Search from one in `stride` of the starts."""
     progress, theirs, found = attempt.progress, member_at(search, member), UNDECIDED
-    length = size_of(trial.bonds ^ trial.parent_bonds if search.state[_EXTENDS] else trial.bonds)
+    length = size_of(trial.piece[BONDS]) - search.state[_EXTENDS] * size_of(trial.parent[BONDS])
     step = progress[_STEP]
     while steps > 0 and found == UNDECIDED:
         steps -= 1
@@ -169,10 +168,10 @@ def try_starts(
 @helper
 def absent_part(search: Search, ours: BitGraph, trial: Trial) -> Bits:
     """Of a piece that was just found absent: the bonds that the search has looked at."""
-    plan, part = _plan_of(search), empty_like(trial.bonds)
-    for step in range(deepest_step(search) + 1 if trial.bonds else 0):
+    plan, part = _plan_of(search), empty_like(trial.piece[BONDS])
+    for step in range(deepest_step(search) + 1 if trial.piece[BONDS] else 0):
         for atom in ends_of(ours.molecule, plan.bonds[step]):
-            part |= ours.incident[atom] & trial.bonds
+            part |= ours.incident[atom] & trial.piece[BONDS]
     return part
 
 
@@ -180,26 +179,26 @@ def absent_part(search: Search, ours: BitGraph, trial: Trial) -> Bits:
 def _make_plan(search: Search, ours: BitGraph, trial: Trial, plan: Plan) -> None:
     """Breadth first, with each ring closed at once. A fresh one starts where the piece is new, as
     that is where it will fail."""
-    placed = reached = empty_like(trial.atoms)
+    placed = reached = empty_like(trial.piece[ATOMS])
     if search.state[_EXTENDS]:
-        placed, reached = trial.parent_bonds, trial.parent_atoms
+        placed, reached = trial.parent[BONDS], trial.parent[ATOMS]
     elif trial.seed.size:
         for k in range(trial.seed.size):
             reached |= only(reached, trial.seed[k])
-    elif trial.bonds:
-        bond = lowest(trial.bonds & ~trial.parent_bonds)
+    elif trial.piece[BONDS]:
+        bond = lowest(trial.piece[BONDS] & ~trial.parent[BONDS])
         reached = only(reached, ours.molecule.bonds[BOND * bond])
     else:
-        reached = trial.atoms
+        reached = trial.piece[ATOMS]
     queued = step = head = 0
     for atom in reached:
-        if ours.incident[atom] & trial.bonds & ~placed or not placed:
+        if ours.incident[atom] & trial.piece[BONDS] & ~placed or not placed:
             plan.atoms[queued] = atom
             queued += 1
     closing = empty_like(placed)
-    while trial.bonds & ~placed:
+    while trial.piece[BONDS] & ~placed:
         origin = plan.atoms[queued - 1] if closing else plan.atoms[head]
-        options = closing if closing else ours.incident[origin] & trial.bonds & ~placed
+        options = closing if closing else ours.incident[origin] & trial.piece[BONDS] & ~placed
         if not options:
             head += 1
             continue
@@ -208,9 +207,9 @@ def _make_plan(search: Search, ours: BitGraph, trial: Trial, plan: Plan) -> None
         plan.bonds[step], plan.origins[step], plan.placed[step] = bond, origin, placed
         plan.degrees[step], closing = 0, closing & ~placed
         if not has(reached, far):
-            plan.degrees[step] = size_of(ours.incident[far] & trial.bonds)
+            plan.degrees[step] = size_of(ours.incident[far] & trial.piece[BONDS])
             plan.atoms[queued], reached, queued = far, reached | only(reached, far), queued + 1
-            for other in ours.incident[far] & trial.bonds & ~placed:
+            for other in ours.incident[far] & trial.piece[BONDS] & ~placed:
                 if has(reached, ours.joins[other] ^ far):
                     closing |= only(closing, other)
         step += 1
@@ -227,11 +226,11 @@ def _next_start(
     stride: int,
 ) -> bool:
     """Give partners to the atoms that the plan starts from."""
-    theirs, none, progress = member_at(search, member), empty_like(trial.atoms), attempt.progress
-    first = progress[_NEXT_START]
+    theirs, progress = member_at(search, member), attempt.progress
+    first, none = progress[_NEXT_START], empty_like(trial.piece[ATOMS])
     if search.state[_EXTENDS]:
         progress[_NEXT_START], used, partners = 1, none, partners_of(search, member)
-        for atom in trial.parent_atoms if first == 0 else none:
+        for atom in trial.parent[ATOMS] if first == 0 else none:
             attempt.partners[atom] = partners[atom]
             used |= only(used, partners[atom])
         attempt.used[0] = used

@@ -13,6 +13,8 @@ from .._runtime.compiler import helper
 from .._runtime.native import window
 from .bitgraph import BitGraph, all_on_cycles, bonds_at, ends_from, flood, without_loose_ends
 from .embedding import (
+    ATOMS,
+    BONDS,
     FIRST_FREE_NUMBER_ROW,
     FIRST_FREE_SET_ROW,
     PRESENT,
@@ -35,8 +37,8 @@ from .search import BEST, DEPTH, Search, keep_as_best, rows_of, score_of
 from .tables import LIMIT, degree_of, ends_of, is_stereocentre
 from .verdicts import LED, begin_verdict, ranking_of, verdict
 
-# The sets of a frame. `_OLD` are the atoms whose bonds have been, or are, new or put off.
-_ATOMS, _BONDS, _FREE, _NEW, _PUT_OFF, _OLD, _UNTRIED, _FRAME = range(8)
+# A frame's other sets. `_OLD` are the atoms whose bonds have been, or are, new or put off.
+_FREE, _NEW, _PUT_OFF, _OLD, _UNTRIED, _FRAME = range(BONDS + 1, BONDS + 7)
 # Its stage. While no bond has been left out, the layer may still turn out as it was tried whole.
 _WHOLE, _SINGLY, _COMBINED, _COMBINED_TO_WHOLE = range(4)
 _PHASE, _IS_BEST = range(FIRST_OWN_STATE, FIRST_OWN_STATE + 2)
@@ -66,7 +68,7 @@ def begin(search: Search) -> None:
     ranking, bottom = ranking_of(search), _frame(search, -1)
     for member in range(ranking.size):
         ranking[member] = member
-    bottom[_ATOMS] = bottom[_BONDS] = empty_like(bottom[_ATOMS])
+    bottom[ATOMS] = bottom[BONDS] = empty_like(bottom[ATOMS])
     search.state[LED], search.state[_PHASE] = 0, _NEEDS_LEADER
 
 
@@ -79,17 +81,14 @@ def advance(search: Search, steps: int) -> int:
             if not next_leader(search):
                 return steps
             state[_PHASE], steps = _NEEDS_TRIAL, steps - 8 * search.members.size
-        ours = leader_of(search)
-        while steps > 0 and state[_PHASE] != _NEEDS_LEADER:
-            if state[_PHASE] == _NEEDS_TRIAL:
-                state[_PHASE], steps = _propose(search, ours), steps - 1
-            if state[_PHASE] == _NEEDS_VERDICT:
-                parent, piece = _frame(search, state[DEPTH]), _frame(search, state[DEPTH] + 1)
-                seed = current_seed(search)
-                trial = Trial(piece[_ATOMS], piece[_BONDS], parent[_ATOMS], parent[_BONDS], seed)
-                found, steps = verdict(search, ours, trial, steps)
-                if found != UNDECIDED:
-                    _conclude(search, trial, found == PRESENT)
+        if state[_PHASE] == _NEEDS_TRIAL:
+            state[_PHASE], steps = _propose(search, leader_of(search)), steps - 1
+        if state[_PHASE] == _NEEDS_VERDICT:
+            parent, piece = _frame(search, state[DEPTH]), _frame(search, state[DEPTH] + 1)
+            trial = Trial(piece, parent, current_seed(search))
+            found, steps = verdict(search, leader_of(search), trial, steps)
+            if found != UNDECIDED:
+                _conclude(search, trial, found == PRESENT)
     return -1
 
 
@@ -99,10 +98,10 @@ def _propose(search: Search, ours: BitGraph) -> int:
     state, depth, stages = search.state, search.state[DEPTH], _stages(search)
     frame, piece = _frame(search, depth), _frame(search, depth + 1)
     if depth < 0:
-        piece[_ATOMS], piece[_BONDS], piece[_FREE] = next_piece(search, ours)
-        piece[_NEW] = piece[_PUT_OFF] = piece[_OLD] = frame[_ATOMS]
+        piece[ATOMS], piece[BONDS], piece[_FREE] = next_piece(search, ours)
+        piece[_NEW] = piece[_PUT_OFF] = piece[_OLD] = frame[ATOMS]
         stages[0] = _COMBINED
-        if not piece[_ATOMS]:
+        if not piece[ATOMS]:
             return _NEEDS_LEADER
     elif not _can_win(search, ours, frame) or not _has_new_bonds(search, ours, frame, depth):
         state[DEPTH] -= 1
@@ -115,16 +114,16 @@ def _propose(search: Search, ours: BitGraph) -> int:
             stages[depth + 1] = max(stages[depth], _COMBINED)
             added, stages[depth] = only(added, _most_telling(search, ours, frame)), _COMBINED
         copy_frame(piece, frame)
-        piece[_BONDS] |= added
+        piece[BONDS] |= added
         piece[_FREE] &= ~added
         piece[_NEW] &= ~added
         for bond in added:
             for atom in ends_of(ours.molecule, bond):
-                piece[_ATOMS] |= only(added, atom)
+                piece[ATOMS] |= only(added, atom)
         if stages[depth] == _COMBINED:
             _leave_out(ours, frame, lowest(added))
-    better = score_of(search, size_of(piece[_BONDS]), size_of(piece[_ATOMS])) > state[BEST]
-    state[_IS_BEST] = better and all_on_cycles(ours, piece[_BONDS] & search.sets[RINGS])
+    better = score_of(search, size_of(piece[BONDS]), size_of(piece[ATOMS])) > state[BEST]
+    state[_IS_BEST] = better and all_on_cycles(ours, piece[BONDS] & search.sets[RINGS])
     begin_verdict(search, state[_IS_BEST] != 0)
     return _NEEDS_VERDICT
 
@@ -134,14 +133,14 @@ def _conclude(search: Search, trial: Trial, present: bool) -> None:
     state, depth, stages = search.state, search.state[DEPTH], _stages(search)
     frame, stage = _frame(search, depth), stages[depth] if depth >= 0 else _COMBINED
     if present and state[_IS_BEST]:
-        keep_as_best(search, trial.bonds, trial.atoms)
+        keep_as_best(search, trial.piece[BONDS], trial.piece[ATOMS])
     if stage == _WHOLE:
         stages[depth], frame[_UNTRIED] = _COMBINED_TO_WHOLE if present else _SINGLY, frame[_NEW]
     elif stage == _SINGLY:
-        frame[_UNTRIED] &= ~trial.bonds
+        frame[_UNTRIED] &= ~trial.piece[BONDS]
         if not present:
-            frame[_FREE] &= ~trial.bonds
-            frame[_NEW] &= ~trial.bonds
+            frame[_FREE] &= ~trial.piece[BONDS]
+            frame[_NEW] &= ~trial.piece[BONDS]
     state[DEPTH] += present and stage != _SINGLY
     state[_PHASE] = _NEEDS_TRIAL
 
@@ -151,17 +150,17 @@ def _can_win(search: Search, ours: BitGraph, frame: Any) -> bool:
     """Narrows the free bonds to those within reach, and bounds the score by them."""
     rings, free = search.sets[RINGS], frame[_FREE]
     if rings:
-        lost = rings & ~without_loose_ends(ours, (frame[_BONDS] | free) & rings)
-        if lost & frame[_BONDS]:
+        lost = rings & ~without_loose_ends(ours, (frame[BONDS] | free) & rings)
+        if lost & frame[BONDS]:
             return False
         free &= ~lost
-    sources, waiting = frame[_ATOMS] & ~frame[_OLD], frame[_NEW] | frame[_PUT_OFF]
+    sources, waiting = frame[ATOMS] & ~frame[_OLD], frame[_NEW] | frame[_PUT_OFF]
     for bond in waiting & free:
         sources |= only(sources, ends_from(ours, bond, frame[_OLD])[1])
     atoms, bonds = flood(ours, sources, search.sets[USABLE_ATOMS] & ~frame[_OLD])
     frame[_FREE] = free & (bonds | waiting)
     frame[_NEW] &= free
-    bound = piece_bound(search, ours, frame[_ATOMS] | atoms, frame[_BONDS] | frame[_FREE])
+    bound = piece_bound(search, ours, frame[ATOMS] | atoms, frame[BONDS] | frame[_FREE])
     return bound > search.state[BEST]
 
 
@@ -173,13 +172,13 @@ def _has_new_bonds(search: Search, ours: BitGraph, frame: Any, depth: int) -> bo
     """
     stages, rings = _stages(search), search.sets[RINGS]
     if not frame[_NEW] and stages[depth] != _COMBINED_TO_WHOLE:
-        waiting = (bonds_at(ours, frame[_ATOMS] & ~frame[_OLD]) | frame[_PUT_OFF]) & frame[_FREE]
+        waiting = (bonds_at(ours, frame[ATOMS] & ~frame[_OLD]) | frame[_PUT_OFF]) & frame[_FREE]
         leaves_rings = bool(frame[_PUT_OFF]) and not waiting & rings
-        if leaves_rings and not all_on_cycles(ours, frame[_BONDS] & rings):
+        if leaves_rings and not all_on_cycles(ours, frame[BONDS] & rings):
             return False
         frame[_NEW] = waiting & rings if waiting & rings else waiting
         frame[_PUT_OFF] = waiting ^ frame[_NEW]
-        frame[_OLD], stages[depth] = frame[_ATOMS], _WHOLE if rest(frame[_NEW]) else _COMBINED
+        frame[_OLD], stages[depth] = frame[ATOMS], _WHOLE if rest(frame[_NEW]) else _COMBINED
     return bool(frame[_NEW])
 
 
@@ -189,7 +188,7 @@ def _most_telling(search: Search, ours: BitGraph, frame: Any) -> int:
     chosen, least = 0, LIMIT * LIMIT
     for bond in frame[_NEW]:
         _, far = ends_from(ours, bond, frame[_OLD])
-        cost = 0 if has(frame[_ATOMS], far) else remoteness_of(search)[far]
+        cost = 0 if has(frame[ATOMS], far) else remoteness_of(search)[far]
         if cost < least:
             chosen, least = bond, cost
     return chosen
@@ -210,4 +209,4 @@ def _leave_out(ours: BitGraph, frame: Any, bond: int) -> None:
 
 @helper
 def _is_new_leaf(ours: BitGraph, frame: Any, atom: int) -> bool:
-    return degree_of(ours.molecule, atom) == 1 and not has(frame[_ATOMS], atom)
+    return degree_of(ours.molecule, atom) == 1 and not has(frame[ATOMS], atom)

@@ -12,6 +12,7 @@ from .._runtime.native import window
 from .bitgraph import BitGraph
 from .embedding import (
     ABSENT,
+    BONDS,
     FIRST_FREE_STATE,
     PRESENT,
     UNDECIDED,
@@ -74,20 +75,20 @@ def verdict(search: Search, ours: BitGraph, trial: Trial, steps: int) -> tuple[i
     while state[_NEXT] < state[_END]:
         member = ranking[state[_NEXT]]
         memory = _memory_of(search, member)
-        if memory[0] and not trial.bonds & ~memory[0]:
+        if memory[0] and not trial.piece[BONDS] & ~memory[0]:
             found = PRESENT
-        elif _is_known_absent(memory, trial.bonds):
+        elif _is_known_absent(memory, trial.piece[BONDS]):
             found = ABSENT
         else:
             if not state[_EMBEDS]:
-                extends = bool(trial.parent_bonds) and not trial.parent_bonds & ~memory[0]
+                extends = bool(trial.parent[BONDS]) and not trial.parent[BONDS] & ~memory[0]
                 begin_embedding(search, extends)
             found, steps = embed(search, ours, trial, member, steps)
             state[_EMBEDS] = found == UNDECIDED
             if found == UNDECIDED:
                 return UNDECIDED, 0
             if found == PRESENT:
-                memory[0] = trial.bonds
+                memory[0] = trial.piece[BONDS]
             else:
                 for k in range(MEMBER_SETS - 1, 1, -1):
                     memory[k] = memory[k - 1]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._runtime.bitsets import sets_of_width
+from ..._runtime.cuda.hints import keep_loops_rolled
 from ..._runtime.cuda.intrinsics import WARP, ballot, lane, warp_index
 from ..._runtime.cuda.spans import Region, spans_of
 from ..._runtime.functions import substituted
@@ -31,7 +32,7 @@ from ..tasks import (
     take,
     write_answer,
 )
-from .warp import LANE_NUMBER_ROWS, LANE_SET_ROWS, SUBSTITUTES
+from .warp import LANE_NUMBER_ROWS, LANE_SET_ROWS, SUBSTITUTES, own_part
 
 TIERS = WIDTHS[:2]  # wider sets would spill from the registers
 STEPS_PER_ROUND = 32  # lanes that have ended a pair begin their next together, after a round
@@ -86,11 +87,11 @@ def kernel_for(method: str, width: int) -> Callable[[Job], None]:
             shared[FLAGS],
             window(_int32s(job.tasks), 2 * task, 2),
             2,
-            window(int64s(job.state), worker * sizes[0], sizes[0]),
-            as_sets(window(uint64s(job.words), worker * sizes[1], sizes[1])),
-            window(int64s(job.numbers), worker * sizes[2], sizes[2]),
-            window(int16s(job.partners), worker * sizes[3], sizes[3]),
-            window(int16s(job.best_partners), worker * sizes[4], sizes[4]),
+            own_part(int64s(job.state), worker, sizes[0]),
+            as_sets(own_part(uint64s(job.words), worker, sizes[1])),
+            own_part(int64s(job.numbers), worker, sizes[2]),
+            own_part(int16s(job.partners), worker, sizes[3]),
+            own_part(int16s(job.best_partners), worker, sizes[4]),
         )
 
     def work_a_round(job: Job, worker: int, task: int) -> int:
@@ -117,6 +118,7 @@ def kernel_for(method: str, width: int) -> Callable[[Job], None]:
         return IDLE
 
     def solve(job: Job) -> None:
+        keep_loops_rolled()
         worker = warp_index() if by_warps else warp_index() * job.per_warp + lane()
         works = worker < job.workers and (by_warps or lane() < job.per_warp)
         state = int64s(job.state)

@@ -32,6 +32,15 @@ LANE_SET_ROWS, LANE_NUMBER_ROWS = WARP, 3 * WARP  # at the ends of `sets` and `n
 _STEPS_BETWEEN_VOTES = 4
 
 
+def own_part(memory: Any, worker: int, size: int) -> Any:
+    return window(memory, worker * size, size)
+
+
+def _own_part(memory: Any, worker: int, size: int) -> Any:
+    """The shuffle keeps the compiler from holding each row's address in a register of its own."""
+    return window(memory, shuffle(worker * size, 0), size)
+
+
 def _take_once(shared: Any, counter: int, amount: int) -> int:
     return shuffle(take(shared, counter, amount) if lane() == 0 else 0, 0)
 
@@ -104,6 +113,7 @@ def _deepest_step(search: Search) -> int:
 
 
 SUBSTITUTES = {
+    own_part: _own_part,
     tasks.take: _take_once,
     bitgraph.bonds_at: _bonds_at,
     bitgraph.flood: _flood,
