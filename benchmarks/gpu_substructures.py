@@ -41,5 +41,5 @@ def report(count=None) -> None:
     cores = f"{vicinal.get_num_threads()} cores"
     print_table(
         ["pairs per second", "pairs", "GPU", cores, "gain", "left to the CPU"],
-        [row(graphs * 2, "mapping"), row(graphs, "grow")],
+        [row(graphs * 2, "mapping"), row(graphs[::2], "grow")],
     )

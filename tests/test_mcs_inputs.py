@@ -77,7 +77,7 @@ def embedded(smiles, seed):
         *("C[C@H](F)Cl", "F[C@@](Cl)(Br)I", "N[C@@H](O)[C@H](F)Cl", "C[S@+]([O-])CC", "C[P@](F)CC"),
         # With four ligands, but twins among them.
         *("CC(C)[C@H](N)C(C)(C)C", "C1CCCCC1[C@H](C)O", "CC1CCN(CC1)[C@H](C)F"),
-        "C[C@H]1CC[C@@H](C(C)C)[C@H](O)C1",
+        *("C[C@H]1CC[C@@H](C(C)C)[C@H](O)C1", "C[C@H](F)CN1CCC(CC1)CN1CCC(C)CC1"),
     ],
 )
 def test_coordinates_give_the_bonds_and_the_hands(smiles):

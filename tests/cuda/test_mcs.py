@@ -1,5 +1,6 @@
 """Common substructures on the GPU against the CPU's, from graphs alone."""
 
+import contextlib
 import itertools
 import pickle
 import signal
@@ -24,7 +25,7 @@ from strategies import fewer, seeds
 
 import vicinal
 from vicinal import mcs
-from vicinal._mcs import solving
+from vicinal._mcs import api, solving
 from vicinal._mcs.cuda import solving as gpu_solving
 
 MOLECULES = stored_molecules()
@@ -194,6 +195,14 @@ def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):
         mcs.pairwise(graphs, device="cuda:99")
 
 
+def test_progress_is_told_within_a_pass(monkeypatch):
+    monkeypatch.setattr(gpu_solving, "_SECONDS_PER_LAUNCH", 0)  # one round in each
+    told = []
+    monkeypatch.setattr(api, "_progress_bar", lambda _: contextlib.nullcontext(told.append))
+    table = mcs.pairwise([each.graph() for each in MOLECULES[::99]], device="cuda", progress=True)
+    assert told == sorted(told) and told[-1] == len(table) and len(set(told)) > 5
+
+
 def test_the_command(any_command):
     Path("a.xyz").write_text("2\n\nH 0 0 0\nF 0 0 0.9\n" * 2)
     assert ",2,1,1.0,true,cuda," in any_command("mcs", "a.xyz", "--pairwise", "--device=cuda")[1]
@@ -203,5 +212,5 @@ def test_the_benchmark_runs(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from benchmarks import gpu_substructures
 
-    gpu_substructures.report(3)
+    gpu_substructures.report(5)
     assert "| grow | 3 |" in capsys.readouterr().out

@@ -196,13 +196,17 @@ def test_under_the_sanitizer(hardware, tool):
         "--kernel-name",
         "kns=vicinal",
     ]
-    tests = ROOT / "tests/cuda/test_search.py::test_any_combination"
+    tests = [
+        ROOT / "tests/cuda/test_search.py::test_any_combination",
+        ROOT / "tests/cuda/test_mcs.py::test_random_graphs_under_any_rules",
+        ROOT / "tests/cuda/test_mcs.py::test_each_tier_to_its_last_bit",
+    ]
     environment = os.environ | {
         "VICINAL_TEST_EXAMPLES": "25",
         "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
     }
     subprocess.run(
-        [*command, sys.executable, "-m", "pytest", "-qx", tests], env=environment, check=True
+        [*command, sys.executable, "-m", "pytest", "-qx", *tests], env=environment, check=True
     )
 
 

@@ -4,18 +4,23 @@ Each step takes one of our bonds at the edge of the mapping, and matches it to e
 bonds in turn, then leaves it out.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._runtime.bitsets import Bits, empty_like, has, only, size_of
 from .._runtime.compiler import helper
 from .._runtime.native import window
 from .bitgraph import all_on_cycles, ends_from, far_ends
-from .mapping_bound import BOUND_SET_ROWS, assess
+from .mapping_bound import assess
+from .mapping_focus import (
+    FIRST_NUMBER_ROW_AFTER_FOCI,
+    FIRST_SET_ROW_AFTER_FOCI,
+    NO_FOCUS,
+    choose_cluster,
+    innermost_open,
+)
 from .mapping_roots import EXHAUSTED, SOUND, forget_starts, likeness, load_pair, next_start
 from .mapping_rounds import begin_rounds, is_conclusive, next_round, runs_long, to_beat
 from .matching import (
-    FIRST_FREE_NUMBER_ROW,
-    FIRST_FREE_SET_ROW,
     HALF,
     RINGS,
     Half,
@@ -47,9 +52,17 @@ from .tables import LIMIT, centrality_of
 
 # A frame of the stack has both halves, their bonds that are still to try, and these numbers.
 _UNTRIED, _FRAME_SETS = 2 * HALF, 2 * HALF + 1
-_BOND, _BOUND, _SKIPS, _FRAME_NUMBERS = range(4)
-_STACK_SET_ROW = FIRST_FREE_SET_ROW + BOUND_SET_ROWS
+_BOND, _BOUND, _SKIPS, _FOCUS, _FOCI, _FRAME_NUMBERS = range(6)
 _DECISIVE = 1 << 32  # more than any centrality
+
+
+class Path(NamedTuple):
+    """What the decisions that led to a mapping leave for the next."""
+
+    skips: int
+    focus: int
+    foci: int
+    in_ring: bool  # whether the last was on a bond that must lie on a cycle
 
 
 @helper
@@ -66,7 +79,7 @@ def advance(search: Search, steps: int) -> int:
     """Returns the steps that are left when the search has ended, or else -1."""
     pair, state, depth = pair_of(search), search.state, search.state[DEPTH]
     for step in range(steps):
-        skips, in_ring, ends_round = 0, False, runs_long(search)
+        skips, focus, foci, in_ring, ends_round = 0, NO_FOCUS, 0, False, runs_long(search)
         if depth < 0 or ends_round:
             status, a, b = next_start(search, pair)
             if status == EXHAUSTED and not ends_round and is_conclusive(search):
@@ -83,6 +96,7 @@ def advance(search: Search, steps: int) -> int:
                 depth -= 1
                 continue
             a, b, skips = half_at(sets, 0), half_at(sets, HALF), numbers[_SKIPS]
+            focus, foci = numbers[_FOCUS], numbers[_FOCI]
             in_ring = has(search.sets[RINGS], numbers[_BOND])
             if sets[_UNTRIED]:
                 sound, a, b = _match_next(search, pair, a, b, numbers[_BOND], sets)
@@ -93,15 +107,15 @@ def advance(search: Search, steps: int) -> int:
             better = score_of(search, size_of(a.matched), size_of(a.mapped)) > state[BEST]
             if better and all_on_cycles(pair.ours, a.matched & search.sets[RINGS]):
                 keep_as_best(search, a.matched, a.mapped)
-            depth += _push(search, pair, a, b, skips, in_ring, depth + 1)
+            depth += _push(search, pair, a, b, Path(skips, focus, foci, in_ring), depth + 1)
     state[DEPTH] = depth
     return -1
 
 
 @helper
 def _frame(search: Search, depth: int) -> tuple[Any, Any]:
-    sets = rows_of(search, search.sets, _STACK_SET_ROW, _FRAME_SETS)
-    numbers = rows_of(search, search.numbers, FIRST_FREE_NUMBER_ROW, _FRAME_NUMBERS)
+    sets = rows_of(search, search.sets, FIRST_SET_ROW_AFTER_FOCI, _FRAME_SETS)
+    numbers = rows_of(search, search.numbers, FIRST_NUMBER_ROW_AFTER_FOCI, _FRAME_NUMBERS)
     return (
         window(sets, _FRAME_SETS * depth, _FRAME_SETS),
         window(numbers, _FRAME_NUMBERS * depth, _FRAME_NUMBERS),
@@ -117,9 +131,9 @@ def _skips(search: Search) -> tuple[Any, Any, Any]:
     the bond could be added. Such a mapping is never the best.
     """
     return (
-        rows_of(search, search.numbers, FIRST_FREE_NUMBER_ROW + _FRAME_NUMBERS, 1),
-        rows_of(search, search.sets, _STACK_SET_ROW + _FRAME_SETS, 1),
-        rows_of(search, search.sets, _STACK_SET_ROW + _FRAME_SETS + 1, 1),
+        rows_of(search, search.numbers, FIRST_NUMBER_ROW_AFTER_FOCI + _FRAME_NUMBERS, 1),
+        rows_of(search, search.sets, FIRST_SET_ROW_AFTER_FOCI + _FRAME_SETS, 1),
+        rows_of(search, search.sets, FIRST_SET_ROW_AFTER_FOCI + _FRAME_SETS + 1, 1),
     )
 
 
@@ -151,21 +165,27 @@ def _match_next(search: Search, pair: Pair, a: Half, b: Half, bond: int, frame: 
 
 
 @helper
-def _push(
-    search: Search, pair: Pair, a: Half, b: Half, skips: int, in_ring: bool, depth: int
-) -> bool:
+def _push(search: Search, pair: Pair, a: Half, b: Half, path: Path, depth: int) -> bool:
     """A frame for the next decision, unless nothing better can come of this mapping."""
+    skips, focus, foci, in_ring = path
     bond = _undecided_closure(pair, a) if search.flags & MATCH_CHIRALITY else -1
     if bond >= 0:
         bound = score_of(search, size_of(a.matched | a.free), size_of(a.mapped | a.open))
         options = closing_partner(pair, bond, ends_from(pair.ours, bond, a.mapped))
     else:
-        bound, a, b, front = assess(search, pair, a, b)
-        if bound <= to_beat(search) or not front:
+        bound, a, b, clusters = assess(search, pair, a, b)
+        if bound <= to_beat(search) or not clusters:
             return False
-        rings = search.sets[RINGS]
+        score = score_of(search, size_of(a.matched), size_of(a.mapped))
+        promising, focus = innermost_open(search, clusters, score, focus)
+        if not promising:
+            return False
+        rings, front = search.sets[RINGS], a.free & a.touched
         if in_ring and not front & rings and not all_on_cycles(pair.ours, a.matched & rings):
             return False
+        # Rings that must close go first, or each that cannot would be tried with all side chains.
+        front = front & rings if front & rings else front
+        front, focus, foci = choose_cluster(search, clusters, front, focus, foci)
         bond = _most_telling(pair, a, b, front)
         near, far = ends_from(pair.ours, bond, a.mapped)
         options, (atoms, partners, as_leaf) = like_bonds(pair, bond, near) & b.free, _skips(search)
@@ -180,6 +200,7 @@ def _push(
     put_half(sets, 0, a)
     put_half(sets, HALF, b)
     sets[_UNTRIED], numbers[_BOND], numbers[_BOUND], numbers[_SKIPS] = options, bond, bound, skips
+    numbers[_FOCUS], numbers[_FOCI] = focus, foci
     return True
 
 

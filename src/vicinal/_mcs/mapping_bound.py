@@ -5,65 +5,88 @@ its partner. Groups tie the unmapped pieces of both molecules into *clusters*, w
 across, so each has a bound of its own.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._runtime.bitsets import Bits, empty_like, lowest, only, size_of
 from .._runtime.compiler import helper
 from .bitgraph import BitGraph, ends_from, far_ends, flood, most_matches, without_loose_ends
 from .mapping_rounds import to_beat
-from .matching import FIRST_FREE_SET_ROW, RINGS, Half, Pair, like_bonds, narrowed
+from .matching import (
+    FIRST_FREE_NUMBER_ROW,
+    FIRST_FREE_SET_ROW,
+    RINGS,
+    Half,
+    Pair,
+    like_bonds,
+    narrowed,
+)
 from .search import Search, rows_of, score_of
 
-BOUND_SET_ROWS = 4
+FIRST_SET_ROW_AFTER_BOUND = FIRST_FREE_SET_ROW + 4
+FIRST_NUMBER_ROW_AFTER_BOUND = FIRST_FREE_NUMBER_ROW + 2
+
+
+class Clusters(NamedTuple):
+    atoms: Any  # ours, like the bonds
+    bonds: Any
+    bounds: Any  # on the score that each adds
+
+
+class Groups(NamedTuple):
+    ends: Any  # the far ones, ours and then theirs
+    gains: Any  # how many bonds each can match
 
 
 @helper
-def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Half, Bits]:
-    """A bound on the score, the halves less what is out of reach, and the bonds to decide next."""
+def clusters_of(search: Search) -> Clusters:
+    return Clusters(
+        rows_of(search, search.sets, FIRST_FREE_SET_ROW, 1),
+        rows_of(search, search.sets, FIRST_FREE_SET_ROW + 1, 1),
+        rows_of(search, search.numbers, FIRST_FREE_NUMBER_ROW, 1),
+    )
+
+
+@helper
+def assess(search: Search, pair: Pair, a: Half, b: Half) -> tuple[int, Half, Half, int]:
+    """A bound on the score, the halves less what is out of reach, and the number of clusters."""
     none = empty_like(a.free)
     if search.sets[RINGS]:
         ours_close, a = _closable(pair.ours, a, search.sets[RINGS])
         theirs_close, b = _closable(pair.theirs, b, search.sets[RINGS + 1])
         if not (ours_close and theirs_close):
-            return 0, a, b, none
-    groups = rows_of(search, search.sets, FIRST_FREE_SET_ROW, 2)
-    clusters = rows_of(search, search.sets, FIRST_FREE_SET_ROW + 2, 2)
+            return 0, a, b, 0
+    groups = Groups(
+        rows_of(search, search.sets, FIRST_FREE_SET_ROW + 2, 2),
+        rows_of(search, search.numbers, FIRST_FREE_NUMBER_ROW + 1, 1),
+    )
     group_count, gain, our_front, their_front, unclustered = _group(pair, a, b, groups)
 
     our_inner, their_inner = a.free & ~a.touched, b.free & ~b.touched
     inner = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
-    bonds, atoms, best = size_of(a.matched), size_of(a.mapped), to_beat(search)
-    if score_of(search, bonds + gain + inner, atoms + size_of(a.open)) <= best:
-        return 0, a, b, none  # without the cost of finding the clusters
+    bonds, atoms = size_of(a.matched), size_of(a.mapped)
+    if score_of(search, bonds + gain + inner, atoms + size_of(a.open)) <= to_beat(search):
+        return 0, a, b, 0  # without the cost of finding the clusters
 
-    our_atoms = their_atoms = our_bonds = their_bonds = richest = none
-    cluster_count, most = 0, -1.0
+    our_atoms = their_atoms = our_bonds = their_bonds = none
+    clusters, count, bound = clusters_of(search), 0, score_of(search, bonds, atoms)
     while unclustered:
-        ours, theirs = _cluster(pair, a, b, lowest(unclustered), groups, group_count)
+        ours, theirs = _cluster(pair, a, b, lowest(unclustered), groups.ends, group_count)
         our_inner, their_inner = ours[1] & a.free & ~a.touched, theirs[1] & b.free & ~b.touched
-        inner = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
-        # Where few decisions settle many bonds, the bound falls fastest.
-        richness = inner / (size_of(our_front & ours[1]) + size_of(their_front & theirs[1]))
-        if richness > most:
-            most, richest = richness, ours[1]
-        clusters[2 * cluster_count], clusters[2 * cluster_count + 1] = ours[0], theirs[0]
-        cluster_count, gain, unclustered = cluster_count + 1, gain + inner, unclustered & ~ours[0]
+        gain = most_matches(pair.ours.bonds, pair.theirs.bonds, our_inner, their_inner)
+        for k in range(group_count):
+            gain += groups.gains[k] if groups.ends[2 * k] & ours[0] else 0
+        atoms = most_matches(pair.ours.atoms, pair.theirs.atoms, ours[0], theirs[0])
+        clusters.atoms[count], clusters.bonds[count] = ours[0], ours[1]
+        clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
+        count, bound, unclustered = (
+            count + 1,
+            bound + clusters.bounds[count],
+            unclustered & ~ours[0],
+        )
         our_atoms, their_atoms = our_atoms | ours[0], their_atoms | theirs[0]
         our_bonds, their_bonds = our_bonds | our_inner, their_bonds | their_inner
-
-    bonds += gain
-    bound = score_of(search, bonds, atoms + gain)
-    if score_of(search, bonds, atoms) <= best < bound:  # it turns on the atoms
-        more = 0
-        for k in range(0, 2 * cluster_count, 2):
-            more += most_matches(pair.ours.atoms, pair.theirs.atoms, clusters[k], clusters[k + 1])
-        bound = score_of(search, bonds, atoms + min(more, gain))
     a = narrowed(a, our_atoms, our_bonds | our_front)
-    b = narrowed(b, their_atoms, their_bonds | their_front)
-    # Rings that must close go first, or each that cannot would be tried with all its side chains.
-    unclosed = our_front & search.sets[RINGS]
-    front = unclosed if unclosed else our_front
-    return bound, a, b, front & richest if front & richest else front
+    return bound, a, narrowed(b, their_atoms, their_bonds | their_front), count
 
 
 @helper
@@ -74,8 +97,8 @@ def _closable(graph: BitGraph, half: Half, rings: Bits) -> tuple[bool, Half]:
 
 
 @helper
-def _group(pair: Pair, a: Half, b: Half, groups: Any) -> tuple[int, int, Bits, Bits, Bits]:
-    """List the far ends, ours then theirs, of the groups that have a partner.
+def _group(pair: Pair, a: Half, b: Half, groups: Groups) -> tuple[int, int, Bits, Bits, Bits]:
+    """List the groups that have a partner.
 
     Returns their number, how many bonds they can match, their bonds, and all our far ends.
     """
@@ -88,11 +111,12 @@ def _group(pair: Pair, a: Half, b: Half, groups: Any) -> tuple[int, int, Bits, B
         left ^= group
         theirs = like_bonds(pair, bond, atom) & b.free
         if theirs:
-            groups[2 * count] = far_ends(ours, atom, group)
-            groups[2 * count + 1] = far_ends(pair.theirs, pair.partners[atom], theirs)
+            groups.ends[2 * count] = far_ends(ours, atom, group)
+            groups.ends[2 * count + 1] = far_ends(pair.theirs, pair.partners[atom], theirs)
             our_front, their_front = our_front | group, their_front | theirs
-            our_ends |= groups[2 * count]
-            count, gain = count + 1, gain + min(size_of(group), size_of(theirs))
+            our_ends |= groups.ends[2 * count]
+            groups.gains[count] = min(size_of(group), size_of(theirs))
+            count, gain = count + 1, gain + groups.gains[count]
     return count, gain, our_front, their_front, our_ends
 
 

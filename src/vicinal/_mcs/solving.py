@@ -21,6 +21,7 @@ from .tasks import (
     MAPS_USED,
     NUM_ATOMS,
     NUM_BONDS,
+    SHARED,
     SOLVED,
     WIDTHS,
     memory_sizes,
@@ -55,7 +56,7 @@ class Answers(NamedTuple):
 
 def new_shared(problem: Problem, members: int) -> np.ndarray:
     settings = problem.molecules.flags, members, problem.required, problem.molecules.seed_size
-    return np.array((*settings, 0, 0, 0), np.int64)
+    return np.array((*settings, *[0] * (SHARED - len(settings))), np.int64)
 
 
 def _new_memory(width: int, members: int) -> tuple[np.ndarray, ...]:

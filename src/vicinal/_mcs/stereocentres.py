@@ -61,7 +61,9 @@ def _symmetric_centres(numbers: np.ndarray, ligands: Ligands, centres: set[int])
     classes = _symmetry_classes(numbers, ligands) if centres else []
     sizes = collections.Counter(classes)
     twins = {
-        atom: [a for a, b in itertools.combinations(ligands[atom], 2) if classes[a] == classes[b]]
+        atom: [
+            (a, b) for a, b in itertools.combinations(ligands[atom], 2) if classes[a] == classes[b]
+        ]
         for atom in centres
     }
     movable = {atom for atom in centres if twins[atom] or sizes[classes[atom]] > 1}
@@ -69,17 +71,19 @@ def _symmetric_centres(numbers: np.ndarray, ligands: Ligands, centres: set[int])
     while lost := {
         atom
         for atom in movable
-        if not all(_leads_to(ligands, atom, twin, movable) for twin in twins[atom])
+        if not all(_moves_one_of(movable, ligands, atom, pair) for pair in twins[atom])
     }:
         symmetric, movable = symmetric | lost, movable - lost
     return symmetric
 
 
-def _leads_to(ligands: Ligands, centre: int, ligand: int, goals: set[int]) -> bool:
-    seen, queue = {centre, ligand}, [ligand]
-    for atom in queue:
-        if atom in goals:
+def _moves_one_of(goals: set[int], ligands: Ligands, centre: int, twins: tuple[int, int]) -> bool:
+    """The exchange stops at the atoms that are equally far from both twins."""
+    seen, fronts = {centre, *twins}, [{twin} for twin in twins]
+    while reached := fronts[0] | fronts[1]:
+        if reached & goals:
             return True
-        queue += [each for each in ligands[atom] if each not in seen]
-        seen.update(ligands[atom])
+        onward = fronts[0] - fronts[1], fronts[1] - fronts[0]
+        fronts = [{each for atom in front for each in ligands[atom]} - seen for front in onward]
+        seen |= fronts[0] | fronts[1]
     return False

@@ -23,7 +23,7 @@ from .tables import LIMIT
 WIDTHS = (64, 128, 256, LIMIT)
 METHODS = {"mapping": (mapping.begin, mapping.advance), "grow": (grow.begin, grow.advance)}
 # What the threads of a job share.
-FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, MAPS_USED, SHARED = range(8)
+FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, DROPPED, MAPS_USED, SHARED = range(9)
 # The columns of an answer.
 NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_AT, ANSWER = range(5)
 IDLE, FINISHED = -1, -2  # in place of a task

@@ -21,12 +21,12 @@ from ..tables import Library
 from ..tasks import (
     ANSWER,
     CLAIMED,
+    DROPPED,
     FINISHED,
     FLAGS,
     IDLE,
     METHODS,
     SEED_SIZE,
-    SOLVED,
     WIDTHS,
     memory_sizes,
     take,
@@ -108,7 +108,7 @@ def kernel_for(method: str, width: int) -> Callable[[Job], None]:
             forget_best(search)
             begin(search)
         if state[STEPS] >= job.budget or state[STARTED] < job.overdue:
-            take(shared, SOLVED, 1)
+            take(shared, DROPPED, 1)
             return IDLE
         state[STEPS] += STEPS_PER_ROUND
         if advance(search, STEPS_PER_ROUND) < 0:

@@ -16,7 +16,7 @@ from ..._runtime.cuda.parameters import Parameters
 from ...errors import VicinalError
 from .. import solving
 from ..solving import Answers, Problem, new_shared
-from ..tasks import ANSWER, CLAIMED, MAPS_AT, MAPS_USED, OPTIMAL, SHARED, SOLVED
+from ..tasks import ANSWER, CLAIMED, DROPPED, MAPS_AT, MAPS_USED, OPTIMAL, SHARED, SOLVED
 from .kernels import STEPS_PER_ROUND, TIERS, Job, kernel_for, worker_sizes, workers_per_warp
 
 # Steps for a pair in each pass. A pass ends with its longest search, so the few long ones get their
@@ -49,6 +49,7 @@ def _solve(
     on_gpu = table[:, OPTIMAL] != 0
     left = np.flatnonzero(~on_gpu)
     timeout = None if timeout is None else max(timeout - spent, timeout / 2)
+    problem = problem._replace(method="mapping")  # far quicker than growth on the long searches
     rest = solving.solve(
         problem, tasks[left], timeout, lambda solved: report(batch.solved + solved), maps.size
     )
@@ -124,13 +125,13 @@ class _Batch:
         warps = _WARPS_PER_PROCESSOR * stream.gpu.limits.processors
         per_warp = -(-workers // warps)
         job.set(workers=workers, per_warp=per_warp, rounds=1)["tasks.size"] = 2 * chunk.size
-        self.shared[[CLAIMED, SOLVED]] = 0
+        self.shared[[CLAIMED, SOLVED, DROPPED]] = 0
         stream.send(job["shared.start"], self.shared)
         stream.send(job["tasks.start"], np.ascontiguousarray(self.tasks[chunk]))
         stream.clear(job["answers.start"], 4 * job["answers.size"])
         stream.clear(job["state.start"], 8 * job["state.size"], 0xFF)
         begun, longest = [time.monotonic()], 0.0
-        while self.shared[SOLVED] < chunk.size:
+        while self.shared[SOLVED] + self.shared[DROPPED] < chunk.size:
             job["launch"] = launch = len(begun) - 1
             job["overdue"] = oldest = bisect.bisect_left(begun, begun[-1] - self.allowance)
             stream.launch(kernel, WARP * -(-workers // per_warp), job)
@@ -138,10 +139,10 @@ class _Batch:
             begun.append(time.monotonic())
             longest = max(longest, begun[-1] - begun[oldest])
             self._pace(begun[-1] - begun[launch])
-            self.report(self.solved)
+            self.report(self.solved + int(self.shared[SOLVED]))
         answers = stream.read(job["answers.start"], ANSWER * chunk.size, np.int32)
         self.table[chunk] = answers.reshape(-1, ANSWER)
-        self.solved += int(np.count_nonzero(answers[OPTIMAL::ANSWER]))
+        self.solved += int(self.shared[SOLVED])
         return longest
 
     def _pace(self, seconds: float) -> None:
