@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-cuda test-gpu lint bench bench-gpu wheel-check clean
+.PHONY: demo test test-builds test-cuda test-gpu lint bench bench-gpu wheel-check clean
 
 demo: .venv/with-core
 	$(BIN)/vicinal neighbors examples/water.extxyz --cutoff 5
 
 test: .venv/with-dev
 	$(BIN)/python -m pytest $(IN_PARALLEL)
+
+test-builds: .venv/with-dev
+	$(BIN)/python -m pytest --numprocesses=2 tests/builds
 
 test-cuda: .venv/with-dev
 	$(BIN)/python -m pytest $(IN_PARALLEL) tests/cuda

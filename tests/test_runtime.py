@@ -1,4 +1,4 @@
-"""Threads, fork, the memory pool, the kernel cache, and other builds of the kernels."""
+"""Threads, fork, the memory pool and the kernel cache."""
 
 import multiprocessing
 import os
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import ROOT, liquid, run_python, table
+from support import liquid, run_python, table
 
 import vicinal
 from vicinal._runtime import memory, threads
@@ -118,6 +118,7 @@ import numpy as np
 from vicinal._runtime import cache, compiler
 from vicinal._runtime.native import Span
 compiler.announce_compilation = lambda: print("compiled")
+compiler.is_packaged = lambda function: True  # no other is stored
 
 @compiler.kernel
 def element(values: Span[np.int64], index: int) -> int:
@@ -146,30 +147,3 @@ def test_bounds_check_can_fail(tmp_path, index):
     program = f"{KERNEL}\nelement.run(np.arange(5), {index})"
     done = run_python("-c", program, check=False, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path)
     assert "IndexError: out of bounds" in done.stderr
-
-
-@pytest.mark.parametrize(
-    "build", [{"NUMBA_BOUNDSCHECK": 1}, {"NUMBA_CPU_NAME": "generic"}], ids=str
-)
-def test_other_builds(build):
-    files = [
-        ROOT / f"tests/test_{name}.py" for name in ("hard_cases", "geometry", "options", "layouts")
-    ]
-    files += [
-        f"{ROOT}/tests/test_verlet.py::test_{name}"
-        for name in ("any_walk_on_threads", "a_liquid_with_long_rows")
-    ]
-    files += [
-        f"{ROOT}/tests/test_mcs_{name}"
-        for name in (
-            "search.py::test_sets_equal_brute_force",
-            "search.py::test_larger_pairs_agree_in_any_order_and_with_any_pauses",
-            "search.py::test_the_deepest_searches_fit_their_stacks",
-            "inputs.py::test_rdkit_is_read_as_its_functions_tell",
-        )
-        if "NUMBA_BOUNDSCHECK" in build
-    ]
-    assert (
-        " passed"
-        in run_python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, **build).stdout
-    )

@@ -235,7 +235,7 @@ def test_call_text_of_format_1_runs():
     i, j, *_ = torch.ops.vicinal.search([torch.eye(3)], [], [2.0], text)
     assert (i.tolist(), j.tolist()) == ([0, 0, 1], [1, 2, 2])
     with pytest.raises(vicinal.VicinalError, match="later release"):
-        torch.ops.vicinal.search([torch.eye(3)], [], [2.0], "(2" + text[2:])
+        torch.ops.vicinal.search([torch.eye(3)], [], [2.0], "(99" + text[2:])
 
 
 def test_first_call_of_a_process_is_compiled():
