@@ -22,7 +22,7 @@ from vicinal import mcs
 from .timing import milliseconds, print_table
 
 RDKIT_TIMEOUT, HARD_TIMEOUT = 10, 2  # seconds; a pair that RDKit gives up counts as that long
-ROUNDS, LIBRARY, SAMPLE, SERIES = 5, 300, 1000, 50
+ROUNDS, BLOCK, LIBRARY, SAMPLE, SERIES = 5, 30, 300, 1000, 50
 CONTRIB = Path(RDConfig.RDContribDir)
 
 
@@ -89,19 +89,26 @@ def with_rdkit(sets, sizes, timeout=RDKIT_TIMEOUT):
     return seconds, given_up
 
 
-def pair_row(kind, cases):
-    sets, times = [molecules for molecules, _ in cases], {}
+def time_block(kind, cases):
+    """Each pair's seconds with both methods and with RDKit, and how many RDKit gave up."""
+    sets, times = [molecules for molecules, _ in cases], []
     for method in ("mapping", "grow"):
         runs = [[timed(lambda m=m: mcs.find(m, method=method), 1) for m in sets] for _ in range(3)]  # noqa: B023
-        times[method] = np.median([[seconds for seconds, _ in run] for run in runs], axis=0)
+        times.append(np.median([[seconds for seconds, _ in run] for run in runs], axis=0))
         sizes = [common.num_bonds for _, common in runs[0]]
         if any(size != (bonds or size) for size, (_, bonds) in zip(sizes, cases, strict=True)):
             raise SystemExit(f"{method} gives a wrong size for one of the {kind} pairs")
     theirs, given_up = with_rdkit(sets, sizes, HARD_TIMEOUT if kind == "hard" else RDKIT_TIMEOUT)
-    ours = times["mapping"]
-    figures = ours.mean(), ours.max(), times["grow"].mean(), np.mean(theirs)
-    gains = sum(theirs) / ours.sum(), np.median(theirs / ours)
-    return [kind, len(sets), *map(milliseconds, figures), given_up, *(f"{g:.0f}×" for g in gains)]
+    return [*times, theirs], given_up
+
+
+def pair_row(kind, cases):
+    """The contenders take turns, so that a change in the host's load meets them alike."""
+    blocks = [time_block(kind, cases[k : k + BLOCK]) for k in range(0, len(cases), BLOCK)]
+    ours, grown, theirs = np.concatenate([times for times, _ in blocks], axis=1)
+    figures = map(milliseconds, (ours.mean(), ours.max(), grown.mean(), theirs.mean()))
+    gains = (f"{gain:.0f}×" for gain in (theirs.sum() / ours.sum(), np.median(theirs / ours)))
+    return [kind, len(cases), *figures, sum(given_up for _, given_up in blocks), *gains]
 
 
 def report_library(molecules):

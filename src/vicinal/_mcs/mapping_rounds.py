@@ -12,7 +12,7 @@ from .matching import FIRST_FREE_SET, USABLE_ATOMS, USABLE_BONDS, Pair
 from .search import BEST, FIRST_PLACE, OWN_STATE, Search
 
 _AIM, _SLACK, _PATIENCE, FIRST_FREE_STATE = range(OWN_STATE, OWN_STATE + 4)
-_FIRST_ROUND = 2**19  # steps, over the width
+_FIRST_ROUND = 2**26  # steps, over the square of the width
 _AIMING = 2**13  # steps
 _USABLE_AT_FIRST = FIRST_FREE_SET
 
@@ -24,8 +24,8 @@ def to_beat(search: Search) -> int:
 
 @helper
 def begin_rounds(search: Search) -> None:
-    state = search.state
-    state[_AIM], state[_SLACK], state[_PATIENCE] = 0, -1, _FIRST_ROUND // width_of(search.sets)
+    state, width = search.state, width_of(search.sets)
+    state[_AIM], state[_SLACK], state[_PATIENCE] = 0, -1, _FIRST_ROUND // (width * width)
     for k in range(4):
         search.sets[_USABLE_AT_FIRST + k] = search.sets[USABLE_ATOMS + k]
 
