@@ -138,7 +138,7 @@ def test_kernel_cache(tmp_path):
     assert stored.read_bytes().startswith(b"vicinal-kernel\x01")
     stored.write_bytes(stored.read_bytes()[:-9])
     assert run() == ["compiled", "3"]
-    assert run(before="cache._source_digest = lambda: b'edited'") == ["compiled", "3"]
+    assert run(before="cache._source_digest = lambda _: b'edited'") == ["compiled", "3"]
     assert run(folder=stored / "not-a-folder") == ["compiled", "3"]
 
 

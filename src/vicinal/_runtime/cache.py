@@ -29,6 +29,8 @@ from numba.misc.appdirs import AppDirs
 _FORMAT_VERSION = 1
 _HEADER = b"vicinal-kernel" + bytes([_FORMAT_VERSION])
 _PACKAGE = Path(__file__).parent.parent
+# Each imports only from those before it, so later ones cannot change its kernels.
+_LAYERS = ("_neighbors", "_mcs", "_system", "_datasets", "_cli", "integrations")
 
 
 def load(name: str) -> Any:
@@ -47,8 +49,8 @@ def read(name: str) -> bytes | None:
     for path in _paths(name):
         with contextlib.suppress(OSError):
             content = path.read_bytes()
-            payload = content[len(_seal(b"")) :]
-            if content.startswith(_seal(payload)):
+            payload = content[len(_seal(name, b"")) :]
+            if content.startswith(_seal(name, payload)):
                 return payload
     return None
 
@@ -59,7 +61,7 @@ def write(name: str, payload: bytes) -> None:
         draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_seal(payload) + payload)
+            draft.write_bytes(_seal(name, payload) + payload)
             draft.replace(path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -77,15 +79,18 @@ def _paths(name: str) -> list[Path]:
     return [folder / f"{name}-{_target_key()}.kernel" for folder in folders]
 
 
-def _seal(payload: bytes) -> bytes:
-    return _HEADER + hashlib.sha256(_source_digest() + payload).digest()
+def _seal(name: str, payload: bytes) -> bytes:
+    layer = name.removeprefix("vicinal.").partition(".")[0]
+    return _HEADER + hashlib.sha256(_source_digest(layer) + payload).digest()
 
 
 @functools.cache
-def _source_digest() -> bytes:
+def _source_digest(layer: str) -> bytes:
+    later = _LAYERS[_LAYERS.index(layer) + 1 :] if layer in _LAYERS else ()
     digest = hashlib.sha256()
     for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
+        if path.relative_to(_PACKAGE).parts[0] not in later:
+            digest.update(path.read_bytes())
     return digest.digest()
 
 

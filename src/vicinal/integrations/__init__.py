@@ -1,0 +1,1 @@
+"""Adapters for other packages. Import the one that you need; each imports its package."""
