@@ -7,7 +7,16 @@ from importlib.metadata import version
 
 import vicinal
 
-SECTIONS = ("peers", "scaling", "queries", "planner", "frameworks", "loops", "substructures")
+SECTIONS = (
+    "peers",
+    "scaling",
+    "queries",
+    "planner",
+    "frameworks",
+    "loops",
+    "substructures",
+    "datasets",
+)
 PACKAGES = (
     "numba",
     "torch",

@@ -1,4 +1,5 @@
 import gzip
+import json
 import re
 import sys
 
@@ -6,9 +7,16 @@ import ase.build
 import ase.io
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, liquid, run_python
 
 import vicinal
+from vicinal._cli import catalog
+from vicinal._cli.plots import radial_curve
+from vicinal._datasets import structure_files
+from vicinal._datasets.neighbors import NeighborJob
+from vicinal._datasets.running import Run
+from vicinal._mcs.tasks import METHODS, WIDTHS
+from vicinal._runtime import cache
 
 WATER = ROOT / "examples/water.extxyz"
 TWO_FRAMES = "2\nfirst\nH 0 0 0\nH 0 0 1\n3\n\nO 0 0 0\nH 0 0 1\nH 0 1 0\n"
@@ -57,8 +65,10 @@ def test_other_formats(command, suffix):
         ("a.xyz", TWO_FRAMES.replace("\n", "\r\n").encode("utf-8-sig")),
         ("A.XYZ", (TWO_FRAMES + "\n \n").replace("first", "Å").encode("cp1252")),
         ("a.xyz.gz", gzip.compress(TWO_FRAMES.encode(), mtime=0)),
+        ("A.XYZ.GZ", gzip.compress(TWO_FRAMES.encode("utf-8-sig"), mtime=0)),
+        ("a.xyz", ("\n" + TWO_FRAMES.replace("3\n", "\n 3 \n").rstrip()).encode()),
     ],
-    ids=["bom-crlf", "cp1252-blank-end", "gzip"],
+    ids=["bom-crlf", "cp1252-blank-end", "gzip", "upper-gzip", "blank-lines"],
 )
 def test_files_as_people_save_them(command, tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -70,19 +80,29 @@ def test_files_as_people_save_them(command, tmp_path, name, content):
     [
         (None, [], "No such file"),
         ("", [], "empty"),
-        ("what?\n", [], "cannot read in.xyz"),
-        (TWO_FRAMES[:-8], [], "line 5 announces 3 atoms"),
-        ("9999999999\n\nH 0 0 0\n", [], "line 1 announces"),
+        ("what?\n", [], "in.xyz, line 1 .* number of atoms"),
+        (
+            TWO_FRAMES[:-8],
+            [],
+            r"in.xyz, line 5 \(frame 1\): it announces 3 atoms, but has lines for 2",
+        ),
+        ("9999999999\n\nH 0 0 0\n", [], "line 1 .* announces"),
         ("hello\n", ["--format", "proteindatabank"], "no atoms"),
-        (TWO_FRAMES, ["-o", "/"], "not a regular file"),
         (TWO_FRAMES, ["-o", "p" * 300], "cannot write"),
-        (TWO_FRAMES.replace("3\n", "\n3\n"), [], "line 5 is blank"),
-        (TWO_FRAMES.replace("0 1 0", "0 nan 0"), [], r"atom 4 \(system 1"),
+        (TWO_FRAMES.replace("O 0", "Qq 0"), [], "line 5 .* 'Qq' is unknown"),
+        (TWO_FRAMES.replace("2\n", "1\n", 1), [], "announces 1 atoms, but has lines for 2"),
+        (TWO_FRAMES, ["--targets", "2"], "line 1 .* names atom 2, but it has 2"),
+        (TWO_FRAMES, ["--targets", "Qq"], "'Qq' is no element"),
+        (TWO_FRAMES, ["--half", "--nearest", "1"], "half cannot be combined"),
+        (TWO_FRAMES, ["--radii", "1"], "radii .* no other"),
+        (TWO_FRAMES, ["--plot", "a.jpg"], "must end in .png"),
+        (TWO_FRAMES, ["--threads", "0"], "number of threads"),
+        (TWO_FRAMES.replace("0 1 0", "0 nan 0"), [], "line 5 .* atom 2 is at"),
         (TWO_FRAMES, ["--cutoff", "-1"], "cutoff must be positive"),
         (TWO_FRAMES, ["--method", "fast"], "method must be"),
         (TWO_FRAMES, ["--format", "nonsense"], "--format"),
         (TWO_FRAMES, ["-o", "missing/pairs.npz"], "cannot write"),
-        (TWO_FRAMES, ["-o", "."], "not a regular file"),
+        (TWO_FRAMES, ["-o", "."], "holds other files"),
         (TWO_FRAMES, ["-o", "in.xyz"], "overwrite the input"),
     ],
 )
@@ -103,10 +123,166 @@ def test_pdb_cell_behind_a_byte_order_mark_or_as_a_placeholder(command, tmp_path
     assert re.search(f"^pairs +{pairs} ", command("a.pdb", "--cutoff", 2)[1], re.MULTILINE)
 
 
+@pytest.mark.parametrize("suffix", ["cif", "vasp", "pdb"])
+@pytest.mark.parametrize("small", [True, False])
+def test_other_formats_as_people_save_them(command, tmp_path, monkeypatch, suffix, small):
+    monkeypatch.setattr(structure_files, "_LARGEST_WHOLE_FILE", 10**6 if small else 10)
+    ase.io.write(f"salt.{suffix}", ase.build.bulk("NaCl", "rocksalt", a=5.64, cubic=True))
+    text = (tmp_path / f"salt.{suffix}").read_text().replace("\n", "\r\n") + "\r\n\r\n"
+    (tmp_path / f"S.{suffix.upper()}.GZ").write_bytes(gzip.compress(text.encode("utf-8-sig")))
+    assert "mean 6.00, min 6, max 6" in command(f"S.{suffix.upper()}.GZ", "--cutoff", 3)[1]
+
+
+def test_cell_vectors_as_lines(command, tmp_path):
+    ase.io.write("a.xyz", [ase.build.bulk("Cu")] * 2, vec_cell=True)
+    assert re.search("^pairs +24 ", command("a.xyz", "--cutoff", 3)[1], re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "pairs"),
+    [
+        ("--radii 1.2", [4]),
+        ("--pair-cutoff H-H=1.5", [4]),
+        ("--pair-cutoff H-H=0 --cutoff 2", [4]),
+        ("--cutoff 1.2 --cutoff 2 --half", [3, 4]),
+        ("--cutoff 2 --targets O", [2]),
+        ("--cutoff 2 --targets 0-1 --self-pairs", [10]),
+        ("--cutoff 2 --exclude 0:1", [4]),
+        ("--cutoff 2 --nearest 1", [5]),
+        ("--cutoff 2 --nearest 1 --tie-tolerance 0", [6]),
+    ],
+)
+def test_the_options_of_the_library(command, tmp_path, arguments, pairs):
+    (tmp_path / "a.xyz").write_text(TWO_FRAMES)
+    report = json.loads(
+        command("a.xyz", "--json", "-o", "m.npz", "--matrix", *arguments.split())[1]
+    )
+    assert [each["pairs"] for each in report["lists"]] == pairs and report["format_version"] == 1
+    with np.load("m.npz") as saved:
+        assert [(saved[name] < 5).sum() for name in saved if name.startswith("indices")] == pairs
+
+
+def test_skipped_records_leave_one_list(any_command, tmp_path):
+    (tmp_path / "a.xyz").write_text(TWO_FRAMES + "1\n\nH nan 0 0\n1\n\nH 0 0\n" + TWO_FRAMES)
+    status, _, warnings = any_command(
+        "neighbors", "a.xyz", "--cutoff=2", "-op.npz", "--skip-invalid"
+    )
+    assert not status and re.findall(r"skipped a.xyz, line (\d+)", warnings) == ["10", "13"]
+    with np.load("p.npz") as saved:
+        assert saved["frames"].tolist() == [0, 1, 4, 5] and len(saved["i"]) == 16
+
+
+@pytest.mark.parametrize("options", [{}, {"half": True}, {"targets": "H"}])
+def test_the_radial_distribution_of_a_gas_is_one(tmp_path, options):
+    gases = [
+        ase.Atoms(f"H{n}He{n}", liquid(2 * n).positions, cell=liquid(2 * n).cell, pbc=True)
+        for n in (900, 2000)
+    ]
+    ase.io.write(tmp_path / "gas.traj", gases)
+    job = NeighborJob(6.0, options, None, radial=True)
+    edges, heights, is_normalised = radial_curve(
+        job, Run([tmp_path / "gas.traj"]).execute(job).tally
+    )
+    assert is_normalised and edges[-1] == 6 and heights[100:].mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.SVG"])
+def test_plots(command, tmp_path, name):
+    (tmp_path / "a.xyz").write_text(TWO_FRAMES)
+    command("a.xyz", "--cutoff", 2, "-o", "a.parquet")
+    assert not command("a.xyz", "--cutoff", 2, "-o", "a.parquet", "--plot", name)[0]
+    assert b"vicinal plot, format version 1" in (tmp_path / name).read_bytes()
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "found"]])
+def test_validate(any_command, tmp_path, output):
+    (tmp_path / "good.xyz").write_text(TWO_FRAMES)
+    (tmp_path / "odd.xyz").write_text(TWO_FRAMES.replace("0 1 0", "0 0 1.1"))
+    (tmp_path / "bad.xyz").write_text(TWO_FRAMES.replace("0 0 1", "0 inf 1"))
+    assert [
+        any_command("validate", *a.split())[0]
+        for a in (
+            "good.xyz --strict",
+            "odd.xyz",
+            "odd.xyz --strict",
+            "odd.xyz --strict --overlap 0",
+            "good.xyz --strict --unit pm",
+        )
+    ] == [0, 0, 3, 0, 3]
+    status, text, _ = any_command("validate", "odd.xyz", "bad.xyz", "--limit", 1, *output)
+    assert status == 3 and "and 1 more" in text
+    assert "odd.xyz, line 5 (frame 1): warning [overlap]: atom 1 overlaps atom 2" in text
+    status, text, _ = any_command("validate", "odd.xyz", "bad.xyz", "--json", *output)
+    report = json.loads(text)
+    assert (status, report["structures"], report["invalid"], report["warnings"]) == (3, 4, 2, 1)
+    assert [(p["file"], p["frame"], p["code"], p["atom"]) for p in report["problems"]] == [
+        ("odd.xyz", 1, "overlap", 1),
+        ("bad.xyz", 0, "not_finite", 1),
+        ("bad.xyz", 1, "not_finite", 1),
+    ]
+
+
+@pytest.mark.parametrize("name", ["neighbors", "validate", "mcs", "info", "warmup"])
+def test_help_has_an_example(any_command, name):
+    status, text, _ = any_command(name, "--help")
+    assert not status and f"Example: vicinal {name}" in text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "neighbors a",
+        "neighbors a --cutoff 1 --matrix",
+        "neighbors a --pair-cutoff OH",
+        "validate a -o a.csv",
+        "neighbors a --cutoff 1 --targets 3-1",
+        "mcs a --scheduler b",
+        "warmup --cuda 5.0",
+        "warmup all",
+    ],
+)
+def test_wrong_usage(any_command, line):
+    assert any_command(*line.split())[0] == 2
+
+
+@pytest.mark.parametrize("line", ["neighbors --cutoff 2", "validate", "mcs", "mcs --pairwise"])
+def test_progress_stays_out_of_the_json(any_command, tmp_path, line):
+    (tmp_path / "a.xyz").write_text(TWO_FRAMES)
+    _, text, bar = any_command(*line.split(), "a.xyz", "--json", "--progress")
+    assert json.loads(text)["skipped"] == [] and "100%" in bar
+    assert not any_command(*line.split(), "a.xyz")[2]
+
+
+def test_warmup_fills_the_cache_that_info_shows(tmp_path):
+    def run(*arguments, **more):
+        return run_python(*arguments, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic", **more)
+
+    run("-m", "vicinal", "warmup", "validation", "--jobs", 2)
+    stored = {path: path.stat().st_mtime_ns for path in tmp_path.glob("vicinal/*")}
+    run("-c", "import vicinal; assert vicinal.validate([], [], [[1] * 3] * 3, overlap=False)")
+    assert stored == {path: path.stat().st_mtime_ns for path in tmp_path.glob("vicinal/*")}
+    report = json.loads(run("-m", "vicinal", "info", "--json", OMP_NUM_THREADS=3).stdout)
+    assert report["cache"]["kernels"] == len(stored) > 0 and report["threads"] == 3
+    assert report["simd"]["bits"] == 128 and report["packages"]["numpy"] == np.__version__
+
+
+def test_warmup_knows_every_kernel_that_the_source_declares():
+    declared = sum(path.read_text().count("\n@kernel\n") for path in ROOT.glob("src/**/*.py"))
+    known = sum(len(catalog.cpu_kernels(part)) for part in ("neighbors", "validation", "mcs"))
+    assert known == declared + len(METHODS) * len(WIDTHS)
+
+
+def test_warmup_needs_a_folder(any_command, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "_folders", lambda: [tmp_path / "file" / "folder"])
+    assert "set NUMBA_CACHE_DIR" in any_command("warmup")[0]
+    assert "no writable folder" in any_command("info")[1]
+
+
 def test_error_is_one_line_and_a_failing_status():
     done = run_python("-m", "vicinal", "neighbors", WATER, "--cutoff", "1e4", check=False)
     assert done.returncode == 1 and not done.stdout
-    assert re.fullmatch(r"error: cutoff 10000 gives about \S+ pairs.*\n", done.stderr)
+    assert re.fullmatch(r"error: .*: cutoff 10000 gives about \S+ pairs.*\n", done.stderr)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from . import potentials
+from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
 from ._neighbors.cutoffs import Radii, TypeCutoffs
 from ._neighbors.pair_functions import PairFunction, pair_function
@@ -11,6 +11,9 @@ from ._neighbors.planning import Plan
 from ._neighbors.results import NeighborList, NeighborMatrix
 from ._neighbors.verlet import VerletList, verlet_list
 from ._runtime.threads import get_num_threads, set_num_threads
+from ._system.problems import Problem
+from ._system.system import System
+from ._system.validation import validate
 from .errors import CapacityError, InputError, VicinalError
 
 __version__ = "0.1.0"
@@ -18,21 +21,22 @@ __version__ = "0.1.0"
 # Pickles name these classes by their public path, which will not move.
 for _class in (
     *(NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs),
-    *(PairFunction, PairPotential, PotentialResult, VerletList),
+    *(PairFunction, PairPotential, PotentialResult, Problem, System, VerletList),
 ):
     _class.__module__ = __name__
 
 if _TYPE_CHECKING:
+    from . import datasets as datasets
     from . import mcs as mcs
 else:
 
     def __getattr__(name: str) -> object:
-        """`mcs` brings Numba with it, so it is imported on first use."""
-        if name != "mcs":
+        """These two are slow to load, so they are imported on first use."""
+        if name not in ("datasets", "mcs"):
             raise AttributeError(f"module 'vicinal' has no attribute {name!r}")
-        import vicinal.mcs
+        import importlib
 
-        return vicinal.mcs
+        return importlib.import_module(f"{__name__}.{name}")
 
 
 __all__ = [
@@ -44,7 +48,9 @@ __all__ = [
     "PairPotential",
     "Plan",
     "PotentialResult",
+    "Problem",
     "Radii",
+    "System",
     "TypeCutoffs",
     "VerletList",
     "VicinalError",
@@ -57,5 +63,7 @@ __all__ = [
     "plan",
     "potentials",
     "set_num_threads",
+    "units",
+    "validate",
     "verlet_list",
 ]

@@ -1,8 +1,6 @@
 """Every kernel compiled for real GPUs, which takes none."""
 
 import functools
-import importlib
-import pkgutil
 import re
 from typing import NamedTuple
 
@@ -10,30 +8,20 @@ import numpy as np
 import pytest
 from support import run_python
 
-from vicinal._mcs.cuda.kernels import TIERS, kernel_for
-from vicinal._mcs.tasks import METHODS
-from vicinal._neighbors import cuda
+from vicinal._cli import catalog
 from vicinal._neighbors.cuda.pairwise import kernels_for
 from vicinal._neighbors.cuda.search import SCANS
 from vicinal._neighbors.geometry import displacement, distance
-from vicinal._runtime.cuda import compiler, driver
+from vicinal._runtime.cuda import compiler
 from vicinal._runtime.cuda.intrinsics import Pointer
 from vicinal._runtime.cuda.parameters import word_names
 from vicinal.potentials import lennard_jones
 
-
-def _is_kernel(name, value):
-    kinds = list(getattr(value, "__annotations__", {}).values())
-    takes_a_record = len(kinds) == 2 and hasattr(kinds[0], "_fields") and kinds[1] is None
-    return name[0] != "_" and takes_a_record
-
-
-_MODULES = [
-    importlib.import_module(f"{cuda.__name__}.{m.name}")
-    for m in pkgutil.iter_modules(cuda.__path__)
-]
-KERNELS = {n: v for m in (driver, *_MODULES) for n, v in vars(m).items() if _is_kernel(n, v)}
-KERNELS |= {f"{method}_{width}": kernel_for(method, width) for method in METHODS for width in TIERS}
+KERNELS = {
+    kernel.__name__: kernel
+    for part in ("neighbors", "validation", "mcs")
+    for kernel in catalog.cuda_kernels(part)
+}
 
 
 @functools.cache

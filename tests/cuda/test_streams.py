@@ -150,7 +150,7 @@ def test_without_the_extra(monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(driver, "version", missing)
-    monkeypatch.setattr(driver, "_api", driver._api.__wrapped__)
+    monkeypatch.setattr(driver, "require_extra", driver.require_extra.__wrapped__)
     with pytest.raises(vicinal.VicinalError, match=r"pip install '\.\[cuda\]'"):
         on_gpu(**BATCH)
 

@@ -6,7 +6,7 @@ import array_api_compat.cupy
 import cupy
 import numpy as np
 
-from .device import DeviceArray
+from .device import DeviceArray, Strided
 from .framework import Array, Framework
 
 
@@ -37,6 +37,10 @@ class _CuPy(Framework):
         if not array.flags.c_contiguous:
             array = cupy.ascontiguousarray(array)
         return DeviceArray(array.data.ptr, array.shape, array.dtype, array)
+
+    def gpu_strided(self, array: Array) -> Strided:
+        steps = tuple(stride // array.itemsize for stride in array.strides)
+        return DeviceArray.strided(array.data.ptr, array.shape, steps, array.dtype, array)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
         return cupy.empty(shape, dtype)

@@ -6,6 +6,14 @@ from typing import Any
 import numpy as np
 
 
+def reach(shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[int, int]:
+    """Of a strided array, in elements: how far in its first one lies, and all that it spans."""
+    if 0 in shape:
+        return 0, 0
+    ends = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+    return -sum([end for end in ends if end < 0]), sum(map(abs, ends)) + 1
+
+
 class DeviceArray:
     """Contiguous. `owner` keeps the memory alive; a trace has only the shape and dtype."""
 
@@ -36,9 +44,20 @@ class DeviceArray:
         return f"DeviceArray({self.shape}, {self.dtype.str})"
 
     @staticmethod
+    def strided(
+        address: int, shape: tuple[int, ...], steps: tuple[int, ...], dtype: Any, owner: Any
+    ) -> "Strided":
+        first, size = reach(shape, steps)
+        return DeviceArray(address - first * dtype.itemsize, (size,), dtype, owner), first, steps
+
+    @staticmethod
     def of(array: Any) -> "DeviceArray":
         """From the CUDA array interface of an array that is contiguous."""
         layout = array.__cuda_array_interface__
         return DeviceArray(
             layout["data"][0], tuple(layout["shape"]), np.dtype(layout["typestr"]), array
         )
+
+
+# The memory that an array spans, the place of its first element in that, and its steps.
+Strided = tuple[DeviceArray, int, tuple[int, ...]]

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import re
 import sys
 from collections.abc import Callable, Container
@@ -11,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import InputError, VicinalError
-from .device import DeviceArray
-from .host import is_foreign, through_dlpack
+from .device import DeviceArray, Strided
+from .host import DLPACK_HOST, is_foreign, through_dlpack
 
 Array = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -113,8 +114,12 @@ class Framework:
         """If it `writes_in_place`: the arrays, after they or their `to_host` views were changed."""
         raise NotImplementedError
 
+    def on_host(self, array: Array) -> bool:
+        """Whether `to_host` is a view."""
+        return bool(array.__dlpack_device__()[0] == DLPACK_HOST)
+
     def on_gpu(self, array: Array) -> bool:
-        """Whether the array is on a CUDA device. The next five are for such arrays."""
+        """Whether the array is on a CUDA device. The next six are for such arrays."""
         return False
 
     def gpu_scope(self, like: Array) -> AbstractContextManager[Any]:
@@ -132,6 +137,12 @@ class Framework:
     def gpu_view(self, array: Array) -> DeviceArray:
         """Its `owner` is the array itself, or a contiguous copy."""
         raise NotImplementedError
+
+    def gpu_strided(self, array: Array) -> Strided:
+        """With no copy, in a framework that has strides."""
+        view = self.gpu_view(array)
+        steps = tuple(math.prod(view.shape[axis + 1 :]) for axis in range(view.ndim))
+        return DeviceArray.strided(view.address, view.shape, steps, view.dtype, view.owner)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
         raise NotImplementedError
@@ -219,6 +230,10 @@ def framework_of(value: object) -> Framework | None:
 
         if JAX.owns(value):
             return JAX
+    if isinstance(value, getattr(sys.modules.get("mlx.core"), "array", ())):
+        from .mlx import MLX
+
+        return MLX
     import array_api_compat
 
     if array_api_compat.is_cupy_array(value):

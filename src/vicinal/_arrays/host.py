@@ -8,7 +8,7 @@ from ..errors import InputError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, BOOL = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
-_DLPACK_HOST = 1
+DLPACK_HOST = 1
 
 
 def is_foreign(value: object) -> bool:
@@ -28,7 +28,7 @@ def through_dlpack(name: str, value: Any) -> np.ndarray:
     try:
         if not hasattr(value, "__dlpack__"):
             return np.asarray(value)
-        if value.__dlpack_device__()[0] == _DLPACK_HOST:
+        if value.__dlpack_device__()[0] == DLPACK_HOST:
             return np.from_dlpack(value)
         return np.from_dlpack(value, device="cpu")
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -81,6 +81,9 @@ class _Jax(Framework):
         choose = functools.partial(jax.lax.platform_dependent, cuda=on_gpu, default=on_host)
         return jax.jit(choose)(*operands)
 
+    def on_host(self, array: Array) -> bool:
+        return [device.platform for device in _concrete(array).devices()] == ["cpu"]
+
     def on_gpu(self, array: Array) -> bool:
         array = _concrete(array)
         devices = () if array is None else array.devices()

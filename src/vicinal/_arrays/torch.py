@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree
 
 from ..errors import InputError
-from .device import DeviceArray
+from .device import DeviceArray, Strided
 from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten, require_version
 
 require_version("PyTorch", torch.__version__, (2, 11))
@@ -114,6 +114,9 @@ class _Torch(Framework):
         torch.autograd.graph.increment_version(list(arrays.values()))
         return arrays
 
+    def on_host(self, array: Array) -> bool:
+        return bool(array.is_cpu)
+
     def on_gpu(self, array: Array) -> bool:
         return bool(array.is_cuda and torch.version.hip is None)
 
@@ -127,6 +130,12 @@ class _Torch(Framework):
         if not array.is_contiguous() or array.is_neg():
             array = array.detach().resolve_neg().contiguous()
         return DeviceArray(array.data_ptr(), tuple(array.shape), _NUMPY_DTYPES[array.dtype], array)
+
+    def gpu_strided(self, array: Array) -> Strided:
+        if array.layout != torch.strided:
+            return super().gpu_strided(array)  # which refuses it
+        layout = tuple(array.shape), array.stride(), _NUMPY_DTYPES[array.dtype]
+        return DeviceArray.strided(array.data_ptr(), *layout, array)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
         return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=like.device)

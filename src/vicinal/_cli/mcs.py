@@ -4,14 +4,19 @@ import contextlib
 import csv
 import io
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
+from .._datasets.files import check_apart, replacing
+from .._datasets.running import Run
+from .._runtime.progress import progress_bar
 from ..errors import InputError, VicinalError
-from .files import check_apart, print_summary, replacing, warn
+from . import options
+from .printing import print_json, print_summary, run_report, run_summary, warn
 
 if TYPE_CHECKING:
     from ..mcs import CommonSubstructure, PairTable
@@ -27,17 +32,18 @@ def _rule(help_text: str, *flag: str) -> Any:
 def mcs(
     files: Annotated[
         list[Path],
-        typer.Argument(help="SMILES, CSV or SD files, or any that ASE reads.", metavar="FILE"),
+        typer.Argument(help="SMILES, CSV or SD files, or any that ASE reads.", metavar="FILE..."),
     ],
     pairwise: Annotated[
         bool, typer.Option("--pairwise", help="Compare all pairs, and write CSV.")
     ] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write that CSV to this file.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Write it to NAME.csv, or stream to a folder NAME.parquet."
+        ),
     ] = None,
-    smarts: Annotated[
-        bool, typer.Option("--smarts", help="Give each pair's SMARTS in that CSV.")
-    ] = False,
+    smarts: Annotated[bool, typer.Option("--smarts", help="Give each pair's SMARTS too.")] = False,
     draw: Annotated[
         Path | None, typer.Option(help="Draw the molecules and their core to this .svg file.")
     ] = None,
@@ -77,78 +83,128 @@ def mcs(
         bool, _rule("A matched ring bond must lie on a matched cycle.", "--complete-rings")
     ] = False,
     seed: Annotated[str | None, _rule("A SMARTS that the core must contain.")] = None,
+    as_json: options.Json = False,
+    skip_invalid: options.SkipInvalid = False,
+    scheduler: options.Scheduler = None,
+    threads: options.Threads = None,
+    progress: options.Progress = None,
 ) -> None:
     """Find the largest connected substructure that the molecules in the files share.
 
     Example: vicinal mcs series.smi --complete-rings --draw core.svg
     """
-    given = locals()
+    given = dict(locals())
     # Imported here, so that the other commands start without Numba.
-    from .._mcs import api, rules
+    from .._datasets.molecule_files import Reading
+    from .._datasets.pairwise import PairwiseJob
+    from .._mcs.rules import RuleOptions, read_rules
     from . import drawing
-    from .molecule_files import read_molecules
 
-    chosen = rules.read_rules({name: given[name] for name in rules.RuleOptions.__annotations__})
+    rules = {name: given[name] for name in RuleOptions.__annotations__}
+    chosen, how = read_rules(rules), Reading(file_format, column, hydrogens)
     of_pairs = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
     of_a_core = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
     for flag, value in (of_a_core if pairwise else of_pairs).items():
         if value:
             raise typer.BadParameter(f"{flag} {'excludes' if pairwise else 'needs'} --pairwise")
+    if scheduler and not options.is_dataset(output):
+        raise typer.BadParameter("--scheduler needs --pairwise and -o NAME.parquet")
     if draw is not None:
         if draw.suffix.lower() != ".svg":
             raise InputError(f"a drawing is SVG, so its name must end in .svg; got {draw}")
         drawing.drawing_tools()
-    target = output or draw
-    check_apart(target, files)
+        check_apart(draw, files)
 
+    with options.new_run(given) as run:
+        if run.output is not None:
+            run.execute(PairwiseJob(how, timeout, method, device, smarts, rules))
+            _print_pairs(run, output, as_json, {})
+        else:
+            _in_memory(run, how, chosen, given)
+
+
+def _in_memory(run: Run, how: Any, rules: Any, given: dict[str, Any]) -> None:
+    from .._datasets.pairwise import usable_molecules
+    from .._mcs import api
+    from . import drawing
+
+    target, timeout, method = given["output"] or given["draw"], given["timeout"], given["method"]
     with contextlib.nullcontext() if target is None else replacing(target) as saved:
-        entries = [
-            e for path in files for e in read_molecules(path, file_format, column, hydrogens)
-        ]
-        if len(entries) < 2:
-            raise InputError(f"{files[0]} has one molecule; a common substructure needs two")
+        entries = list(usable_molecules(run, how))
         molecules, names = [e.molecule for e in entries], [e.name or e.place for e in entries]
         place = [entry.place for entry in entries].__getitem__
-        if pairwise:
-            shown = sys.stderr.isatty()
+        if given["pairwise"]:
             table = api.pairwise_named(
-                molecules, None, None, timeout, device, method, shown, chosen, place
+                molecules, None, None, timeout, given["device"], method, run.progress, rules, place
             )
-            _write_csv(saved, table, names, smarts)
+            blocks = _blocks(table, names, given["smarts"])
+            if saved is not None or not given["as_json"]:
+                _write_csv(saved or sys.stdout.buffer, blocks)
         else:
-            common = api.find_named(molecules, threshold, timeout, method, chosen, place)
+            with progress_bar("searching", None, run.progress):
+                common = api.find_named(
+                    molecules, given["threshold"], timeout, method, rules, place
+                )
             if saved is not None:
                 saved.write(drawing.draw(molecules, names, common).encode())
 
-    if not pairwise:
-        _print_core(common, names, maps, draw)
+    if not given["pairwise"]:
+        _print_core(run, common, names, given)
         return
-    if unproven := np.count_nonzero(~table.optimal):
+    unproven = int(np.count_nonzero(~table.optimal))
+    run.tally = {"molecules": len(names), "pairs": len(table), "timed_out": unproven}
+    rows = [dict(zip(b, row, strict=True)) for b in blocks for row in zip(*b.values(), strict=True)]
+    _print_pairs(run, target, given["as_json"], {"table": rows} if rows else {})
+
+
+def _print_pairs(run: Run, saved: Path | None, as_json: bool, more: dict[str, Any]) -> None:
+    if unproven := run.tally["timed_out"]:
         warn(f"{unproven:,} of the pairs timed out, and may have more in common")
-    if output is not None:
-        print_summary({"molecules": f"{len(names):,}", "pairs": f"{len(table):,}", "saved": output})
+    if as_json:
+        print_json(run.summary() | more | run_report(run, saved))
+    elif saved is not None:
+        counts = {name: f"{run.tally[name]:,}" for name in ("molecules", "pairs")}
+        print_summary(counts | run_summary(run, saved))
 
 
-def _print_core(common: "CommonSubstructure", names: list[str], maps: bool, drawn: Any) -> None:
+def _print_core(
+    run: Run, common: "CommonSubstructure", names: list[str], given: dict[str, Any]
+) -> None:
     try:
-        smarts = common.smarts or "none: they have no atom in common"
+        smarts, why_none = common.smarts, "none: they have no atom in common"
     except VicinalError as error:  # stereocentres are written through RDKit
-        smarts = str(error)
+        smarts, why_none = None, str(error)
     having = int((common.atom_map >= 0).all(axis=1).sum())
-    print_summary(
-        {
-            "molecules": f"{len(names):,}" + f" ({having:,} have the core)" * (having < len(names)),
-            "atoms": common.num_atoms,
-            "bonds": common.num_bonds,
-            "optimal": "yes" if common.optimal else "no: it timed out, and a larger core may exist",
-            "smarts": smarts,
-            "saved": drawn,
-        }
-    )
-    if maps:
+    if given["as_json"]:
+        core = {name: getattr(common, name) for name in ("num_atoms", "num_bonds", "optimal")}
+        maps = {"atom_map": common.atom_map.tolist(), "bond_map": common.bond_map.tolist()}
+        report = {"molecules": len(names), **core, "smarts": smarts, "names": names, **maps}
+        print_json(report | run_report(run, given["draw"]))
+        return
+    summary = {
+        "molecules": f"{len(names):,}" + f" ({having:,} have the core)" * (having < len(names)),
+        "atoms": common.num_atoms,
+        "bonds": common.num_bonds,
+        "optimal": "yes" if common.optimal else "no: it timed out, and a larger core may exist",
+        "smarts": smarts or why_none,
+    }
+    print_summary(summary | run_summary(run, given["draw"]))
+    if given["maps"]:
         typer.echo()
         for name, row in zip(names, common.atom_map.tolist(), strict=True):
             typer.echo(f"{' '.join(name.split())}\t{' '.join(str(k) for k in row if k >= 0)}")
+
+
+def _blocks(table: "PairTable", names: list[str], smarts: bool) -> Iterator[dict[str, list[Any]]]:
+    from .._datasets.pairwise import table_columns
+
+    labels = np.array(names, object)
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        i, j = table.pairs[rows].T
+        columns = {"i": i, "j": j, "name_i": labels[i], "name_j": labels[j]}
+        columns |= table_columns(table, rows, smarts)
+        yield {name: np.asarray(column, object).tolist() for name, column in columns.items()}
 
 
 def _as_text(name: str) -> str:
@@ -156,27 +212,14 @@ def _as_text(name: str) -> str:
     return "'" + name if name.startswith(tuple("=+-@")) else name
 
 
-def _write_csv(saved: IO[bytes] | None, table: "PairTable", names: list[str], smarts: bool) -> None:
-    labels = np.array([_as_text(name) for name in names], object)
-    for first in range(0, len(table), _ROWS_AT_ONCE):
-        rows = slice(first, min(first + _ROWS_AT_ONCE, len(table)))
-        i, j = table.pairs[rows].T
-        columns: dict[str, Any] = {
-            "i": i.tolist(),
-            "j": j.tolist(),
-            "name_i": labels[i],
-            "name_j": labels[j],
-            "num_atoms": table.num_atoms[rows].tolist(),
-            "num_bonds": table.num_bonds[rows].tolist(),
-            "similarity": table.similarity[rows].round(6).tolist(),
-            "optimal": np.where(table.optimal[rows], "true", "false"),
-            "device": table.device[rows],
-        }
-        if smarts:
-            columns["smarts"] = [table[k].smarts for k in range(first, rows.stop)]
-        columns["format_version"] = [CSV_FORMAT_VERSION] * len(i)
+def _write_csv(file: IO[bytes], blocks: Iterator[dict[str, list[Any]]]) -> None:
+    for number, columns in enumerate(blocks):
+        columns |= {name: list(map(_as_text, columns[name])) for name in ("name_i", "name_j")}
+        columns["similarity"] = np.round(columns["similarity"], 6).tolist()
+        columns["optimal"] = ["true" if proven else "false" for proven in columns["optimal"]]
+        columns["format_version"] = [CSV_FORMAT_VERSION] * len(columns["i"])
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerows([] if first else [columns])
+        writer.writerows([] if number else [columns])
         writer.writerows(zip(*columns.values(), strict=True))
-        (saved or sys.stdout.buffer).write(text.getvalue().encode(errors="replace"))
+        file.write(text.getvalue().encode(errors="replace"))

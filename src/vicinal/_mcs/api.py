@@ -1,6 +1,5 @@
 """`find` and `pairwise`."""
 
-import contextlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from .._arrays.host import as_integers
 from .._arrays.scalars import as_length, as_switch
 from .._runtime import memory
+from .._runtime.progress import progress_bar
 from ..errors import InputError
 from .molecules import Molecules, Namer, as_sequence
 from .results import CommonSubstructure, PairTable, common_substructure
@@ -115,21 +115,25 @@ def pairwise_named(
     shown, solver = as_switch("progress", progress), _solver_on(device)
     tasks = _tasks(len(mols), None if others is None else len(others), pairs)
     problem = Problem(Molecules([*mols, *(others or ())], rules, name, True), method, 2)
-    with _progress_bar(len(tasks)) if shown else contextlib.nullcontext() as report:
-        answers = solver(problem, tasks, timeout, report)
+    with progress_bar(f"{len(tasks):,} pairs", len(tasks), shown) as report:
+        answers = solver(problem, tasks, timeout, report if shown else None)
     return PairTable(problem, tasks, answers, None if others is None else len(mols))
 
 
-def _solver_on(device: Any) -> Callable[..., Answers]:
-    """By its name, which is also what a `torch.device` prints."""
+def read_device(device: Any) -> int | None:
+    """A GPU's ordinal, from its name, which is also what a `torch.device` prints."""
     named = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
     if named is None:
         raise InputError(f"device must be one of 'cpu', 'cuda' or 'cuda:N'; got {device!r}")
-    if named[0] == "cpu":
+    return None if named[0] == "cpu" else int(named[1] or 0)
+
+
+def _solver_on(device: Any) -> Callable[..., Answers]:
+    if (ordinal := read_device(device)) is None:
         return solve
     from .cuda.solving import solver_on
 
-    return solver_on(int(named[1] or 0))
+    return solver_on(ordinal)
 
 
 def _method_for(method: str, count: int) -> str:
@@ -171,15 +175,3 @@ def _read_pairs(pairs: Any, limits: list[int]) -> np.ndarray:
             f"below {limits[0]} and {limits[1]}"
         )
     return array
-
-
-@contextlib.contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("pairs", total=total)
-        yield lambda solved: bar.update(task, completed=solved)
-        bar.update(task, completed=total)

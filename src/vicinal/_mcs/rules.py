@@ -66,3 +66,10 @@ def read_rules(options: Any) -> Rules:
             advice = f"did you mean {close[0]}?" if close else f"the rules are {', '.join(known)}"
             raise TypeError(f"there is no rule {name}; {advice}")
     return Rules(flags, seed)
+
+
+def spelled_out(options: Any) -> dict[str, Any]:
+    """Every rule with its value as plain data, for options that `read_rules` accepts."""
+    rules = {name: options.get(name, next(iter(_CHOICES[name]))) for name in _CHOICES}
+    rules |= {name: bool(options.get(name)) for name in _SWITCHES}
+    return rules | {"seed": options.get("seed") or None}

@@ -17,6 +17,7 @@ from .pair_functions import PairFunction
 from .planning import Plan
 from .request import Request, SearchOptions
 from .results import NeighborList, NeighborMatrix
+from .structures import holds_systems, with_systems
 
 Cutoff = float | Radii | TypeCutoffs | tuple[float, ...]
 _SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
@@ -57,7 +58,7 @@ def neighbor_list(
 
     Args:
         positions: `(N, 3)`, wrapped or not, from NumPy, PyTorch, JAX or any array-API library.
-            Or an `ase.Atoms`, or a list of them, which bring their own cell and pbc.
+            Or a `System`, an `ase.Atoms`, or a list of them, which bring their own cell and pbc.
         cutoff: a length, `Radii`, `TypeCutoffs`, or a tuple of lengths.
         cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows.
         pbc: a bool, `(3,)` or `(B, 3)`. By default every axis is periodic if a cell is given.
@@ -90,6 +91,11 @@ def neighbor_list(
         InputError: an argument cannot be used, or the result cannot fit in memory.
         CapacityError: there are too few slots; `.required` tells how many would do.
     """
+    if type(positions) is not np.ndarray and holds_systems(positions):
+        given = {"cell": cell, "pbc": pbc, "batch_ptr": batch_ptr, "batch_idx": batch_idx}
+        parts = with_systems({"positions": positions} | given)
+        positions, cell, pbc = parts["positions"], parts["cell"], parts["pbc"]
+        batch_ptr = parts["batch_ptr"]
     if type(positions) is not np.ndarray and (framework := framework_of(positions)) is not None:
         arguments = {"positions": positions, "cutoff": cutoff}
         options = (
@@ -136,7 +142,7 @@ def neighbor_matrix(
     check_keywords("neighbor_matrix", options)
     layout = {"width": width, "fill_value": fill_value, "out": out, "rebuild": rebuild}
     arguments = _given(positions, cutoff, cell, pbc, {**options, **layout}, check)
-    if (framework := framework_of(positions)) is not None:
+    if (framework := framework_of(arguments["positions"])) is not None:
         return dispatch.search(framework, True, arguments)
     register_pytrees()
     return host_backend().neighbors(*read_call(True, arguments))
@@ -162,7 +168,7 @@ def iter_neighbor_list(
     check_keywords("iter_neighbor_list", options)
     arguments = _given(positions, cutoff, cell, pbc, options)
     max_pairs = as_count("max_pairs", max_pairs, least=1, most=2**62)
-    if (framework := framework_of(positions)) is not None:
+    if (framework := framework_of(positions := arguments["positions"])) is not None:
         return framework.untraced(dispatch.chunks, positions)(framework, arguments, max_pairs)
     register_pytrees()
     chunks: Iterator[Any] = host_backend().chunks(Request(**arguments), max_pairs)
@@ -186,7 +192,7 @@ def plan(
     matrix = ("width" in options and "capacity" not in arguments) or isinstance(
         out[0] if isinstance(out, tuple) else out, NeighborMatrix
     )
-    if (framework := framework_of(positions)) is not None:
+    if (framework := framework_of(positions := arguments["positions"])) is not None:
         return framework.untraced(dispatch.plan, positions)(framework, matrix, arguments)
     chosen: Plan = host_backend().plan(read_call(matrix, arguments)[0])
     return chosen
@@ -206,4 +212,4 @@ def _given(
             arguments[name] = value
     if check is not True:
         arguments["check"] = check
-    return arguments
+    return with_systems(arguments)

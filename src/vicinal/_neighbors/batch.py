@@ -1,6 +1,5 @@
 """The systems of a call: their atoms, cells and periodicity, checked and grouped."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from .._arrays.scalars import as_count
 from .._runtime import memory
 from ..errors import InputError
 from . import refusals
+from .structures import is_atoms, refuse_own_parts
 
 MAX_ATOMS = 2**31 - 2
 _PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
@@ -51,12 +51,7 @@ def make_batch(
 ) -> Batch:
     if type(positions) is not np.ndarray and holds_atoms(positions):
         given = {"cell": cell, "pbc": pbc, "batch_ptr": batch_ptr, "batch_idx": batch_idx}
-        for name, value in given.items():
-            if value is not None:
-                raise InputError(
-                    f"{name} cannot be passed with ase.Atoms, which bring their own; "
-                    "leave it out, or pass the positions as an array"
-                )
+        refuse_own_parts(given, "ase.Atoms")
         positions, cell, pbc, batch_ptr = _unpack_atoms(positions)
 
     positions = _positions(positions)
@@ -117,18 +112,14 @@ def stacked_count(cell: Any, pbc: Any) -> Any:
 
 
 def holds_atoms(value: object) -> bool:
-    ase = sys.modules.get("ase.atoms")  # if it was never imported, nothing can be an Atoms
-    if ase is None:
-        return False
-    return isinstance(value[0] if isinstance(value, (list, tuple)) and value else value, ase.Atoms)
+    return is_atoms(value[0] if isinstance(value, (list, tuple)) and value else value)
 
 
 def _unpack_atoms(value: Any) -> tuple[Any, Any, Any, Any]:
     if not isinstance(value, (list, tuple)):
         return value.positions, value.cell.array, value.pbc, None
-    atoms_type = sys.modules["ase.atoms"].Atoms
     for index, item in enumerate(value):
-        if not isinstance(item, atoms_type):
+        if not is_atoms(item):
             raise InputError(
                 f"positions is a list of ase.Atoms, but item {index} is a {type(item).__name__}"
             )

@@ -10,6 +10,7 @@ from .bindings import dispatch
 from .calls import DEFAULTS, Arguments
 from .deferred import Deferred, settle
 from .pair_functions import PairFunction
+from .structures import with_systems
 from .verlet import VerletList
 
 _PICKLE_VERSION = 1
@@ -107,6 +108,7 @@ class PairPotential(PairFunction):
                     raise TypeError(f"a potential got an unexpected keyword argument {name!r}")
             arguments = {"positions": positions, "cutoff": cutoff}
             arguments |= {name: given[name] for name in given if name not in _NO_EFFECT}
+            arguments = with_systems(arguments)
         arguments["pair_fn"] = self
         if params is not None:
             arguments["params"] = params

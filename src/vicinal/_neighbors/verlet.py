@@ -59,7 +59,8 @@ class VerletList:
         """The list for new positions. Systems whose candidates no longer hold are searched again.
 
         Args:
-            positions: `(N, 3)`, which may have been wrapped; or `ase.Atoms` as at the start.
+            positions: `(N, 3)`, which may have been wrapped; or systems or `ase.Atoms` as at the
+                start.
             cell: the new cell, if it has changed.
             force: `True`, or `(B,)` flags, to search those systems in any case.
             inplace: overwrite this list and return it, as the replay of a CUDA graph needs.

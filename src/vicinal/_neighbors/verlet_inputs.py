@@ -21,6 +21,7 @@ from .._runtime import memory
 from ..errors import InputError
 from .batch import (
     MOST_UNANNOUNCED_EMPTY_SYSTEMS,
+    Batch,
     holds_atoms,
     length,
     make_batch,
@@ -32,9 +33,13 @@ from .cutoffs import Radii, TypeCutoffs, numbered_types
 from .kept import MOST_ENTRIES
 from .pair_functions import check_pair_fn, function_with_key
 from .planning import Plan
+from .structures import Structure, holds_systems, unit_of, with_systems
 
 _TABLES = ("pbc", "batch_ptr", "batch_idx", "targets", "exclude", "params", "radii", "types")
-_OWN_OPTIONS = ("skin", "layout", "grows", "clustered", "has_cell", "radii", "types", "default")
+_OWN_OPTIONS = (
+    *("skin", "layout", "grows", "clustered", "has_cell", "length_unit"),
+    *("radii", "types", "default"),
+)
 _SIZES = {"pairs": ("capacity", "segments"), "matrix": ("width", "fill_value"), None: ()}
 
 
@@ -45,6 +50,10 @@ def read_start(
     given = {name: value for name, value in given.items() if value is not DEFAULTS.get(name)} | {
         "layout": given["layout"]
     }
+    if holds_systems(positions):
+        given["length_unit"] = unit_of(positions)
+        given = with_systems({"positions": positions, "cell": cell} | given)
+        positions, cell = given.pop("positions"), given.pop("cell")
     framework = framework_of(positions)
     if framework is None:
         register_pytrees()
@@ -200,6 +209,8 @@ def read_update(
     ok, order = verlet.ok, verlet._kept["order"]
     if ok.ndim != 1:
         raise InputError("this Verlet list holds several, as vmap returns them; update it in vmap")
+    if holds_systems(positions):
+        positions, cell = _unpacked_systems(framework, verlet, positions, cell)
     if is_foreign(ok) != is_foreign(positions):
         raise InputError(
             f"this Verlet list holds arrays of {framework.name}, but positions is a "
@@ -223,19 +234,53 @@ def read_update(
 
 def _unpacked(verlet: Any, atoms: Any, cell: Any) -> tuple[np.ndarray, Any]:
     batch, own = make_batch(atoms, cell, None, None, None, None), verlet._arguments(None)
-    if len(batch.positions) == len(verlet._kept["order"]):
-        has_cell = "cell" not in own
-        names = "batch_ptr", "batch_idx", "num_systems"
-        cells = np.eye(3) if has_cell else None
-        earlier = make_batch(batch.positions, cells, own.get("pbc"), *map(own.get, names))
-        same = earlier.labels is None and np.array_equal(batch.sizes(), earlier.sizes())
-        if not same or (batch.pbc != earlier.pbc).any():
+    if len(batch.positions) != len(verlet._kept["order"]):
+        return batch.positions, None
+    _check_same_systems(batch, own)
+    return batch.positions, None if "cell" in own else batch.cells
+
+
+def _unpacked_systems(
+    framework: Framework, verlet: Any, systems: Any, cell: Any
+) -> tuple[Any, Any]:
+    parts, own = with_systems({"positions": systems, "cell": cell}), verlet._arguments(None)
+    unit, positions = dict(verlet._options).get("length_unit"), parts["positions"]
+    for system in systems if isinstance(systems, (list, tuple)) else [systems]:
+        if unit is not None and isinstance(system, Structure) and not system._has_unit(unit):
             raise InputError(
-                "the atoms' pbc, or the number of atoms in a system, is not what this Verlet list "
-                "was made with; make a new one with verlet_list"
+                f"this Verlet list is in {unit}, but the System in {system.length_unit}; "
+                "convert it with to_unit"
             )
-        return batch.positions, batch.cells if has_cell else None
-    return batch.positions, None
+    unread = framework.is_recording() or (own.get("check") is False and framework.on_gpu(verlet.ok))
+    if not unread and positions.shape[0] == verlet._kept["order"].shape[0]:
+        later, earlier = _grouping(parts), _grouping(own)
+        if later is not None and earlier is not None:
+            stand_in = np.empty((positions.shape[0], 3), np.float32)
+            batch = make_batch(stand_in, np.eye(3), later["pbc"], later["batch_ptr"], None, None)
+            _check_same_systems(batch, own | earlier)
+    return positions, None if "cell" in own else parts["cell"]
+
+
+def _grouping(arguments: Arguments) -> Arguments | None:
+    """The pbc and the batch, on the host; `None` if they are traced."""
+    found = {name: arguments.get(name) for name in ("pbc", "batch_ptr", "batch_idx")}
+    for name, value in found.items():
+        if is_foreign(value):
+            if (framework := framework_or_numpy(value)).is_abstract(value):
+                return None
+            found[name] = framework.to_host(name, value)
+    return found
+
+
+def _check_same_systems(batch: Batch, own: Arguments) -> None:
+    names, cells = ("pbc", "batch_ptr", "batch_idx", "num_systems"), np.eye(3)
+    earlier = make_batch(batch.positions, None if "cell" in own else cells, *map(own.get, names))
+    same = earlier.labels is None and np.array_equal(batch.sizes(), earlier.sizes())
+    if not same or (batch.pbc != earlier.pbc).any():
+        raise InputError(
+            "the atoms' pbc, or the number of atoms in a system, is not what this Verlet list "
+            "was made with; make a new one with verlet_list"
+        )
 
 
 def _forced(framework: Framework, force: Any, ok: Array) -> Array:

@@ -31,6 +31,7 @@ _HEADER = b"vicinal-kernel" + bytes([_FORMAT_VERSION])
 _PACKAGE = Path(__file__).parent.parent
 # Each imports only from those before it, so later ones cannot change its kernels.
 _LAYERS = ("_neighbors", "_mcs", "_system", "_datasets", "_cli", "integrations")
+unsaved: list[str] = []  # why each kernel that found no folder did not
 
 
 def load(name: str) -> Any:
@@ -57,26 +58,44 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, payload: bytes) -> None:
     """Store a payload in the first folder that takes it, if any does."""
+    cause = ""
     for path in _paths(name):
         draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(_seal(name, payload) + payload)
             draft.replace(path)
-        except OSError:
+        except OSError as error:
+            cause = str(error)
             with contextlib.suppress(OSError):
                 draft.unlink()
         else:
             return
+    unsaved.append(cause)
+
+
+def writable_folder() -> Path | None:
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def stored_sizes() -> list[int]:
+    """Of the files for this target."""
+    return [path.stat().st_size for each in _paths("*") for path in each.parent.glob(each.name)]
+
+
+def _folders() -> list[Path]:
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR, "vicinal")]
+    return [_PACKAGE / "__pycache__", Path(AppDirs("vicinal", appauthor=False).user_cache_dir)]
 
 
 def _paths(name: str) -> list[Path]:
-    if config.CACHE_DIR:
-        folders = [Path(config.CACHE_DIR, "vicinal")]
-    else:
-        user_folder = AppDirs("vicinal", appauthor=False).user_cache_dir
-        folders = [_PACKAGE / "__pycache__", Path(user_folder)]
-    return [folder / f"{name}-{_target_key()}.kernel" for folder in folders]
+    return [folder / f"{name}-{_target_key()}.kernel" for folder in _folders()]
 
 
 def _seal(name: str, payload: bytes) -> bytes:

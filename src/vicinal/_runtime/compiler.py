@@ -64,10 +64,18 @@ class Kernel:
 kernel = Kernel
 
 
-@functools.cache
+_is_quiet = False
+
+
+def keep_quiet() -> None:
+    global _is_quiet
+    _is_quiet = True
+
+
 def announce_compilation() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
+    if not _is_quiet and sys.stderr is not None and sys.stderr.isatty():
         print("vicinal: compiling kernels; later runs reuse them", file=sys.stderr, flush=True)
+    keep_quiet()
 
 
 @intrinsic

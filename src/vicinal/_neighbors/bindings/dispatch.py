@@ -129,6 +129,10 @@ def _binding(framework: Framework) -> Any:
         import vicinal._neighbors.bindings.jax
 
         return vicinal._neighbors.bindings.jax
+    if framework.name == "MLX":
+        import vicinal._neighbors.bindings.mlx
+
+        return vicinal._neighbors.bindings.mlx
     import vicinal._neighbors.bindings.torch
 
     return vicinal._neighbors.bindings.torch

@@ -28,7 +28,7 @@ _compiling, _per_thread = threading.Lock(), threading.local()
 
 
 @functools.cache
-def _api() -> Any:
+def require_extra() -> Any:
     try:
         version("numba-cuda")
         from cuda.bindings import driver
@@ -52,27 +52,33 @@ class Limits(NamedTuple):
     memory_bytes: int
 
 
+def describe_device(ordinal: int) -> tuple[Any, Limits]:
+    """Its handle and its limits, which take no context."""
+    api = require_extra()
+    try:
+        _checked(api.cuInit(0))
+        handle = _checked(api.cuDeviceGet(ordinal))
+    except Exception as error:  # the bindings have several for a missing driver
+        cause = str(error).partition("\n")[0]
+        raise VicinalError(f"there is no usable CUDA device {ordinal}: {cause}") from None
+
+    def attribute(name: str) -> int:
+        key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(api.cuDeviceGetAttribute(key, handle)))
+
+    return handle, Limits(
+        (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        attribute("MULTIPROCESSOR_COUNT"),
+        int(_checked(api.cuDeviceTotalMem(handle))),
+    )
+
+
 class Gpu:
     """One device, in its primary context, which is the one that the frameworks use."""
 
     def __init__(self, ordinal: int) -> None:
-        api = _api()
-        try:
-            _checked(api.cuInit(0))
-            handle = _checked(api.cuDeviceGet(ordinal))
-        except Exception as error:  # the bindings have several for a missing driver
-            raise VicinalError(f"there is no usable CUDA device {ordinal}: {error}") from None
-
-        def attribute(name: str) -> int:
-            key = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(_checked(api.cuDeviceGetAttribute(key, handle)))
-
-        self.limits = Limits(
-            (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
-            attribute("MULTIPROCESSOR_COUNT"),
-            int(_checked(api.cuDeviceTotalMem(handle))),
-        )
-        self.context = _checked(api.cuDevicePrimaryCtxRetain(handle))
+        handle, self.limits = describe_device(ordinal)
+        self.context = _checked(require_extra().cuDevicePrimaryCtxRetain(handle))
         self._functions: dict[Callable[..., None], Any] = {}
 
     def function(self, kernel: Callable[..., None]) -> Any:
@@ -80,10 +86,10 @@ class Gpu:
         if kernel not in self._functions:
             with _compiling:
                 module = _checked(
-                    _api().cuModuleLoadData(machine_code(kernel, self.limits.capability))
+                    require_extra().cuModuleLoadData(machine_code(kernel, self.limits.capability))
                 )
                 self._functions[kernel] = _checked(
-                    _api().cuModuleGetFunction(module, _ENTRY.encode())
+                    require_extra().cuModuleGetFunction(module, _ENTRY.encode())
                 )
         return self._functions[kernel]
 
@@ -123,7 +129,7 @@ class Stream:
     """Use it in a `with` block, which makes its device the current one."""
 
     def __init__(self, ordinal: int, handle: int) -> None:
-        self.gpu, self._api = gpu(ordinal), _api()
+        self.gpu, self._api = gpu(ordinal), require_extra()
         self._handle = self._api.CUstream(handle)
         self._most_blocks = _BLOCKS_PER_PROCESSOR * self.gpu.limits.processors
 

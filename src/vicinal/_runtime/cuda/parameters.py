@@ -55,6 +55,11 @@ class Parameters:
         words = self.words.view(np.float64) if isinstance(value, float) else self.words
         words[self._places[name]] = value
 
+    def set_record(self, name: str, values: tuple[int, ...]) -> None:
+        """All words of a nested record that has no floats."""
+        first = next(place for word, place in self._places.items() if word.startswith(f"{name}."))
+        self.words[first : first + len(values)] = values
+
     def set(self, **values: float) -> "Parameters":
         for name, value in values.items():
             self[name] = value

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     line: int
     smiles: str
     name: str
+    fault: str = ""
 
 
 def read_table(lines: Iterator[str], column: str | None, smiles_lead: bool) -> Iterator[Record]:
@@ -49,13 +50,14 @@ def read_table(lines: Iterator[str], column: str | None, smiles_lead: bool) -> I
     for line, cells in _rows(itertools.chain(head, lines), delimiter, strict=True):
         smiles = _cell(cells, place)
         if line > first and not (place == 0 and smiles.startswith("#")):
+            name = " ".join(cells[name_place:]) if joins_name else _cell(cells, name_place)
+            fault = "" if smiles else "it has no SMILES"
             if may_shift and any(cells[width:]):
-                raise InputError(
-                    f"line {line} has {len(cells)} cells, but the table has {width} columns; "
+                fault = (
+                    f"it has {len(cells)} cells, but the table has {width} columns; "
                     "put quotes around names, with commas or tabs between the cells"
                 )
-            name = " ".join(cells[name_place:]) if joins_name else _cell(cells, name_place)
-            yield Record(line, smiles, name)
+            yield Record(line, smiles, name, fault)
 
 
 def _cell(cells: list[str], place: int) -> str:

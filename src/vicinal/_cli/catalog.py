@@ -1,0 +1,70 @@
+"""Every kernel that can be stored, by the part of the library that it serves."""
+
+import functools
+import importlib
+import itertools
+import pkgutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import potentials
+from .._mcs import kernels as mcs_kernels
+from .._mcs.tasks import METHODS, WIDTHS
+from .._neighbors.cpu import pairwise, summing
+from .._runtime.compiler import Kernel
+
+_ROOT = __name__.partition(".")[0]
+_PACKAGES = {"neighbors": "_neighbors.cpu", "validation": "_system", "mcs": "_mcs"}
+_POTENTIALS = {potentials.lennard_jones: 2, potentials.morse: 3}  # and their columns of params
+
+
+def _members(package: str) -> Iterator[tuple[str, Any]]:
+    found = importlib.import_module(f"{_ROOT}.{package}")
+    for module in pkgutil.iter_modules(found.__path__, f"{found.__name__}."):
+        if not module.ispkg:
+            yield from vars(importlib.import_module(module.name)).items()
+
+
+def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
+    """Functions that give them, as some are compiled in the making."""
+    makers: list[Callable[[], Kernel]] = []
+    if part == "potentials":
+        for potential, columns in _POTENTIALS.items():
+            makers.append(functools.partial(pairwise.storing_kernel, potential, columns))
+            for variant in itertools.product((False, True), repeat=3):
+                makers.append(
+                    functools.partial(summing.summing_kernel, potential, columns, *variant)
+                )
+        return makers
+    found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
+    if part == "mcs":
+        found += [mcs_kernels.kernel_for(method, width) for method in METHODS for width in WIDTHS]
+    return [functools.partial(lambda each: each, kernel) for kernel in dict.fromkeys(found)]
+
+
+def _is_cuda_kernel(name: str, value: Any) -> bool:
+    kinds = list(getattr(value, "__annotations__", {}).values())
+    return name[0] != "_" and len(kinds) == 2 and hasattr(kinds[0], "_fields") and kinds[1] is None
+
+
+def cuda_kernels(part: str) -> list[Any]:
+    from .._mcs.cuda.kernels import TIERS, kernel_for
+    from .._neighbors.cuda.pairwise import kernels_for
+    from .._neighbors.cuda.search import SCANS
+    from .._runtime.cuda.driver import upload
+    from .._system.cuda import screen_systems
+
+    if part == "neighbors":
+        found = [
+            value for name, value in _members("_neighbors.cuda") if _is_cuda_kernel(name, value)
+        ]
+        return list(dict.fromkeys([upload, *found]))
+    if part == "potentials":
+        scans = None, *(scan for scan in SCANS if "pair_centric" not in scan.__name__)
+        each = (
+            kernels_for(*potential, scan) for potential in _POTENTIALS.items() for scan in scans
+        )
+        return list({(k.__module__, k.__name__): k for k in itertools.chain(*each)}.values())
+    if part == "mcs":
+        return [kernel_for(method, width) for method in METHODS for width in TIERS]
+    return [screen_systems]

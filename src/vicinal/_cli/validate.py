@@ -1,0 +1,81 @@
+"""`vicinal validate`."""
+
+import collections
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._datasets.files import place_name
+from .._datasets.loader import Dataset
+from .._datasets.validation import ValidationJob
+from . import options
+from .printing import print_json, print_summary, run_report, run_summary
+
+
+def validate(
+    files: options.StructureFiles,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Stream all problems to NAME.parquet.")
+    ] = None,
+    unit: Annotated[str, typer.Option(help="The length unit of what ASE reads.")] = "angstrom",
+    overlap: Annotated[
+        float | None,
+        typer.Option(help="Warn of atoms closer than this; 0.5 Å by default, 0 never."),
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Let warnings fail too.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="Print so many problems of each kind.")] = 20,
+    file_format: options.Format = None,
+    as_json: options.Json = False,
+    skip_invalid: options.SkipInvalid = False,
+    scheduler: options.Scheduler = None,
+    threads: options.Threads = None,
+    progress: options.Progress = None,
+) -> None:
+    """Check every structure of the files. The exit status is 3 if any has an error.
+
+    Example: vicinal validate train.extxyz test.extxyz --strict
+    """
+    given = dict(locals())
+    if output is not None and not options.is_dataset(output):
+        raise typer.BadParameter("the output is a folder of Parquet; name it like NAME.parquet")
+    job = ValidationJob(unit, True if overlap is None else overlap, file_format)
+    listed, seen = list[dict[str, Any]](), collections.Counter[tuple[str, str]]()
+
+    def note(rows: Iterable[dict[str, Any]]) -> None:
+        for row in rows:
+            seen[kind := (row["code"], row["severity"])] += 1
+            if seen[kind] <= limit:
+                listed.append(row)
+
+    with options.new_run(given) as run:
+        run.on_product = note
+        tally = run.execute(job).tally
+    if output is not None:
+        note(Dataset(output))
+
+    unlisted = seen.total() - len(listed)
+    if as_json:
+        problems = {"codes": tally["codes"], "problems": listed, "unlisted": unlisted}
+        print_json(run.summary() | problems | run_report(run, output))
+    else:
+        for row in listed:
+            place = place_name(row["file"], row["frame"], row["line"])
+            typer.echo("{}: {severity} [{code}]: {message}; {remedy}".format(place, **row))
+        if unlisted:
+            typer.echo(
+                f"... and {unlisted:,} more; raise --limit, or keep all with -o NAME.parquet"
+            )
+        if seen:
+            typer.echo()
+        summary = {
+            "structures": f"{tally['structures']:,} ({tally['invalid']:,} with errors)",
+            "atoms": f"{tally['atoms']:,}",
+        }
+        for severity in ("error", "warning"):
+            kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
+            summary[f"{severity}s"] = kinds or "none"
+        print_summary(summary | run_summary(run, output))
+    if tally["errors"] or (strict and tally["warnings"]):
+        raise typer.Exit(options.FOUND_ERRORS)

@@ -1,0 +1,1 @@
+"""Whole datasets: files of structures or molecules in, Parquet out."""

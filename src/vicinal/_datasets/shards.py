@@ -1,0 +1,103 @@
+"""The Parquet files of a dataset: their schemas, and the note that each carries."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import VicinalError
+
+FORMAT_VERSION = 1
+_NOTE = "vicinal"
+_PLACE = {"file": "string", "frame": "int64", "line": "int64"}
+# Brackets mark a list with an entry for each pair; `shifts` and `vectors` have three in a row.
+_COLUMNS = {
+    "neighbors": _PLACE
+    | {"num_atoms": "int32", "cutoff": "float64", "i": "[int32]", "j": "[int32]"}
+    | {"shifts": "[int32]", "vectors": "[float64]", "distances": "[float64]"},
+    "validate": _PLACE
+    | {"code": "string", "severity": "string", "atom": "int64", "partner": "int64"}
+    | {"message": "string", "remedy": "string"},
+    "pairwise": {"i": "int64", "j": "int64", "name_i": "string", "name_j": "string"}
+    | {"num_atoms": "int32", "num_bonds": "int32", "similarity": "float64", "optimal": "bool"}
+    | {"device": "string", "smarts": "string"},
+}
+_OPTIONAL = ("vectors", "distances", "smarts")  # there if the setting of that name is
+
+
+def arrow() -> Any:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise VicinalError(
+            "Parquet needs PyArrow: run pip install '.[datasets]' in vicinal's repository"
+        ) from None
+    return pyarrow
+
+
+def schema_of(kind: str, settings: dict[str, Any]) -> Any:
+    pa, fields = arrow(), []
+    for name, alias in _COLUMNS[kind].items():
+        if name not in _OPTIONAL or settings[name]:
+            element = pa.type_for_alias(alias.strip("[]"))
+            listed = pa.large_list(pa.field("element", element, nullable=False))
+            fields.append(pa.field(name, listed, False) if "[" in alias else (name, element))
+    return pa.schema(fields)
+
+
+class Writer:
+    """Makes a shard in memory, a row group at a time."""
+
+    def __init__(self, kind: str, settings: dict[str, Any]) -> None:
+        pa, self._schema = arrow(), schema_of(kind, settings)
+        self._sink = pa.BufferOutputStream()
+        scalars = [each.name for each in self._schema if not pa.types.is_large_list(each.type)]
+        self._writer = pa.parquet.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression="zstd",
+            use_dictionary=scalars,
+            write_statistics=scalars,
+            write_page_checksum=True,
+        )
+
+    def add(self, columns: dict[str, Any]) -> None:
+        """A list column is given as its offsets and its values."""
+        pa, arrays = arrow(), []
+        for field in self._schema:
+            values = columns[field.name]
+            if pa.types.is_large_list(field.type):
+                arrays.append(pa.LargeListArray.from_arrays(*values, type=field.type))
+            else:
+                arrays.append(pa.array(values, field.type))
+        if len(arrays[0]):
+            self._writer.write_table(pa.table(arrays, schema=self._schema))
+
+    def finish(self, note: dict[str, Any]) -> bytes:
+        text = json.dumps({"format_version": FORMAT_VERSION} | note)
+        self._writer.add_key_value_metadata({_NOTE: text})
+        self._writer.close()
+        return bytes(self._sink.getvalue().to_pybytes())
+
+
+def open_shard(file: Any) -> Any:
+    return arrow().parquet.ParquetFile(file, page_checksum_verification=True)
+
+
+def note_of(shard: Any) -> dict[str, Any]:
+    return dict(json.loads(shard.metadata.metadata[_NOTE.encode()]))
+
+
+def damage() -> tuple[type[Exception], ...]:
+    """What reading a damaged shard may raise."""
+    return OSError, ValueError, KeyError, TypeError, arrow().ArrowException
+
+
+def shard_path(folder: Path, number: int) -> Path:
+    return folder / f"part-{number:08d}.parquet"
+
+
+def printable(texts: Iterable[str]) -> list[str]:
+    """Parquet takes only UTF-8, which a file's name need not be."""
+    return [text.encode(errors="backslashreplace").decode() for text in texts]

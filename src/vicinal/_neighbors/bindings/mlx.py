@@ -1,0 +1,37 @@
+"""Derivatives under MLX: those of vectors and distances, and a refusal of any other."""
+
+from typing import Any
+
+import mlx.core as mx
+
+from ..._arrays.framework import Array
+from ..._arrays.mlx import MLX
+from ...errors import VicinalError
+from ..calls import Arguments
+from .gradients import differentiable
+
+
+def add_gradients(result: Any, arguments: Arguments, _traced: bool) -> None:
+    positions, cell = arguments["positions"], arguments.get("cell")
+    cell = None if cell is None else MLX.asarray(cell, positions)
+    checked = bool(arguments.get("check", True))
+    for name, array in differentiable(MLX, result, positions, cell, checked).items():
+        result._set(name, array)
+
+
+def may_go_forward() -> bool:
+    return False
+
+
+def first_order(value: Array, _linear: Any, _data: Any, inputs: Any, _others: Any) -> Array:
+    return undifferentiable(value, "the energy", [each for each in inputs if each is not None])
+
+
+def undifferentiable(value: Array, name: str, arrays: Any) -> Array:
+    def refuse(*_arguments: Any) -> Any:
+        raise VicinalError(f"{name} of a pair function has no derivative in MLX; use its forces")
+
+    passed: Any = mx.custom_function(lambda value, *_arrays: value)
+    passed.vjp(refuse)
+    passed.jvp(refuse)
+    return passed(value, *arrays)

@@ -1,0 +1,1 @@
+"""Systems, their units, and the checks of them."""
