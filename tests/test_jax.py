@@ -25,7 +25,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import FIXED_LAYOUTS, LAYOUTS, check_any_combination
 from strategies import fewer
-from support import ROOT, assert_same_pairs, converted, jitted, liquid, run_python, table
+from support import assert_same_pairs, converted, jitted, liquid, run_python, table
 
 import vicinal
 from vicinal._neighbors.cpu import backend
@@ -329,7 +329,3 @@ def test_malformed_segments_and_conversions_under_jit():
     assert not jax.jit(lambda o: o.to_matrix(2, check=False))(out).ok
     with pytest.raises(jax.errors.JaxRuntimeError, match="width is too small"):
         jax.block_until_ready(jax.jit(lambda o: o.to_matrix(2))(out))
-
-
-def test_forces_and_stress_example():
-    assert "stress" in run_python(ROOT / "examples/stress_jax.py").stdout

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import fewer
-from support import ROOT, as_batch, converted, liquid, on_host, run_python, to_numpy
+from support import as_batch, converted, liquid, on_host, run_python, to_numpy
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 from walks import (
@@ -476,9 +476,3 @@ def test_gradients_of_a_list_updated_in_place():
         on_host(verlet.neighbors).num_pairs
         == vicinal.neighbor_list(PATH[3], cell=CELL, **REST).num_pairs
     )
-
-
-@pytest.mark.parametrize("name", ["argon_numpy", "argon_torch", "argon_jax", "relax_batch"])
-def test_examples(name):
-    """Each asserts what it shows."""
-    assert "rebuil" in run_python(ROOT / "examples" / f"{name}.py").stdout

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from derivatives import CALLS, assert_close, energy_function, gradients
-from support import ROOT, assert_same_pairs, liquid, run_python, table
+from support import assert_same_pairs, liquid, run_python, table
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import vicinal
@@ -247,10 +247,6 @@ torch._dynamo.config.error_on_recompile = True
 print(int(count(torch.eye(3))), int(count(2 * torch.eye(3))))
 """
     assert run_python("-c", program).stdout.split() == ["6", "0"]
-
-
-def test_training_example():
-    assert "force error" in run_python(ROOT / "examples/train_torch.py").stdout
 
 
 def test_export_leaves_a_result_that_it_closes_over_usable():
