@@ -89,5 +89,6 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             show_labels: false
+            show_overloads: false
             show_root_heading: true
             show_source: false

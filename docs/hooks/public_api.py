@@ -61,6 +61,8 @@ def _tidy_class(kind):
         kind.members.pop("__init__", None)
     text = kind.docstring.value if kind.docstring else ""
     described = re.findall(r"\w+", " ".join(ENTRY.findall(text)))
+    if "__init__" in kind.members:
+        described += [parameter.name for parameter in kind.parameters]
     for name, member in kind.all_members.items():
         if member.is_attribute and not member.docstring and name in described:
             (member.target if member.is_alias else member).parent.members.pop(name)
