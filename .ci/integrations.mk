@@ -1,0 +1,66 @@
+# The adapters' tests against the real packages. The Makefile includes this file.
+#
+# Both environments lie in .venv, but change none of its packages, so they can be installed while
+# other tests run.
+LAYERED := .venv/layered
+TORCH_SIM := .venv/torch-sim
+
+# metatomic cannot be imported after PyTorch Geometric, so the order matters.
+LAYERED_TESTS := $(addprefix tests/integrations/,test_mace.py test_metatomic.py test_pyg.py)
+TORCH_SIM_TESTS := tests/integrations/test_torch_sim.py
+
+.PHONY: install-integrations install-layered install-torch-sim
+.PHONY: test-integrations test-dev-integrations test-layered test-torch-sim
+
+install-integrations: install-layered install-torch-sim
+install-layered: $(LAYERED)/installed
+install-torch-sim: $(TORCH_SIM)/installed
+
+test-integrations: test-dev-integrations test-layered test-torch-sim
+
+test-dev-integrations: .venv/with-dev
+	$(BIN)/python -m pytest tests/integrations $(addprefix --ignore=,$(LAYERED_TESTS) $(TORCH_SIM_TESTS))
+
+test-layered: $(LAYERED)/installed
+	$(LAYERED)/bin/python -m pytest $(LAYERED_TESTS)
+
+test-torch-sim: $(TORCH_SIM)/installed
+	$(TORCH_SIM)/bin/python -m pytest $(TORCH_SIM_TESTS)
+
+# The tests import a small part of these packages, so compiling all of their files would not pay.
+PIP_INSTALL := -m pip install --quiet --no-compile
+PRINT_SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+
+# An environment that sees the packages of .venv, PyTorch among them, behind its own.
+define create-layer
+rm -rf $(@D)
+$(BIN)/python -m venv --without-pip $(@D)
+echo "import site; site.addsitedir('''$$($(BIN)/python $(PRINT_SITE_PACKAGES))''')" \
+	> "$$($(@D)/bin/python $(PRINT_SITE_PACKAGES))/dev.pth"
+endef
+
+# metatomic needs an older vesin than the benchmarks, which share .venv.
+$(LAYERED)/installed: .ci/requirements-layered.txt .venv/with-dev
+	$(create-layer)
+	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	touch $@
+
+# TorchSim needs Python 3.12. If .venv has an older one, conda-forge brings it, along with a CPU
+# build of PyTorch: on Linux, PyPI's is a CUDA build of several gigabytes.
+VENV_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+ifeq ($(shell $(VENV_PYTHON) -c "import sys; print(sys.version_info >= (3, 12))"),True)
+$(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt .venv/with-dev
+	$(create-layer)
+	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	touch $@
+else
+CONDA_TOOL ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+$(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt pyproject.toml
+	$(if $(CONDA_TOOL),,$(error TorchSim needs Python 3.12: install micromamba, mamba or conda, \
+		or run `make clean` and pass PYTHON=python3.12))
+	rm -rf $(@D)
+	MAMBA_COMPILE_PYC=false "$(CONDA_TOOL)" create --quiet --yes --prefix "$(CURDIR)/$(@D)" \
+		--override-channels --channel conda-forge python=3.12 pip 'pytorch=2.13.0=cpu_generic*'
+	$(@D)/bin/python $(PIP_INSTALL) --requirement $< --editable . hypothesis pytest
+	touch $@
+endif
