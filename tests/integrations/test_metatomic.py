@@ -174,6 +174,18 @@ def test_a_system_without_pairs_gets_an_empty_block(atoms):
     assert system.get_neighbor_list(request).values.shape == (0, 3, 1)
 
 
+def test_metatomics_check_runs_only_when_asked_for():
+    """It recomputes the vectors in float32, which fails for an atom this far outside the cell."""
+    atoms = argon()
+    atoms.positions[1] += 10_000 * atoms.cell[0] + 10_003 * atoms.cell[1]
+    system = as_system(atoms, torch.float32)
+    (unchecked,) = neighbor_lists_for_model("angstrom", atomistic_model())
+    (checked,) = neighbor_lists_for_model("angstrom", atomistic_model(), check_consistency=True)
+    unchecked.compute(system)
+    with pytest.raises(ValueError, match="does not match its metadata"):
+        checked.compute(system)
+
+
 def test_forces_can_be_trained_on():
     atoms = argon()
     calculator = NeighborList(NeighborListOptions(4.5, False, True), "angstrom")
