@@ -54,7 +54,7 @@ $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt .venv/with-dev
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
 	touch $@
 else
-CONDA_TOOL ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CONDA_TOOL ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt pyproject.toml
 	$(if $(CONDA_TOOL),,$(error TorchSim needs Python 3.12: install micromamba, mamba or conda, \
 		or run `make clean` and pass PYTHON=python3.12))
