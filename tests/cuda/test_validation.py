@@ -10,6 +10,7 @@ from strategies import fewer
 from support import assert_same_pairs, liquid
 
 import vicinal
+from vicinal._arrays.torch import TORCH
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -26,7 +27,7 @@ def test_one_kernel_reads_strided_arrays_and_only_a_status_comes_back(simulator,
     positions, cell, pbc = map(tensor, liquid(3000))
     arrays = torch.ones(3000, dtype=int), positions.T.contiguous().T, cell.T, pbc[:1].expand(3)
     monkeypatch.setattr(torch.Tensor, "contiguous", None)
-    monkeypatch.setattr(torch.Tensor, "numpy", None)
+    monkeypatch.setattr(TORCH, "to_host", None)
     assert vicinal.validate(*arrays, overlap=False) == []
     assert (simulator.kernels, simulator.waits, simulator.bytes_read) == (["screen_systems"], 1, 32)
     assert simulator.streams == {simulator.stream}

@@ -24,6 +24,7 @@ class CommonSubstructure:
     """The largest connected piece that molecules have in common.
 
     Attributes:
+        num_atoms, num_bonds: its size; both are 0 if no atom is shared.
         atom_map: `(molecules, num_atoms)`: each of its atoms as an index into each molecule, in
             the order of `smarts`. A molecule that a `threshold` left out has a row of -1.
         bond_map: `(molecules, num_bonds)`, likewise.
@@ -95,10 +96,12 @@ class PairTable:
 
     @property
     def num_atoms(self) -> np.ndarray:
+        """`(P,)`: the atoms that each pair has in common."""
         return self._answers.table[:, NUM_ATOMS]
 
     @property
     def num_bonds(self) -> np.ndarray:
+        """`(P,)`: and the bonds."""
         return self._answers.table[:, NUM_BONDS]
 
     @functools.cached_property
@@ -139,6 +142,7 @@ class PairTable:
         return len(self._tasks)
 
     def __getitem__(self, index: int) -> CommonSubstructure:
+        """What `find` gives for this pair."""
         try:
             task = range(len(self))[operator.index(index)]
         except IndexError:

@@ -48,6 +48,7 @@ class PairFunction:
         self._key = _register(self)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Call the plain function, uncompiled."""
         return self.function(*arguments, **options)
 
     def __reduce__(self) -> Any:
