@@ -1,0 +1,155 @@
+"""ASE's `neighbor_list`, and a calculator for any pair potential."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+from ase.data import atomic_numbers, chemical_symbols
+from ase.stress import full_3x3_to_voigt_6_stress
+from numpy.typing import ArrayLike
+
+import vicinal
+
+__all__ = ["PairPotentialCalculator", "neighbor_list"]
+
+_Element = str | int
+_Cutoff = ArrayLike | Mapping[tuple[_Element, _Element], float]
+_FIELDS = {"i": "i", "j": "j", "d": "distances", "D": "vectors", "S": "shifts"}
+
+
+def neighbor_list(
+    quantities: str,
+    a: Atoms,
+    cutoff: _Cutoff,
+    self_interaction: bool = False,
+    max_nbins: float = 1e6,
+) -> Any:
+    """Stands in for `ase.neighborlist.neighbor_list`.
+
+    Args:
+        quantities: letters for the arrays to return: `i`, `j`, the distance `d`, the vector `D`
+            and the cell shift `S`.
+        a: the atoms.
+        cutoff: a length, a radius for each atom, or a dict such as `{("H", "O"): 1.2}`.
+        self_interaction: also pair each atom with itself, at no shift.
+        max_nbins: has no effect.
+
+    Returns:
+        A tuple with an array for each letter, ordered by `i`; for one letter, that array.
+    """
+    for letter in quantities:
+        if letter not in _FIELDS:
+            raise vicinal.InputError(f"quantities holds {letter!r}; use i, j, d, D and S")
+    pairs = vicinal.neighbor_list(
+        a.positions,
+        _read_cutoff(cutoff, a),
+        _complete_cell(a),
+        a.pbc,
+        self_pairs=bool(self_interaction),
+        vectors="D" in quantities,
+        distances="d" in quantities,
+    )
+    arrays = tuple(
+        getattr(pairs, _FIELDS[letter]).astype(float if letter in "dD" else int, copy=False)
+        for letter in quantities
+    )
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
+    """The energies, forces and stress of a `vicinal.pair_potential`.
+
+    Args:
+        potential: such as `vicinal.potentials.lennard_jones`.
+        cutoff: a length, a radius for each atom, or a dict such as `{("H", "O"): 1.2}`.
+        params: the potential's `(N, K)` or `(1, K)` table, or a dict with each element's row.
+        exclude: `(K, 2)` or `(K, 5)` pairs that do not interact.
+    """
+
+    implemented_properties = ("energy", "free_energy", "energies", "forces", "stress")
+
+    def __init__(
+        self,
+        potential: vicinal.PairPotential,
+        cutoff: _Cutoff,
+        *,
+        params: ArrayLike | Mapping[_Element, ArrayLike] | None = None,
+        exclude: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(potential, vicinal.PairPotential):
+            raise vicinal.InputError(
+                f"potential is a {type(potential).__name__}; make it with @vicinal.pair_potential"
+            )
+        super().__init__()
+        self._potential = potential
+        # ASE reuses results until the atoms change, so nothing else may.
+        self._cutoff, self._params, self._exclude = deepcopy((cutoff, params, exclude))
+
+    def calculate(
+        self, atoms: Atoms, properties: Sequence[str] = (), system_changes: Sequence[str] = ()
+    ) -> None:
+        """Fill `results` with every property. The stress needs three cell vectors."""
+        sums = self._potential(
+            atoms.positions,
+            _read_cutoff(self._cutoff, atoms),
+            _complete_cell(atoms),
+            atoms.pbc,
+            params=_read_params(self._params, atoms),
+            exclude=self._exclude,
+        )
+        energy = float(sums.energy[0])
+        self.results = {
+            "energy": energy,
+            "free_energy": energy,
+            "energies": sums.atom_energies,
+            "forces": sums.forces,
+        }
+        if atoms.cell.rank == 3:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(-sums.virial[0] / atoms.cell.volume)
+
+
+def _complete_cell(atoms: Atoms) -> Any:
+    """ASE gives a periodic axis that has no cell vector one of length 1."""
+    return (atoms.cell if atoms.cell.array.any(axis=1).all() else atoms.cell.complete()).array
+
+
+def _atomic_number(element: _Element) -> int:
+    if not isinstance(element, str):
+        return element
+    if element not in atomic_numbers:
+        raise vicinal.InputError(f"{element!r} is no element; use a symbol or an atomic number")
+    return int(atomic_numbers[element])
+
+
+def _read_cutoff(cutoff: Any, atoms: Atoms) -> Any:
+    if isinstance(cutoff, Mapping):
+        lengths = {}
+        for elements, length in cutoff.items():
+            if not (isinstance(elements, tuple) and len(elements) == 2):
+                raise vicinal.InputError(
+                    f"the keys of cutoff must be two elements, as ('H', 'O'); got {elements!r}"
+                )
+            # As in ASE, the last entry for two elements holds, whatever their order.
+            lengths[tuple(sorted(map(_atomic_number, elements)))] = length
+        return vicinal.TypeCutoffs(atoms.numbers, lengths)  # type: ignore[arg-type]
+    if isinstance(cutoff, vicinal.Radii | vicinal.TypeCutoffs):
+        return cutoff
+    if np.ndim(cutoff) > 0:
+        return vicinal.Radii(cutoff)
+    return vicinal.Radii(np.zeros(len(atoms))) if cutoff == 0 else cutoff
+
+
+def _read_params(params: Any, atoms: Atoms) -> Any:
+    if not isinstance(params, Mapping):
+        return params
+    rows = {_atomic_number(element): np.atleast_1d(row) for element, row in params.items()}
+    if len({row.shape for row in rows.values()}) != 1:
+        raise vicinal.InputError(f"params needs rows of one length; got {params}")
+    present, kinds = np.unique(atoms.numbers, return_inverse=True)
+    if missing := [chemical_symbols[number] for number in present if number not in rows]:
+        raise vicinal.InputError(f"params has no row for {', '.join(missing)}; add one for each")
+    table = np.array(list(rows.values()))[[list(rows).index(number) for number in present]]
+    return table if len(table) == 1 else table[kinds]
