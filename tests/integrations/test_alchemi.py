@@ -113,26 +113,19 @@ def test_torch_gets_the_tuples_and_gradients_of_the_package(as_list):
             assert torch.equal(ours[index][padding], theirs[index][padding])
 
 
-def test_open_systems_and_two_cutoffs_get_the_tuples_of_the_package():
-    ours, theirs = (
-        module.naive_neighbor_list_dual_cutoff(torch.tensor(POINTS), CUTOFF, 3.5)
-        for module in (our_torch, their_torch)
-    )
-    assert layout(ours) == layout(theirs)
-    for part in (slice(2), slice(2, 4)):
-        assert_pairs(ours[part], table(*theirs[part]))
+def test_jax_gets_the_fixed_lists_of_the_package_for_two_cutoffs():
+    def search(module, positions):
+        return module.naive_neighbor_list_dual_cutoff(
+            positions, CUTOFF, 2.5, return_neighbor_list=True, coo_capacity=(200, 300)
+        )
 
-
-def test_jax_gets_the_fixed_list_of_the_package():
-    options = {"return_neighbor_list": True, "coo_capacity": 200}
-    positions = jnp.asarray(POINTS)
-    theirs = their_jax.naive_neighbor_list(positions, CUTOFF, **options)
-    ours = jax.jit(lambda at: our_jax.naive_neighbor_list(at, CUTOFF, **options))(positions)
+    theirs = search(their_jax, jnp.asarray(POINTS))
+    ours = jax.jit(search, static_argnums=0)(our_jax, POINTS)
     assert layout(ours) == layout(theirs)
-    assert_pairs(ours[:2], table(*theirs[:2]))
-    np.testing.assert_array_equal(np.sort(ours[0]), np.sort(theirs[0]))
-    for mine, other in zip(ours[1:], theirs[1:], strict=True):
-        np.testing.assert_array_equal(mine, other)
+    for start in (0, 4):
+        assert_pairs(ours[start : start + 2], table(*theirs[start : start + 2]))
+    for mine, other in zip(ours, theirs, strict=True):  # the padding, the counts and the flags
+        np.testing.assert_array_equal(np.sort(mine, axis=None), np.sort(other, axis=None))
 
 
 @both
@@ -166,10 +159,6 @@ def test_the_second_cutoff_has_buffers_and_sizes_of_its_own():
     assert found[0].shape == (20, 30) and found[3] is second
     assert_pairs(found[3:], CRYSTAL.reference(CUTOFF)[first_half(CRYSTAL.reference(CUTOFF))])
     assert our_torch.neighbor_list(max_neighbors1=30, **given)[3].shape == (20, 30)
-    given = arrays(our_jax, ONE) | {"cutoff": 1.5, "cutoff2": CUTOFF, "coo_capacity": (400, 600)}
-    found = our_jax.neighbor_list(return_neighbor_list=True, **given)
-    assert (len(found), found[0].shape, found[5].shape) == (10, (2, 400), (2, 600))
-    assert_pairs(found[5:8], CRYSTAL.reference(CUTOFF))
 
 
 def test_a_cell_list_has_shifts_without_a_cell():

@@ -140,20 +140,19 @@ def test_dynamics_follow_the_same_trajectory(tmp_path):
     assert ends[0].get_potential_energy() == pytest.approx(ends[1].get_potential_energy())
 
 
-def test_own_potential_with_rows_and_cutoffs_by_element():
-    @vicinal.pair_potential
-    def spring(r, params_i, params_j):
-        return params_i[0] * params_j[0] * r**2, 2 * params_i[0] * params_j[0] * r
+def test_rows_and_cutoffs_by_element_follow_the_atoms():
+    def shifted(epsilon, r, cutoff):
+        return 4 * epsilon * (r**-12 - r**-6 - cutoff**-12 + cutoff**-6)
 
     atoms = Atoms("OHHC", [[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]])
-    cutoffs, stiffness = {("O", "H"): 2.5, ("C", "O"): 3.5}, {"O": 2.0, 6: 5.0, "H": 3.0}
-    atoms.calc = PairPotentialCalculator(spring, cutoffs, params=stiffness, exclude=[[0, 1]])
-    stiffness["O"] = 0.0
-    assert atoms.get_potential_energy() == pytest.approx(2 * 3 * 2**2 + 2 * 5 * 3**2)
+    cutoffs, rows = {("O", "H"): 2.5, ("C", "O"): 3.5}, {"O": (4, 1), 6: (25, 1), "H": (9, 1)}
+    atoms.calc = PairPotentialCalculator(lennard_jones, cutoffs, params=rows, exclude=[[0, 1]])
+    rows["O"] = (0, 1)
+    assert atoms.get_potential_energy() == pytest.approx(shifted(6, 2, 2.5) + shifted(10, 3, 3.5))
     with pytest.raises(PropertyNotImplementedError):
         atoms.get_stress()
     atoms.symbols[3] = "H"
-    assert atoms.get_potential_energy() == pytest.approx(2 * 3 * 2**2)
+    assert atoms.get_potential_energy() == pytest.approx(shifted(6, 2, 2.5))
     atoms.symbols[3] = "N"
     with pytest.raises(vicinal.InputError, match="no row for N"):
         atoms.get_potential_energy()
