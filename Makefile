@@ -1,20 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# Little of these packages is ever imported, so compiling all of their files would not pay.
+PIP_INSTALL := -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-builds test-cuda test-gpu lint bench bench-gpu wheel-check clean
+.PHONY: demo test test-gpu lint docs bench bench-gpu wheel-check clean
+.PHONY: test-builds test-bounds test-generic test-cuda test-simulated test-machine-code
 
 demo: .venv/with-core
 	$(BIN)/vicinal neighbors examples/water.extxyz --cutoff 5
 
+# Without the warm-up, each process of the tests would compile the same kernels.
 test: .venv/with-dev
+	$(BIN)/vicinal warmup neighbors validation mcs
 	$(BIN)/python -m pytest $(IN_PARALLEL)
 
-test-builds: .venv/with-dev
-	$(BIN)/python -m pytest --numprocesses=2 tests/builds
+# Each of these parts compiles its own kernels in one process; `make -j` runs them side by side.
+test-builds: test-bounds test-generic
+test-cuda: test-simulated test-machine-code
 
-test-cuda: .venv/with-dev
-	$(BIN)/python -m pytest $(IN_PARALLEL) tests/cuda
+test-bounds test-generic: test-%: .venv/with-dev
+	$(BIN)/python -m pytest tests/builds -k $*
+
+test-simulated: .venv/with-dev
+	$(BIN)/python -m pytest tests/cuda --ignore=tests/cuda/test_machine_code.py
+
+test-machine-code: .venv/with-dev
+	$(BIN)/python -m pytest tests/cuda/test_machine_code.py
 
 # These two install nothing: they use the packages of $(PYTHON), and this checkout's source.
 test-gpu:
@@ -29,6 +42,10 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# With ruff on the path, long signatures are wrapped.
+docs: .venv/with-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
+
 # ONLY=SECTION picks one table; PAIRS=FILE gives the substructure section its pairs.
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -40,12 +57,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/with-core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python $(PIP_INSTALL) --editable .
 	touch $@
 
 .venv/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python $(PIP_INSTALL) --editable '.[$*]'
 	touch $@
 
 clean:
-	rm -rf .venv dist
+	rm -rf .venv dist site
+
+include .ci/integrations.mk

@@ -5,30 +5,24 @@
 LAYERED := .venv/layered
 TORCH_SIM := .venv/torch-sim
 
-# metatomic cannot be imported after PyTorch Geometric, so the order matters.
-LAYERED_TESTS := $(addprefix tests/integrations/,test_mace.py test_metatomic.py test_pyg.py)
 TORCH_SIM_TESTS := tests/integrations/test_torch_sim.py
 
 .PHONY: install-integrations install-layered install-torch-sim
-.PHONY: test-integrations test-dev-integrations test-layered test-torch-sim
+.PHONY: test-integrations test-layered test-torch-sim
 
 install-integrations: install-layered install-torch-sim
 install-layered: $(LAYERED)/installed
 install-torch-sim: $(TORCH_SIM)/installed
 
-test-integrations: test-dev-integrations test-layered test-torch-sim
+test-integrations: test-layered test-torch-sim
 
-test-dev-integrations: .venv/with-dev
-	$(BIN)/python -m pytest tests/integrations $(addprefix --ignore=,$(LAYERED_TESTS) $(TORCH_SIM_TESTS))
-
+# metatomic cannot be imported after PyTorch Geometric; the alphabet puts it first.
 test-layered: $(LAYERED)/installed
-	$(LAYERED)/bin/python -m pytest $(LAYERED_TESTS)
+	$(LAYERED)/bin/python -m pytest tests/integrations --ignore=$(TORCH_SIM_TESTS)
 
 test-torch-sim: $(TORCH_SIM)/installed
 	$(TORCH_SIM)/bin/python -m pytest $(TORCH_SIM_TESTS)
 
-# The tests import a small part of these packages, so compiling all of their files would not pay.
-PIP_INSTALL := -m pip install --quiet --no-compile
 PRINT_SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 # An environment that sees the packages of .venv, PyTorch among them, behind its own.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ase
@@ -99,10 +100,12 @@ def command_costs(folder: Path) -> None:
         write_set(source, make, STRUCTURES)
         rounds = [{name: call() for name, call in calls.items()} for _ in range(ROUNDS)]
         write_set(source, make, 10 * STRUCTURES)
-        for name in ("neighbors", "validate"):
+        with ThreadPoolExecutor() as pool:  # these are not timed
+            larger = {name: pool.submit(calls[name]) for name in ("neighbors", "validate")}
+        for name in larger:
             seconds = [statistics.median(each[k][0] for each in rounds) for k in ("ASE", name)]
             ratio = statistics.median(each[name][0] / each["ASE"][0] for each in rounds)
-            peaks = max(each[name][1] for each in rounds), calls[name]()[1]
+            peaks = max(each[name][1] for each in rounds), larger[name].result()[1]
             times = [f"{each:.1f}" for each in seconds]
             rows.append([f"{name}, {label}", *times, f"{ratio:.2f}×", *(f"{p:.0f}" for p in peaks)])
     header = "100,000 structures", "ASE reads, s", "command, s", "ratio", "peak MB", "of 1,000,000"

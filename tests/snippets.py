@@ -33,3 +33,13 @@ def blocks_of(page):
         indent, language, title, body = fence.groups()
         line, body = text.count("\n", 0, fence.start(4)), re.sub(f"(?m)^{indent}", "", body)
         yield Block(page, line, language, "Needs a GPU" in title, body)
+
+
+def run_page(adapter):
+    """Returns the names that its blocks define."""
+    blocks, namespace = list(blocks_of(ROOT / f"docs/switching/{adapter}.md")), {}
+    assert {block.language for block in blocks} - {"text", "diff"} == {"python"}
+    for block in blocks:
+        if block.language == "python":
+            block.run(namespace)
+    return namespace

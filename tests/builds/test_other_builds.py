@@ -5,7 +5,7 @@ from support import ROOT, run_python
 
 
 @pytest.mark.parametrize(
-    "build", [{"NUMBA_BOUNDSCHECK": 1}, {"NUMBA_CPU_NAME": "generic"}], ids=str
+    "build", [{"NUMBA_BOUNDSCHECK": 1}, {"NUMBA_CPU_NAME": "generic"}], ids=["bounds", "generic"]
 )
 def test_other_builds(build):
     files = [

@@ -14,6 +14,7 @@ import warp
 from nvalchemiops.neighbors.base_dispatch import NEIGHBOR_LIST_STRATEGIES
 from nvalchemiops.neighbors.neighbor_utils import estimate_max_neighbors
 from oracle import reference_pairs
+from snippets import run_page
 from support import Structure, as_batch, first_half, in_order, joined, to_numpy
 
 import vicinal
@@ -350,3 +351,7 @@ def test_wrong_calls_are_type_errors():
         our_torch.cell_list(r, CUTOFF)
     with pytest.raises(TypeError, match="at most 12"):
         our_torch.neighbor_list(r, CUTOFF, *[None] * 11)
+
+
+def test_the_manuals_examples_run():
+    run_page("alchemi")

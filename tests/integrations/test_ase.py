@@ -12,6 +12,7 @@ from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.lj import LennardJones
 from ase.calculators.morse import MorsePotential
 from ase.md.verlet import VelocityVerlet
+from snippets import run_page
 
 import vicinal
 from vicinal.integrations.ase import PairPotentialCalculator, neighbor_list
@@ -164,3 +165,7 @@ def test_the_calculator_refuses_a_plain_function_and_ragged_rows():
     ragged = PairPotentialCalculator(lennard_jones, 3.0, params={"Ar": (1, 1), "Kr": (1,)})
     with pytest.raises(vicinal.InputError, match="one length"):
         ragged.get_potential_energy(argon())
+
+
+def test_the_manuals_examples_run():
+    run_page("ase")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax_md import energy, partition, simulate, space
 from oracle import reference_pairs
+from snippets import run_page
 
 import vicinal
 from vicinal.integrations.jax_md import neighbor_list_fn
@@ -154,3 +155,7 @@ def test_update_takes_a_new_box_and_a_strain():
 def test_a_box_that_is_not_the_displacements_is_refused(displacement, box, message):
     with pytest.raises(vicinal.InputError, match=message):
         neighbor_list_fn(displacement, box, 1.0).allocate(FRACTIONS)
+
+
+def test_the_manuals_examples_run():
+    run_page("jax-md")

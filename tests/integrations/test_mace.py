@@ -1,5 +1,4 @@
 import inspect
-import re
 
 import ase.build
 import mace.data  # before e3nn, whose constants load only with a setting that MACE makes
@@ -8,7 +7,8 @@ import pytest
 import torch
 from mace.calculators import MACECalculator
 from mace.modules import MACE, RealAgnosticInteractionBlock
-from support import CASES, ROOT, case_structure
+from snippets import run_page
+from support import CASES, case_structure
 
 import vicinal
 from vicinal.integrations.mace import get_neighborhood
@@ -151,6 +151,5 @@ def test_a_model_gives_the_same_energy_forces_and_stress(calculator, atoms, monk
 def test_the_manuals_example_runs(monkeypatch):
     # Has the example's replacement undone afterwards.
     monkeypatch.setattr(mace.data.atomic_data, "get_neighborhood", None)
-    page = (ROOT / "docs/switching/mace.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    run_page("mace")
     assert mace.data.atomic_data.get_neighborhood is get_neighborhood

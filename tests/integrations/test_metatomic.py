@@ -2,7 +2,6 @@
 # ruff: noqa: UP006, UP035, UP045
 import inspect
 import operator
-import re
 from typing import Dict, List, Optional
 
 import ase.build
@@ -15,7 +14,8 @@ import vesin.metatomic
 from metatensor.torch import Labels, TensorBlock, TensorMap
 from metatomic.torch import ModelOutput, NeighborListOptions, System
 from metatomic_ase import MetatomicCalculator
-from support import ROOT, Structure
+from snippets import run_page
+from support import Structure
 
 import vicinal
 from vicinal.integrations.metatomic import NeighborList, neighbor_lists_for_model
@@ -265,6 +265,5 @@ def test_what_cannot_be_honoured_is_refused(make_model, keywords, message):
 def test_the_manuals_examples_run(monkeypatch):
     # Has the example's replacement undone afterwards.
     monkeypatch.setattr(vesin.metatomic, "NeighborList", None)
-    page = (ROOT / "docs/switching/metatomic.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    run_page("metatomic")
     assert vesin.metatomic.NeighborList is NeighborList

@@ -1,7 +1,6 @@
 """PyG's own search needs pyg-lib, which PyPI lacks, so the edges are compared with brute force."""
 
 import inspect
-import re
 import sys
 
 import numpy as np
@@ -9,7 +8,8 @@ import pytest
 import torch
 import torch_geometric.nn
 import torch_geometric.transforms
-from support import ROOT, Structure
+from snippets import run_page
+from support import Structure
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import SchNet, SimpleConv
@@ -215,9 +215,7 @@ def test_unusable_data_is_refused():
 
 
 def test_the_manuals_examples_run():
-    page = (ROOT / "docs/switching/pyg.md").read_text("utf-8")
-    names = {}
     torch.manual_seed(0)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = run_page("pyg")
     assert names["vectors"].norm(dim=1).max() < 2.5
     assert names["energies"].shape == (2, 1)

@@ -1,12 +1,12 @@
 import inspect
-import re
 
 import ase.build
 import numpy as np
 import pytest
 import torch
 import torch_sim
-from support import ROOT, Structure
+from snippets import run_page
+from support import Structure
 from torch_sim.models.lennard_jones import LennardJonesModel
 from torch_sim.neighbors import torch_nl_n2, torchsim_nl
 
@@ -109,7 +109,5 @@ def test_a_batched_relaxation_equals_the_defaults():
 
 
 def test_the_manuals_example_runs():
-    page = (ROOT / "docs/switching/torch-sim.md").read_text("utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = run_page("torch-sim")
     assert (names["relaxed"].energy < 0).all()
