@@ -22,7 +22,7 @@ class PublicApi(griffe.Extension):
             self._tidy_function(item)
         elif item.is_attribute:
             item.annotation = self._shown(item.annotation)
-            if item.parent.is_class:
+            if item.parent.is_class or isinstance(item.value, griffe.ExprCall):
                 item.value = None
         elif item.is_class:
             _tidy_class(item)
@@ -57,7 +57,8 @@ class PublicApi(griffe.Extension):
 
 
 def _tidy_class(kind):
-    if kind.name in ONLY_RETURNED or _decorated(kind, "init=False"):
+    is_generated = not getattr(kind.members.get("__init__"), "lineno", 0)
+    if kind.name in ONLY_RETURNED or (is_generated and _decorated(kind, "init=False")):
         kind.members.pop("__init__", None)
     text = kind.docstring.value if kind.docstring else ""
     described = re.findall(r"\w+", " ".join(ENTRY.findall(text)))
