@@ -40,6 +40,7 @@ bench-gpu:
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # With ruff on the path, long signatures are wrapped.

@@ -1,4 +1,3 @@
-import gzip
 import json
 import re
 import sys
@@ -12,7 +11,6 @@ from support import ROOT, liquid, run_python
 import vicinal
 from vicinal._cli import catalog
 from vicinal._cli.plots import radial_curve
-from vicinal._datasets import structure_files
 from vicinal._datasets.neighbors import NeighborJob
 from vicinal._datasets.running import Run
 from vicinal._mcs.tasks import METHODS, WIDTHS
@@ -53,28 +51,6 @@ def test_summary_and_saved_list(command):
         assert re.search(f"^{line}", text, re.MULTILINE)
 
 
-@pytest.mark.parametrize("suffix", ["cif", "vasp", "pdb", "extxyz.gz", "json"])
-def test_other_formats(command, suffix):
-    ase.io.write(f"salt.{suffix}", ase.build.bulk("NaCl", "rocksalt", a=5.64, cubic=True))
-    assert "mean 6.00, min 6, max 6" in command(f"salt.{suffix}", "--cutoff", 3)[1]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.xyz", TWO_FRAMES.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("A.XYZ", (TWO_FRAMES + "\n \n").replace("first", "Å").encode("cp1252")),
-        ("a.xyz.gz", gzip.compress(TWO_FRAMES.encode(), mtime=0)),
-        ("A.XYZ.GZ", gzip.compress(TWO_FRAMES.encode("utf-8-sig"), mtime=0)),
-        ("a.xyz", ("\n" + TWO_FRAMES.replace("3\n", "\n 3 \n").rstrip()).encode()),
-    ],
-    ids=["bom-crlf", "cp1252-blank-end", "gzip", "upper-gzip", "blank-lines"],
-)
-def test_files_as_people_save_them(command, tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    assert re.search("^pairs +8 ", command(name, "--cutoff", 2)[1], re.MULTILINE)
-
-
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
@@ -103,7 +79,7 @@ def test_files_as_people_save_them(command, tmp_path, name, content):
         (TWO_FRAMES, ["--format", "nonsense"], "--format"),
         (TWO_FRAMES, ["-o", "missing/pairs.npz"], "cannot write"),
         (TWO_FRAMES, ["-o", "."], "holds other files"),
-        (TWO_FRAMES, ["-o", "in.xyz"], "overwrite the input"),
+        (TWO_FRAMES, ["pairs.npz"], "overwrite the input"),
     ],
 )
 def test_errors_leave_the_earlier_output(command, tmp_path, content, arguments, message):
@@ -114,28 +90,6 @@ def test_errors_leave_the_earlier_output(command, tmp_path, content, arguments, 
     assert re.fullmatch(f"error: .*{message}.*", status) and not text
     assert {path.name for path in tmp_path.iterdir()} <= {"in.xyz", "pairs.npz"}
     assert (tmp_path / "pairs.npz").read_text() == "earlier"
-
-
-@pytest.mark.parametrize(("side", "pairs"), [(4.0, 2), (1.0, 0)])
-def test_pdb_cell_behind_a_byte_order_mark_or_as_a_placeholder(command, tmp_path, side, pairs):
-    ase.io.write("a.pdb", ase.Atoms("H2", [[0.2, 0, 0], [3.8, 0, 0]], cell=[side] * 3, pbc=True))
-    (tmp_path / "a.pdb").write_text((tmp_path / "a.pdb").read_text(), "utf-8-sig")
-    assert re.search(f"^pairs +{pairs} ", command("a.pdb", "--cutoff", 2)[1], re.MULTILINE)
-
-
-@pytest.mark.parametrize("suffix", ["cif", "vasp", "pdb"])
-@pytest.mark.parametrize("small", [True, False])
-def test_other_formats_as_people_save_them(command, tmp_path, monkeypatch, suffix, small):
-    monkeypatch.setattr(structure_files, "_LARGEST_WHOLE_FILE", 10**6 if small else 10)
-    ase.io.write(f"salt.{suffix}", ase.build.bulk("NaCl", "rocksalt", a=5.64, cubic=True))
-    text = (tmp_path / f"salt.{suffix}").read_text().replace("\n", "\r\n") + "\r\n\r\n"
-    (tmp_path / f"S.{suffix.upper()}.GZ").write_bytes(gzip.compress(text.encode("utf-8-sig")))
-    assert "mean 6.00, min 6, max 6" in command(f"S.{suffix.upper()}.GZ", "--cutoff", 3)[1]
-
-
-def test_cell_vectors_as_lines(command, tmp_path):
-    ase.io.write("a.xyz", [ase.build.bulk("Cu")] * 2, vec_cell=True)
-    assert re.search("^pairs +24 ", command("a.xyz", "--cutoff", 3)[1], re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -237,6 +191,10 @@ def test_help_has_an_example(any_command, name):
         "validate a -o a.csv",
         "neighbors a --cutoff 1 --targets 3-1",
         "mcs a --scheduler b",
+        "mcs a --pairwise -o a.csv.gz",
+        "neighbors a --cutoff 1 -o a.csv",
+        "neighbors a --cutoff 1 -o -",
+        "neighbors a --pair-cutoff O-H=1 --pair-cutoff O-H=2",
         "warmup --cuda 5.0",
         "warmup all",
     ],

@@ -197,8 +197,6 @@ def test_a_damaged_shard_is_named_and_made_anew(harm):
         )
     with pytest.raises(InputError, match=shard.name):
         datasets.load("out").table()
-    if harm == "flipped":  # only a read finds that, and says to delete the file
-        shard.unlink()
     datasets.neighbors("a.xyz", "out", 3.0)
     assert contents("out") == before
 

@@ -69,7 +69,7 @@ def test_larger_pairs_agree_in_any_order_and_with_any_pauses(monkeypatch, seed):
     chain, sizes = random_chain(random), set()
     for method in ("mapping", "grow"):
         for steps in (2**20, 64):
-            monkeypatch.setattr(solving, "_STEPS_BETWEEN_PAUSES", steps)
+            monkeypatch.setattr(solving, "STEPS_BETWEEN_PAUSES", steps)
             plains = [renumbered(each, random) for each in reversed(plains)]
             sizes.add(size_with_seed(plains, chain, method=method, **rules))
     assert len(sizes) == 1

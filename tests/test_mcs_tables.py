@@ -120,7 +120,7 @@ def test_a_timeout_is_for_each_pair(monkeypatch, use_threads, threads):
 
 def test_growth_hands_a_long_search_over(monkeypatch):
     expected = mcs.pairwise(SERIES, method="mapping")
-    monkeypatch.setattr(solving, "_STEPS_BETWEEN_PAUSES", 64 * 50)
+    monkeypatch.setattr(solving, "STEPS_BETWEEN_PAUSES", 64 * 50)
     monkeypatch.setattr(solving, "_MOST_STEPS_OF_GROWTH", 120)
     table = mcs.pairwise(SERIES, method="grow")
     assert table.optimal.all() and table.num_bonds.tolist() == expected.num_bonds.tolist()

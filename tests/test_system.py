@@ -94,7 +94,7 @@ def test_what_does_not_go_with_a_system(convert):
         (lambda: search([system, system.to_unit("nm")], 3.0), "item 1 .* in nm"),
         (lambda: search([system, None], 3.0), "item 1 .* NoneType"),
         (lambda: search([system, system_of(BULK, jnp.asarray)], 3.0), "convert"),
-        (lambda: update(system.to_unit("nm")), "in angstrom, but the System in nm"),
+        (lambda: update(system.to_unit("nm")), "in angstrom, but the update in nm"),
         (lambda: update(System(system.types, system.positions)), "pbc"),
     ):
         with pytest.raises(InputError, match=message):
@@ -156,10 +156,28 @@ def test_it_passes_through_compiled_code():
 
     @torch.compile(fullgraph=True, backend="aot_eager")
     def compiled(positions):
-        return total_length(System(types, positions, cell, pbc, check=False))
+        made = System(types, positions / 10, cell / 10, length_unit="nm", check=False)
+        return total_length(made.to_unit("Å"))
 
     compiled(positions.requires_grad_()).backward()
     np.testing.assert_allclose(positions.grad, expected, atol=1e-10)
+    with pytest.warns(UserWarning, match="not checked, as they are traced"):
+        gradient = torch.func.grad(lambda r: total_length(System(types, r, cell, pbc)))(positions)
+    np.testing.assert_allclose(gradient.detach(), expected, atol=1e-10)
+
+
+def test_ase_counts_as_angstrom_in_a_verlet_list():
+    atoms = ase.build.bulk("Cu")
+    system = System.from_ase(atoms).to_unit("nm")
+    for first, later in ((atoms, system), (system, atoms)):
+        with pytest.raises(InputError, match="convert it with to_unit"):
+            vicinal.verlet_list(first, 0.3, skin=0.1).update(later)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_offsets_of_any_width_are_joined(dtype):
+    system = System([1] * 100, liquid(100).positions, batch_ptr=np.array([0, 100], dtype))
+    assert System.concatenate([system] * 3).batch_ptr.tolist() == [0, 100, 200, 300]
 
 
 def test_pickles():

@@ -221,6 +221,7 @@ def test_lists_of_ase_and_of_our_own():
     [
         ({"cutoff": 3.0}, "pass it as neighbors="),
         ({"neighbors": np.zeros((2, 5)), "cutoff": 3.0}, r"neighbors must be \(i, j"),
+        ({"neighbors": {"i": [], "j": [], "vector": []}, "cutoff": 3.0}, "'vector', which"),
         ({"overlap": -1}, "overlap must be"),
         ({"limit": 0}, "limit must be"),
         ({"cell": np.eye(3)}, "cell cannot be passed"),

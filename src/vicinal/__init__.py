@@ -14,9 +14,8 @@ from ._runtime.threads import get_num_threads, set_num_threads
 from ._system.problems import Problem
 from ._system.system import System
 from ._system.validation import validate
+from ._version import __version__ as __version__
 from .errors import CapacityError, InputError, VicinalError
-
-__version__ = "0.1.0"
 
 # Pickles name these classes by their public path, which will not move.
 for _class in (

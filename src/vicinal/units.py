@@ -1,5 +1,5 @@
 """Conversion between the units of the field. It needs the `units` extra."""
 
-from ._system.units import factor
+from ._arrays.units import factor
 
 __all__ = ["factor"]

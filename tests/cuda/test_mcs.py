@@ -198,7 +198,7 @@ def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):
 def test_progress_is_told_within_a_pass(monkeypatch):
     monkeypatch.setattr(gpu_solving, "_SECONDS_PER_LAUNCH", 0)  # one round in each
     told = []
-    monkeypatch.setattr(api, "_progress_bar", lambda _: contextlib.nullcontext(told.append))
+    monkeypatch.setattr(api, "progress_bar", lambda *_: contextlib.nullcontext(told.append))
     table = mcs.pairwise([each.graph() for each in MOLECULES[::99]], device="cuda", progress=True)
     assert told == sorted(told) and told[-1] == len(table) and len(set(told)) > 5
 

@@ -5,8 +5,8 @@ import platform
 from importlib import metadata
 from typing import Any
 
-from .. import __version__
 from .._runtime.threads import get_num_threads
+from .._version import __version__
 from ..errors import VicinalError
 from . import options
 from .printing import counted, print_json, print_summary

@@ -107,6 +107,7 @@ def mcs(
     for flag, value in (of_a_core if pairwise else of_pairs).items():
         if value:
             raise typer.BadParameter(f"{flag} {'excludes' if pairwise else 'needs'} --pairwise")
+    options.check_output(output, ".csv")
     if scheduler and not options.is_dataset(output):
         raise typer.BadParameter("--scheduler needs --pairwise and -o NAME.parquet")
     if draw is not None:

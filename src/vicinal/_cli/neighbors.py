@@ -12,7 +12,6 @@ from .._datasets.files import check_apart, replacing
 from .._datasets.neighbors import Found, NeighborJob, histogram
 from .._datasets.running import Run
 from .._neighbors.request import SWITCHES
-from ..errors import InputError
 from . import options, plots
 from .printing import print_json, print_summary, run_report, run_summary
 
@@ -77,6 +76,7 @@ def neighbors(
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz --plot rdf.png
     """
     given = dict(locals())
+    options.check_output(output, ".npz")
     archive = None if options.is_dataset(output) else output
     if not (cutoff or pair_cutoff or radii is not None):
         raise typer.BadParameter("--cutoff is needed, or --radii or --pair-cutoff")
@@ -88,6 +88,8 @@ def neighbors(
         name: given[name] for name in (*SWITCHES, "radii", "nearest", "tie_tolerance", "method")
     }
     query |= {"pair_cutoffs": dict(map(_pair_cutoff, pair_cutoff or ()))}
+    if len(query["pair_cutoffs"]) < len(pair_cutoff or ()):
+        raise typer.BadParameter("--pair-cutoff names two elements twice")
     query |= {"targets": targets and _targets(targets), "exclude": exclude and _pairs(exclude)}
     job = NeighborJob(cutoff, query, file_format, plot is not None, explain or archive is not None)
     if plot is not None:
@@ -100,8 +102,7 @@ def neighbors(
         # Opened first, so that a path that cannot be written fails before the work is done.
         picture, saved = (stack.enter_context(replacing(p)) if p else None for p in (plot, archive))
         run.on_product = found.append
-        if not run.execute(job).tally["structures"]:
-            raise InputError("every record was skipped")
+        run.execute(job)
         if saved is not None:
             _write_npz(saved, found[0], job, matrix)
         if picture is not None and plot is not None:

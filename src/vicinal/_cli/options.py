@@ -40,6 +40,15 @@ def is_dataset(output: Path | None) -> bool:
     return output is not None and output.suffix.lower() in ("", ".parquet")
 
 
+def check_output(output: Path | None, suffix: str | None) -> None:
+    """`suffix` is that of the one file that the command can write beside a dataset."""
+    if output is not None and (
+        str(output) == "-" or not (is_dataset(output) or output.suffix.lower() == suffix)
+    ):
+        names = f"NAME{suffix}, or " * bool(suffix) + "NAME.parquet for a folder of Parquet"
+        raise typer.BadParameter(f"the output must be named {names}; got {output}")
+
+
 @contextlib.contextmanager
 def new_run(given: dict[str, Any]) -> Iterator[Run]:
     """From a command's arguments."""

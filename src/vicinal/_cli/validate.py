@@ -24,7 +24,9 @@ def validate(
         float | None,
         typer.Option(help="Warn of atoms closer than this; 0.5 Å by default, 0 never."),
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Let warnings fail too.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Let warnings and skipped records fail too.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=0, help="Print so many problems of each kind.")] = 20,
     file_format: options.Format = None,
     as_json: options.Json = False,
@@ -38,8 +40,7 @@ def validate(
     Example: vicinal validate train.extxyz test.extxyz --strict
     """
     given = dict(locals())
-    if output is not None and not options.is_dataset(output):
-        raise typer.BadParameter("the output is a folder of Parquet; name it like NAME.parquet")
+    options.check_output(output, None)
     job = ValidationJob(unit, True if overlap is None else overlap, file_format)
     listed, seen = list[dict[str, Any]](), collections.Counter[tuple[str, str]]()
 
@@ -77,5 +78,5 @@ def validate(
             kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
             summary[f"{severity}s"] = kinds or "none"
         print_summary(summary | run_summary(run, output))
-    if tally["errors"] or (strict and tally["warnings"]):
+    if tally["errors"] or (strict and (tally["warnings"] or run.skipped)):
         raise typer.Exit(options.FOUND_ERRORS)

@@ -60,7 +60,7 @@ class Dataset:
                 for group in range(shard.num_row_groups):
                     yield shard.read_row_group(group, None if columns is None else list(columns))
         except shards.damage() as error:
-            message = f"cannot read {path}: {cause_of(error)}; delete that file, and {_RESUME}"
+            message = f"cannot read {path}: {cause_of(error)}; {_RESUME}"
             raise InputError(message) from None
 
     def table(self, columns: Sequence[str] | None = None) -> Any:

@@ -20,6 +20,8 @@ from .files import (
     place_name,
     reading,
 )
+from .framing import sd_records
+from .misreadings import require_elements
 from .smiles_tables import read_table
 from .structure_files import Cutter, check_format, parsed
 
@@ -75,6 +77,7 @@ def _perceived(path: Path, file: str, how: Reading) -> Iterator[Entry | BadRecor
             continue
         entry = Entry(*found[:3], str(found.atoms.info.get("name", "")), None)
         try:
+            require_elements([found.atoms])
             yield entry._replace(molecule=Graph.from_coordinates(found.atoms))
         except InputError as error:
             yield entry.refused(str(error))
@@ -119,27 +122,10 @@ def _from_table(
 
 def _from_sd_file(lines: IO[str], file: str, hydrogens: bool) -> Iterator[Entry | BadRecord]:
     """Split here, as RDKit's own reader tells no lines, and can pass over records."""
-    for frame, (first, block) in enumerate(_blocks(lines)):
-        entry = Entry(file, frame, first, block[0].strip(), None)
-        ends = sum(line.startswith("M  END") for line in block)
+    for frame, (line, text, fault) in enumerate(sd_records(lines)):
+        entry = Entry(file, frame, line, text.partition("\n")[0].strip(), None)
         try:
-            if ends > 1:
-                raise InputError("has several molecules; end each with $$$$")
-            if not ends:
-                raise InputError("has no END line; it may be cut short")
-            yield entry._replace(molecule=rdkit_molecules.from_mol_block("".join(block), hydrogens))
+            molecule = None if fault else rdkit_molecules.from_mol_block(text, hydrogens)
         except InputError as error:
-            yield entry.refused(f"the record {error}")
-
-
-def _blocks(lines: IO[str]) -> Iterator[tuple[int, list[str]]]:
-    first, block = 1, list[str]()
-    for number, line in enumerate(lines, 1):
-        if line.rstrip() == "$$$$":
-            if "".join(block).strip():
-                yield first, block
-            first, block = number + 1, []
-        else:
-            block.append(line)
-    if "".join(block).strip():
-        yield first, block
+            fault = f"the record {error}"
+        yield entry.refused(fault) if fault else entry._replace(molecule=molecule)

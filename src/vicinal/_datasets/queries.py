@@ -13,6 +13,7 @@ from .._neighbors.cutoffs import Radii, TypeCutoffs
 from .._neighbors.request import SWITCHES
 from .._neighbors.structures import parts_of
 from ..errors import InputError
+from .misreadings import require_elements
 
 _PASSED_ON = (*SWITCHES, "nearest", "tie_tolerance", "method")
 _DEFAULTS: dict[str, Any] = dict.fromkeys(SWITCHES, False) | {"method": "auto"}
@@ -90,6 +91,8 @@ def arguments_for(structures: list[Any], query: dict[str, Any]) -> dict[str, Any
 
     arguments = parts_of(structures) | {name: query[name] for name in _PASSED_ON}
     types, offsets, cutoffs = arguments.pop("types"), arguments["batch_ptr"], query["cutoffs"]
+    if plain_cutoffs(query) == [None] or any(isinstance(t, str) for t in query["targets"] or ()):
+        require_elements(structures)
     if query["radii"]:
         if types.size and not 0 <= types.min() <= types.max() < len(covalent_radii):
             raise InputError("it has types that are no elements, and so have no radii")

@@ -95,6 +95,8 @@ class Run:
                     report(self._take(*pending.popleft()))
             while pending:
                 report(self._take(*pending.popleft()))
+            if self.tally.get("structures") == 0:
+                raise InputError("every record was skipped")
             if self._store is not None:
                 self._store.finish(self.shards, self.summary(), self.skipped)
         return self

@@ -110,7 +110,10 @@ class Store:
         """Of a shard that an earlier run left. One that is damaged or foreign is made anew."""
         path = shards.shard_path(self._folder, number)
         with contextlib.suppress(*shards.damage()), path.open("rb") as file:
-            note = shards.note_of(shards.open_shard(file))
+            shard = shards.open_shard(file)
+            for group in range(shard.num_row_groups):  # which tests the checksums
+                shard.read_row_group(group)
+            note = shards.note_of(shard)
             return note if (note["job"], note["shard"]) == (self.job, number) else None
         return None
 

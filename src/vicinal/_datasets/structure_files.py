@@ -1,11 +1,12 @@
 """Files of structures, cut into pieces that ASE can parse later, and on another machine."""
 
+import contextlib
 import io
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-import numpy as np
 
 from ..errors import InputError
 from .files import (
@@ -17,6 +18,8 @@ from .files import (
     open_bytes,
     reading,
 )
+from .framing import CUTTERS
+from .misreadings import mended
 
 _LARGEST_WHOLE_FILE = 2**18
 _BYTES_PER_ATOM, _BYTES_PER_PIECE = 50, 200  # about what they take as text
@@ -33,8 +36,6 @@ class Structure(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    """Of an XYZ file."""
-
     file: str
     frame: int
     line: int
@@ -76,6 +77,12 @@ def check_format(kind: str | None) -> None:
 def _guess_format(path: Path) -> str:
     from ase.io.formats import UnknownFileTypeError, filetype
 
+    if not (path.is_file() or path.is_dir()):
+        raise ValueError("a pipe can be read only once; name its format with --format")
+    if path.is_file():
+        with open_bytes(path) as (content, _):
+            if b"ITEM: " in content.read(9):  # which ASE would not know with CRLF
+                return "lammps-dump-text"
     name = str(path.absolute())  # ASE takes some relative names for database addresses
     try:
         if is_compressed(path) and not path.suffix.islower():
@@ -86,6 +93,19 @@ def _guess_format(path: Path) -> str:
         raise ValueError(message) from None
 
 
+@contextlib.contextmanager
+def _plainly_named(path: Path) -> Iterator[str]:
+    """For readers that open a file themselves: unpacked, and with its suffix in lower case."""
+    if path.is_dir() or (path.suffix == path.suffix.lower() and not is_compressed(path)):
+        yield str(path.absolute())
+        return
+    with tempfile.TemporaryDirectory() as folder, open_bytes(path) as (content, _):
+        copy = Path(folder, (path.stem if is_compressed(path) else path.name).lower())
+        with copy.open("wb") as file:
+            shutil.copyfileobj(content, file)
+        yield str(copy)
+
+
 class Cutter:
     """Yields the pieces of one file, with little of it in memory where its format allows."""
 
@@ -94,7 +114,8 @@ class Cutter:
         self._raw: IO[bytes] | None = None
 
     def bytes_read(self) -> int:
-        return 0 if self._raw is None or self._raw.closed else self._raw.tell()
+        raw = self._raw
+        return raw.tell() if raw is not None and not raw.closed and raw.seekable() else 0
 
     def __iter__(self) -> Iterator[Piece]:
         frames = 0
@@ -112,10 +133,11 @@ class Cutter:
         path, name = self._path, str(self._path.absolute())
         reader = _format(self._kind or _guess_format(path))
         if not reader.acceptsfd:
-            yield from _structures(self._file, reader.name, name)
+            with _plainly_named(path) as name:
+                yield from _structures(self._file, reader.name, name)
             return
         with open_bytes(path) as (content, self._raw):
-            if reader.name in ("xyz", "extxyz"):
+            if reader.name in CUTTERS:
                 with as_text(content) as text:
                     yield from _frames(self._file, reader.name, text)
             elif len(start := content.read(_LARGEST_WHOLE_FILE)) < _LARGEST_WHOLE_FILE:
@@ -142,37 +164,17 @@ def _unreadable(file: str, frame: int, error: Exception) -> BadRecord:
 
 
 def _frames(file: str, kind: str, lines: Iterable[str]) -> Iterator[Piece]:
-    """Cut here, as ASE indexes a whole file first, and takes a blank line for its end."""
-    frame, first, count, held, surplus = 0, 0, -1, list[str](), 0
-
-    def ended() -> Piece:
-        if count < 0:
-            return BadRecord(file, frame, first, "an XYZ frame must start with its number of atoms")
-        found = max(len(held) + surplus - 2, 0)
-        if found != count:
-            found -= sum(text.lstrip().startswith("VEC") for text in held[2:])
-        if found == count:
-            return _Frame(file, frame, first, kind, "".join(held) + "\n" * (len(held) == 1))
-        return BadRecord(
-            file, frame, first, f"it announces {count} atoms, but has lines for {found}"
+    frame = -1
+    for frame, (line, text, fault) in enumerate(CUTTERS[kind](lines)):
+        yield (
+            BadRecord(file, frame, line, fault) if fault else _Frame(file, frame, line, kind, text)
         )
+    if frame < 0:
+        raise _no_atoms(kind)
 
-    for number, text in enumerate(lines, 1):
-        word = text.strip()
-        if len(held) == 1:  # the comment
-            held.append(text)
-        elif word.isdecimal():
-            if first:
-                yield ended()
-                frame += 1
-            first, count, held, surplus = number, int(word), [text], 0
-        elif word and 1 < len(held) < count + 5:
-            held.append(text)
-        elif word:
-            first, surplus = first or number, surplus + 1
-    if not first:
-        raise ValueError("it is empty")
-    yield ended()
+
+def _no_atoms(kind: str) -> ValueError:
+    return ValueError(f"it is empty, or as {kind} has no atoms; --format names another format")
 
 
 def _structures(file: str, kind: str, source: Any) -> Iterator[Structure]:
@@ -180,15 +182,10 @@ def _structures(file: str, kind: str, source: Any) -> Iterator[Structure]:
 
     has_atoms = False
     for frame, atoms in enumerate(ase.io.iread(source, ":", kind, do_not_split_by_at_sign=True)):
-        # By the PDB's convention, a unit cube stands for a structure that is no crystal.
-        if kind == "proteindatabank" and np.allclose(atoms.cell.array, np.eye(3)):
-            atoms.pbc, atoms.cell = False, None
         has_atoms = has_atoms or len(atoms) > 0
-        if not has_atoms and kind == "proteindatabank":  # whose reader takes any text
-            break
-        yield Structure(file, frame, None, atoms)
+        yield Structure(file, frame, None, mended(atoms, kind))
     if not has_atoms:
-        raise ValueError(f"read as {kind}, it has no atoms; name another format with --format")
+        raise _no_atoms(kind)
 
 
 class _Named(io.BytesIO):
@@ -207,22 +204,26 @@ def parsed(pieces: Iterable[Piece]) -> Iterator[Structure | BadRecord]:
 
 def _one(piece: _Frame, reader: Any) -> Structure | BadRecord:
     try:
-        return Structure(*piece[:3], next(reader.read(io.StringIO(piece.text), slice(0, 1))))
+        index = () if reader.single else (slice(0, 1),)
+        atoms = next(reader.read(io.StringIO(piece.text), *index))
+        return Structure(*piece[:3], mended(atoms, piece.kind, piece.text))
     except Exception as error:
         if not is_of_the_content(error):
             raise
         return BadRecord(*piece[:3], f"it cannot be read: {cause_of(error)}")
 
 
-def _whole(piece: _WholeFile, reader: Any) -> Iterator[Structure | BadRecord]:
-    content, frames = _Named(piece.content), 0
+def _whole(piece: _WholeFile, reader: Any) -> list[Structure | BadRecord]:
+    content, found = _Named(piece.content), list[Structure | BadRecord]()
     content.name = piece.path
     try:
         with _for_reader(reader, content) as source:
-            for structure in _structures(piece.file, piece.kind, source):
-                frames += 1
-                yield structure
+            found.extend(_structures(piece.file, piece.kind, source))
     except MemoryError:
         raise
     except Exception as error:
-        yield _unreadable(piece.file, frames, error)
+        found.append(_unreadable(piece.file, len(found), error))
+        trimmed = piece.content.rstrip() + b"\n"
+        if len(trimmed) < len(piece.content) and not reader.isbinary:  # some mind blank last lines
+            return _whole(piece._replace(content=trimmed), reader)
+    return found

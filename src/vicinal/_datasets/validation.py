@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import units
 from .._arrays.scalars import as_length
 from .._neighbors.structures import parts_of
-from .._system import units
 from .._system.problems import Problem
 from .._system.validation import check_arrays
 from .files import BadRecord

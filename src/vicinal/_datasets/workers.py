@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import __version__
+from .._version import __version__
 from ..errors import InputError, VicinalError
 
 _CONNECT_SECONDS = 10

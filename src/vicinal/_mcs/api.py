@@ -13,7 +13,8 @@ from .._arrays.scalars import as_length, as_switch
 from .._runtime import memory
 from .._runtime.progress import progress_bar
 from ..errors import InputError
-from .molecules import Molecules, Namer, as_sequence
+from . import small
+from .molecules import Molecules, Namer, Packed, as_sequence, packed, resolved
 from .results import CommonSubstructure, PairTable, common_substructure
 from .rules import RuleOptions, Rules, as_choice, read_rules
 from .solving import Answers, Problem, solve
@@ -54,6 +55,11 @@ def find_named(
         raise InputError(f"threshold is a fraction of the molecules, at most 1; got {threshold}")
     required = max(2, math.ceil(threshold * count - 1e-9))  # 0.7 * 10 is a little over 7
     method, timeout = _method_for(method, count), _read_timeout(timeout)
+    if count == 2 and not rules.seed:
+        first, second = packed(resolved(mols[0], 0, name)), packed(resolved(mols[1], 1, name))
+        if (common := small.find(first, second, method, rules)) is not None:
+            return common
+        mols = Packed(first), Packed(second)
     molecules = Molecules(mols, rules, name, count == 2)
     molecules.check_seed(required, name)
     tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]

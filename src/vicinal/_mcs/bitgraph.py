@@ -26,6 +26,7 @@ class Classes(NamedTuple):
 
     of: Any  # each one's class, or -1 if the catalog has none like it
     members: Any
+    keys: Any  # of the catalog
 
 
 class BitGraph(NamedTuple):
@@ -40,13 +41,22 @@ class BitGraph(NamedTuple):
 @helper
 def graph_at(search: Search, molecule: Molecule, set_row: int, number_row: int) -> BitGraph:
     sets, numbers = search.sets, search.numbers
+    atom_keys, bond_keys = catalog_of(search)
     return BitGraph(
         molecule,
         rows_of(search, sets, set_row, 1),
         rows_of(search, sets, set_row + 1, 1),
         rows_of(search, numbers, number_row, 1),
-        Classes(rows_of(search, numbers, number_row + 1, 1), rows_of(search, sets, set_row + 2, 1)),
-        Classes(rows_of(search, numbers, number_row + 2, 1), rows_of(search, sets, set_row + 3, 1)),
+        Classes(
+            rows_of(search, numbers, number_row + 1, 1),
+            rows_of(search, sets, set_row + 2, 1),
+            atom_keys,
+        ),
+        Classes(
+            rows_of(search, numbers, number_row + 2, 1),
+            rows_of(search, sets, set_row + 3, 1),
+            bond_keys,
+        ),
     )
 
 
@@ -150,13 +160,10 @@ def ends_from(graph: BitGraph, bond: int, inside: Bits) -> tuple[int, int]:
 def flood(graph: BitGraph, sources: Bits, allowed: Bits) -> tuple[Bits, Bits]:
     """The atoms that the sources reach through allowed ones, and all their bonds."""
     atoms, bonds, front = sources, empty_like(sources), sources
-    while front:
-        beyond = empty_like(front)
-        for atom in front:
-            beyond |= graph.adjacent[atom]
-            bonds |= graph.incident[atom]
-        front = beyond & allowed & ~atoms
-        atoms |= front
+    while front:  # one loop, as the end of each layer would be a mispredicted branch
+        atom = lowest(front)
+        reached = graph.adjacent[atom] & allowed & ~atoms
+        atoms, bonds, front = atoms | reached, bonds | graph.incident[atom], rest(front) | reached
     return atoms, bonds
 
 
@@ -177,10 +184,8 @@ def remoteness(graph: BitGraph, atom: int, piece: Bits) -> int:
 def most_matches(ours: Classes, theirs: Classes, our_part: Bits, their_part: Bits) -> int:
     """A bound from the sizes of the classes alone."""
     total = 0
-    while our_part:
-        k = ours.of[lowest(our_part)]
+    for k in range(ours.keys[0]):  # all of them, so that the loop's end can be predicted
         total += min(size_of(our_part & ours.members[k]), size_of(their_part & theirs.members[k]))
-        our_part &= ~ours.members[k]
     return total
 
 

@@ -40,7 +40,7 @@ from .tables import (
 )
 
 SCRATCH = 4 * LIMIT
-_SURROUNDINGS_DEPTH = 6
+_SURROUNDINGS_DEPTH, _ROTATION = 5, 9
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -53,7 +53,7 @@ def describe(
     links: Span[np.int32],
     flags: int,
     in_pairs: bool,
-    scratch: Span[np.int32],
+    scratch: Span[np.int64],
     first: int,
     end: int,
 ) -> None:
@@ -71,10 +71,11 @@ def describe(
             _find_rings(molecule, walk)
         _label(molecule, flags)
         if in_pairs:  # only a mapping is guided so
-            _survey(molecule, walk)
+            _rate_centrality(molecule, walk)
+            _sense_surroundings(molecule, scratch)
 
 
-Walk = tuple[Span[np.int32], Span[np.int32], Span[np.int32], Span[np.int32]]
+Walk = tuple[Span[np.int64], Span[np.int64], Span[np.int64], Span[np.int64]]
 
 
 @helper
@@ -169,20 +170,33 @@ def _label(molecule: Molecule, flags: int) -> None:
 
 
 @helper
-def _survey(molecule: Molecule, walk: Walk) -> None:
-    """An atom is central if many shortest paths pass it. Its surroundings have a bit for each
-    sort of atom at each distance."""
+def _rate_centrality(molecule: Molecule, walk: Walk) -> None:
+    """An atom is central if it divides a spanning tree evenly."""
     queue, depths, parents, beyond = walk
+    for atom in range(molecule.atom_count):
+        depths[atom], beyond[atom] = -1, 1
     for source in range(molecule.atom_count):
-        for atom in range(molecule.atom_count):
-            depths[atom], beyond[atom] = -1, 1
-        surroundings = 0
-        for place in range(_breadth_first(molecule, source, walk) - 1, -1, -1):
+        size = _breadth_first(molecule, source, walk) if depths[source] < 0 else 0
+        for place in range(size - 1, 0, -1):
             atom = queue[place]
-            if place:
-                beyond[parents[atom]] += beyond[atom]
-                molecule.atoms[ATOM * atom + CENTRALITY] += beyond[atom]
-            if depths[atom] <= _SURROUNDINGS_DEPTH:
-                sort = label_of(molecule, atom) * 31 + degree_of(molecule, atom)
-                surroundings |= 1 << ((sort * 8 + depths[atom]) * _MIXER >> 58 & 63)
-        molecule.keys[KEYS * source + SURROUNDINGS] = surroundings
+            beyond[parents[atom]] += beyond[atom]
+            molecule.atoms[ATOM * atom + CENTRALITY] = beyond[atom] * (size - beyond[atom] + 1)
+
+
+@helper
+def _sense_surroundings(molecule: Molecule, scratch: Span[np.int64]) -> None:
+    """A bit for each sort of atom that a walk of each length ends at; a step rotates the bits."""
+    nearer, farther = window(scratch, 0, LIMIT), window(scratch, LIMIT, LIMIT)
+    for atom in range(molecule.atom_count):
+        sort = label_of(molecule, atom) * 31 + degree_of(molecule, atom)
+        molecule.keys[KEYS * atom + SURROUNDINGS] = 0
+        farther[atom] = 1 << (8 * sort * _MIXER >> 58 & 63)
+    for _ in range(_SURROUNDINGS_DEPTH + 1):
+        for atom in range(molecule.atom_count):
+            bits, farther[atom] = farther[atom], 0
+            molecule.keys[KEYS * atom + SURROUNDINGS] |= bits
+            nearer[atom] = bits << _ROTATION | bits >> 64 - _ROTATION & (1 << _ROTATION) - 1
+        for bond in range(molecule.bond_count):
+            begin, end = ends_of(molecule, bond)
+            farther[begin] |= nearer[end]
+            farther[end] |= nearer[begin]

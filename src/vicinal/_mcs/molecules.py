@@ -16,8 +16,12 @@ from .tables import ATOM, BOND, GIVEN_OF_ATOM, GIVEN_OF_BOND, KEYS, LIMIT, Libra
 from .tasks import WIDTHS
 
 Namer = Callable[[int], str]
-_ATOMS_SQUARED_BETWEEN_PAUSES = 2**23
+_ATOMS_BETWEEN_PAUSES = 2**18
 _NO_SEED = None, None, None
+
+
+class Packed(bytes):
+    """What `packed` gave, which may stand for the molecule unless there is a seed."""
 
 
 def as_sequence(name: str, molecules: Any) -> list[Any] | tuple[Any, ...]:
@@ -33,12 +37,12 @@ def _is_structure(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("ase"), "Atoms", ()))
 
 
-def _resolved(molecule: Any, index: int, name: Namer) -> Any:
-    """A `Graph`, or an RDKit molecule."""
+def resolved(molecule: Any, index: int, name: Namer) -> Any:
+    """A `Graph`, an RDKit molecule, or one that is `Packed`."""
     try:
         if isinstance(molecule, str):
             return rdkit_molecules.from_smiles(molecule)
-        if isinstance(molecule, Graph) or rdkit_molecules.is_molecule(molecule):
+        if rdkit_molecules.is_molecule(molecule) or isinstance(molecule, Graph | Packed):
             return molecule
         if _is_structure(molecule):
             return Graph.from_coordinates(molecule)
@@ -52,10 +56,10 @@ def _resolved(molecule: Any, index: int, name: Namer) -> Any:
     )
 
 
-def _packed(molecule: Any) -> bytes:
-    if not isinstance(molecule, Graph):
-        return rdkit_molecules.packed(molecule)
-    return unpacking.packed_graph(molecule._atoms, molecule._bonds)
+def packed(molecule: Any) -> bytes:
+    if isinstance(molecule, Graph):
+        return unpacking.packed_graph(molecule._atoms, molecule._bonds)
+    return molecule if type(molecule) is Packed else rdkit_molecules.packed(molecule)
 
 
 def _empty_library(starts: np.ndarray) -> Library:
@@ -77,8 +81,8 @@ class Molecules:
         seed = rdkit_molecules.SeedMatches(rules) if rules.seed else None
         blobs = []
         for index, molecule in enumerate(molecules):
-            molecule = _resolved(molecule, index, name)
-            blobs.append(_packed(molecule))
+            molecule = resolved(molecule, index, name)
+            blobs.append(packed(molecule))
             if seed is not None:
                 seed.add(molecule, name(index))
         self.seed: tuple[Any, ...] = _NO_SEED if seed is None else seed.arrays()
@@ -101,13 +105,13 @@ class Molecules:
         self.library = _empty_library(starts)
         atoms, bonds, index = self.library.atoms, self.library.bonds, -1
         while (index := unpacking.unpack.run(data, ends, starts, atoms, bonds, index + 1)) < count:
-            given = rdkit_molecules.columns_of(rdkit_molecules.chem().Mol(blobs[index]))
+            given = rdkit_molecules.columns_of(rdkit_molecules.chem().Mol(bytes(blobs[index])))
             for table, first, columns in zip((atoms, bonds), starts[index], given, strict=True):
                 table[first : first + len(columns), : columns.shape[1]] = columns
 
     def _describe(self, in_pairs: bool) -> None:
-        scratch, count = np.empty(describing.SCRATCH, np.int32), len(self.library.starts) - 1
-        step = _ATOMS_SQUARED_BETWEEN_PAUSES // (self.largest + 1) ** 2
+        scratch, count = np.empty(describing.SCRATCH, np.int64), len(self.library.starts) - 1
+        step = _ATOMS_BETWEEN_PAUSES // (self.largest + 1)
         for first in range(0, count, step):
             end = min(first + step, count)
             describing.describe.run(*self.library, self.flags, in_pairs, scratch, first, end)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._runtime import memory
+from .._runtime.safety import without_locks
 from ..errors import InputError
 from .molecules import Molecules
 from .pickles import VERSION, check_version
@@ -19,6 +20,7 @@ from .tasks import NUM_ATOMS, NUM_BONDS, OPTIMAL
 _FIELDS = ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "device", "smarts")
 
 
+@without_locks
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class CommonSubstructure:
     """The largest connected piece that molecules have in common.
@@ -64,20 +66,29 @@ def common_substructure(
 ) -> CommonSubstructure:
     row, maps = answers.table[task].tolist(), answers.maps_of(task, len(members))
     assert maps is not None
-    maps.flags.writeable = False
-    result, atoms = object.__new__(CommonSubstructure), row[NUM_ATOMS]
+    write = functools.partial(write_smarts, molecules.library, molecules.flags, members)
+    return from_maps(maps, row[NUM_ATOMS], bool(row[OPTIMAL]), device, write)
+
+
+def from_maps(
+    maps: np.ndarray, atoms: int, optimal: bool, device: str, write: Any
+) -> CommonSubstructure:
+    """`maps` has a row for each molecule: its atoms, then its bonds."""
+    maps.setflags(write=False)
+    result = object.__new__(CommonSubstructure)
     vars(result).update(
         num_atoms=atoms,
-        num_bonds=row[NUM_BONDS],
+        num_bonds=maps.shape[1] - atoms,
         atom_map=maps[:, :atoms],
         bond_map=maps[:, atoms:],
-        optimal=bool(row[OPTIMAL]),
+        optimal=optimal,
         device=device,
-        _write_smarts=functools.partial(write_smarts, molecules.library, molecules.flags, members),
+        _write_smarts=write,
     )
     return result
 
 
+@without_locks
 class PairTable:
     """A row for each pair of molecules. `table[k]` is that pair's `CommonSubstructure`."""
 

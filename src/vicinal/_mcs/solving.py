@@ -27,7 +27,7 @@ from .tasks import (
     memory_sizes,
 )
 
-_STEPS_BETWEEN_PAUSES = 2**20  # over the width; a few milliseconds
+STEPS_BETWEEN_PAUSES = 2**20  # over the width; a few milliseconds
 KEPT_MAP_ENTRIES = 2**27
 # Growth takes no bound from the other molecule, and needs minutes for some pairs of fused rings.
 _MOST_STEPS_OF_GROWTH = 2**26
@@ -59,7 +59,7 @@ def new_shared(problem: Problem, members: int) -> np.ndarray:
     return np.array((*settings, *[0] * (SHARED - len(settings))), np.int64)
 
 
-def _new_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
+def new_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
     sizes = memory_sizes(width, members).values()
     return tuple(memory.empty((size,), np.dtype(kind)) for size, kind in sizes)
 
@@ -113,8 +113,8 @@ class _Job:
         try:
             own = idle.pop()
         except IndexError:
-            own = _new_memory(width, self.members)
-        state, steps = own[0], _STEPS_BETWEEN_PAUSES // width
+            own = new_memory(width, self.members)
+        state, steps = own[0], STEPS_BETWEEN_PAUSES // width
         state[TASK], timed, deadline, method, order = IDLE, IDLE, math.inf, self.method, GO_ON
         while not self.stopped:
             run = kernel_for(method, width).run

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays.framework import Array, check_together, framework_or_numpy
 from .._arrays.host import is_foreign
+from .._arrays.units import ANGSTROM, is_same_unit
 from ..errors import InputError
 
 Parts = dict[str, Any]
@@ -21,9 +22,6 @@ class Structure:
     pbc: Array
     batch_ptr: Array
     length_unit: str
-
-    def _has_unit(self, unit: str) -> bool:
-        raise NotImplementedError
 
 
 def is_atoms(value: object) -> bool:
@@ -61,17 +59,14 @@ def with_systems(arguments: Parts) -> Parts:
 def unit_of(value: Any) -> str:
     """Of systems or `ase.Atoms`, which must all have the same one."""
     items = value if isinstance(value, (list, tuple)) else [value]
-    units = [item.length_unit if isinstance(item, Structure) else "angstrom" for item in items]
-    for item in items:
-        if isinstance(item, Structure):
-            for index, unit in enumerate(units):
-                if not item._has_unit(unit):
-                    raise InputError(
-                        f"item {index} of the list is in {unit}, but others in {item.length_unit}; "
-                        "convert them with to_unit"
-                    )
-            return item.length_unit
-    return "angstrom"
+    units = [item.length_unit if isinstance(item, Structure) else ANGSTROM for item in items]
+    for index, unit in enumerate(units):
+        if not is_same_unit(unit, units[0]):
+            raise InputError(
+                f"item {index} of the list is in {unit}, but the first in {units[0]}; "
+                "convert them with to_unit"
+            )
+    return units[0]
 
 
 def parts_of(value: Any) -> Parts:
@@ -91,7 +86,7 @@ def parts_of(value: Any) -> Parts:
     for item in items:
         ptr, size = item["batch_ptr"], item["positions"].shape[0]
         count = 1 if ptr is None else ptr.shape[0] - 1
-        offsets.append(np.array([atoms + size]) if ptr is None else ptr[1:] + atoms)
+        offsets.append(np.array([atoms + size]) if ptr is None else _widened(ptr[1:]) + atoms)
         cells.append(stacked(item["cell"], (count, 3, 3)))
         flags.append(stacked(item["pbc"], (count, 3)))
         atoms += size
@@ -124,6 +119,11 @@ def stacked(array: Array, shape: tuple[int, ...]) -> Array:
     if shape[0] == 1:
         return array[None, ...]
     return framework_or_numpy(array).xp.broadcast_to(array, shape)
+
+
+def _widened(offsets: Array) -> Array:
+    framework = framework_or_numpy(offsets)
+    return framework.xp.astype(offsets, framework.index_dtype())
 
 
 def _joined(arrays: list[Array], like: Array) -> Array:

@@ -17,6 +17,7 @@ from .._arrays.framework import (
 )
 from .._arrays.host import as_array, as_flags, as_floats, is_foreign
 from .._arrays.scalars import as_count, as_length, as_switch
+from .._arrays.units import is_same_unit
 from .._runtime import memory
 from ..errors import InputError
 from .batch import (
@@ -33,7 +34,7 @@ from .cutoffs import Radii, TypeCutoffs, numbered_types
 from .kept import MOST_ENTRIES
 from .pair_functions import check_pair_fn, function_with_key
 from .planning import Plan
-from .structures import Structure, holds_systems, unit_of, with_systems
+from .structures import holds_systems, unit_of, with_systems
 
 _TABLES = ("pbc", "batch_ptr", "batch_idx", "targets", "exclude", "params", "radii", "types")
 _OWN_OPTIONS = (
@@ -50,8 +51,9 @@ def read_start(
     given = {name: value for name, value in given.items() if value is not DEFAULTS.get(name)} | {
         "layout": given["layout"]
     }
-    if holds_systems(positions):
+    if holds_systems(positions) or holds_atoms(positions):
         given["length_unit"] = unit_of(positions)
+    if holds_systems(positions):
         given = with_systems({"positions": positions, "cell": cell} | given)
         positions, cell = given.pop("positions"), given.pop("cell")
     framework = framework_of(positions)
@@ -209,6 +211,8 @@ def read_update(
     ok, order = verlet.ok, verlet._kept["order"]
     if ok.ndim != 1:
         raise InputError("this Verlet list holds several, as vmap returns them; update it in vmap")
+    if holds_systems(positions) or holds_atoms(positions):
+        _check_unit(verlet, positions)
     if holds_systems(positions):
         positions, cell = _unpacked_systems(framework, verlet, positions, cell)
     if is_foreign(ok) != is_foreign(positions):
@@ -244,13 +248,7 @@ def _unpacked_systems(
     framework: Framework, verlet: Any, systems: Any, cell: Any
 ) -> tuple[Any, Any]:
     parts, own = with_systems({"positions": systems, "cell": cell}), verlet._arguments(None)
-    unit, positions = dict(verlet._options).get("length_unit"), parts["positions"]
-    for system in systems if isinstance(systems, (list, tuple)) else [systems]:
-        if unit is not None and isinstance(system, Structure) and not system._has_unit(unit):
-            raise InputError(
-                f"this Verlet list is in {unit}, but the System in {system.length_unit}; "
-                "convert it with to_unit"
-            )
+    positions = parts["positions"]
     unread = framework.is_recording() or (own.get("check") is False and framework.on_gpu(verlet.ok))
     if not unread and positions.shape[0] == verlet._kept["order"].shape[0]:
         later, earlier = _grouping(parts), _grouping(own)
@@ -259,6 +257,14 @@ def _unpacked_systems(
             batch = make_batch(stand_in, np.eye(3), later["pbc"], later["batch_ptr"], None, None)
             _check_same_systems(batch, own | earlier)
     return positions, None if "cell" in own else parts["cell"]
+
+
+def _check_unit(verlet: Any, systems: Any) -> None:
+    own, given = dict(verlet._options).get("length_unit"), unit_of(systems)
+    if own is not None and not is_same_unit(own, given):
+        raise InputError(
+            f"this Verlet list is in {own}, but the update in {given}; convert it with to_unit"
+        )
 
 
 def _grouping(arguments: Arguments) -> Arguments | None:

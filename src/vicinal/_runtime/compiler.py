@@ -1,6 +1,7 @@
 """Kernels: compiled on first use, kept on disk, and callable from Python or from each other."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,8 +15,16 @@ from . import cache
 from .functions import is_packaged
 from .native import INT64, element_address, numba_type
 from .pipeline import compile_function, register_helper
+from .safety import interrupts_held, without_locks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on a compilation of its parent
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def helper(function: Function) -> Function:
@@ -24,6 +33,7 @@ def helper(function: Function) -> Function:
     return function
 
 
+@without_locks
 class Kernel:
     """A function compiled for the types in its annotations.
 
@@ -47,8 +57,9 @@ class Kernel:
     def _compiled(self) -> Any:
         name = f"{self._function.__module__}.{self.name}"
         cached = is_packaged(self._function)
-        with global_compiler_lock:
-            compiled = cache.load(name) if cached else None
+        with global_compiler_lock, interrupts_held():
+            # Another thread may have been first, and its code must not be dropped while it runs.
+            compiled = vars(self).get("_compiled") or (cache.load(name) if cached else None)
             if compiled is None:
                 if cached:
                     announce_compilation()
@@ -58,6 +69,7 @@ class Kernel:
                 )
                 if cached:
                     cache.save(name, compiled)
+            vars(self)["_compiled"] = compiled
         return compiled
 
 

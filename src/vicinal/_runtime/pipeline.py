@@ -17,6 +17,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
+from .safety import let_interrupt_in
+
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -55,6 +57,7 @@ def compile_function(
     function: Callable[..., Any], parameters: tuple[Any, ...], result: Any, *, is_helper: bool
 ) -> Any:
     """Numba's compile result for a function. With `result=None` its type is inferred."""
+    let_interrupt_in()
     # No fastmath: it would fuse the multiply-adds of the float64 pair predicate.
     flags = compiler.Flags()
     flags.nrt = False  # kernels never allocate

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.framework import Array, Framework, check_together, framework_or_numpy
+from .._arrays.framework import Array, Framework, check_together, framework_of, framework_or_numpy
 from .._arrays.host import DLPACK_HOST, as_array, as_flags, is_foreign, through_dlpack
 from .._neighbors import refusals
 from .._neighbors.batch import MOST_UNANNOUNCED_EMPTY_SYSTEMS, stacked_count
@@ -62,12 +62,20 @@ def read_form(
         form.positions = None
     atoms = None if form.positions is None else like.shape[0]
 
+    own = framework_of(form.positions)
+
     def read(name: str, value: Any) -> Array:
+        if own is not None and own.is_recording():  # where NumPy's arrays cannot be looked at
+            value = own.asarray(value, like)
         return _usable(form, name, _as_array(form, name, value), like)
 
     form.types = _of_each_atom(form, "types", read("types", types), atoms)
-    form.cell = np.zeros((3, 3)) if cell is None else read("cell", cell)
-    form.pbc = read("pbc", cell is not None if pbc is None else pbc)
+    pbc = cell is not None if pbc is None else pbc
+    if own is not None and isinstance(pbc, bool):
+        pbc = own.full((3,), pbc, own.xp.bool, like)
+    if cell is None:
+        cell = np.zeros((3, 3)) if own is None else own.full((3, 3), 0, like.dtype, like)
+    form.cell, form.pbc = read("cell", cell), read("pbc", pbc)
     if batch_ptr is not None and batch_idx is not None:
         form.refuse("batch", "batch_ptr and batch_idx both describe the batch", "pass only one")
     elif batch_ptr is not None:

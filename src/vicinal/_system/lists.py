@@ -39,6 +39,8 @@ def read_list(neighbors: Any) -> dict[str, Array]:
             "neighbors must be (i, j, shifts, vectors, distances), of which the last three may be "
             "left out or None; a mapping with these names; or a result of vicinal"
         )
+    if unknown := [name for name in neighbors if name not in _NAMES]:
+        raise InputError(f"neighbors has {unknown[0]!r}, which would go unchecked; use {_NAMES}")
     given = {name: neighbors[name] for name in _NAMES if neighbors.get(name) is not None}
     return {name: a if is_foreign(a) else as_array(name, a) for name, a in given.items()}
 

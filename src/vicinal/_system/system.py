@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._arrays import units
 from .._arrays.framework import PYTREES, Array, register_pytrees
 from .._arrays.scalars import as_switch
 from .._neighbors.structures import Structure, is_atoms, parts_of, stacked, unit_of
 from ..errors import InputError, VicinalError
-from . import units
 from .forms import read_form
 from .problems import raise_errors
 from .values import Values, fetched
@@ -88,9 +88,6 @@ class System(Structure):
 
     def _arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _ARRAYS}
-
-    def _has_unit(self, unit: str) -> bool:
-        return unit == self.length_unit or units.factor(unit, self.length_unit) == 1.0
 
     @property
     def num_atoms(self) -> int:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import units
 from .._arrays.scalars import as_count, as_length, as_switch
 from .._neighbors.batch import holds_atoms
 from .._neighbors.structures import holds_systems, is_atoms, parts_of, refuse_own_parts, unit_of
 from ..errors import InputError
-from . import units
 from .forms import read_form
 from .lists import Comparison, form_problems, read_list
 from .overlaps import find_overlaps

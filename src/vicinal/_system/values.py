@@ -9,6 +9,7 @@ from .._arrays.framework import Array, Framework, framework_or_numpy
 from .._arrays.host import is_foreign
 from .._neighbors import refusals
 from .._neighbors.structures import stacked
+from .._runtime.safety import without_locks
 from ..errors import InputError
 from .forms import Form
 from .problems import Problem, Severity, described, not_checked
@@ -18,6 +19,7 @@ def fetched(name: str, array: Array) -> np.ndarray:
     return framework_or_numpy(array).to_host(name, array) if is_foreign(array) else array
 
 
+@without_locks
 class Values:
     """Of a form's usable arrays.
 
@@ -61,7 +63,7 @@ class Values:
         """`to_angstrom` is 0 to leave densities out."""
         form = self.form
         arrays = form.positions, form.cell, form.pbc, form.batch_ptr
-        if any(is_foreign(a) and framework_or_numpy(a).is_abstract(a) for a in arrays):
+        if any(is_foreign(a) and framework_or_numpy(a).is_traced(a) for a in arrays):
             remedy = "check them outside compiled code"
             self.problems.append(not_checked("the values were", "the arrays are traced", remedy))
             return self
@@ -178,7 +180,5 @@ def _screen_for(framework: Framework, positions: Array) -> Any:
     if not is_foreign(positions):
         return cpu.screen
     if framework.on_gpu(positions):
-        route = cuda
-    else:
-        route = cpu if framework.on_host(positions) else array_screen
-    return framework.untraced(route.screen, positions)
+        return cuda.screen
+    return cpu.screen if framework.on_host(positions) else array_screen.screen

@@ -38,6 +38,14 @@ def factor(source: str, target: str) -> float:
     return _factor(source, target)
 
 
+# `torch.compile` then calls it while it traces, and does not look into Pint.
+vars(factor)["_dynamo_marked_constant"] = True
+
+
+def is_same_unit(first: str, second: str) -> bool:
+    return first == second or factor(first, second) == 1.0
+
+
 def _is_angstrom(unit: str) -> bool:
     return _SPELLINGS.get(unit.strip().lower()) == ANGSTROM
 

@@ -1,0 +1,44 @@
+"""Where ASE reads a structure wrongly, and says nothing."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+
+_NO_ELEMENTS = "vicinal_has_only_types"  # a key of `atoms.info`
+_HAS_LATTICE = re.compile(r"""(?<![\w"'])lattice\s*=\s*["'\[{][\s\[0.,]*-?[\d.]*[1-9]""", re.I)
+_PROPERTIES = re.compile(r"Properties\s*=\s*\S+")
+_POSITIONS = re.compile(r"\b(pos|positions):[RI]:3")
+
+
+def mended(atoms: Any, kind: str, text: str = "") -> Any:
+    """`text` is that of its frame, if it was cut from the file. Raises what cannot be mended."""
+    if kind == "extxyz":
+        _check_comment(atoms, text.split("\n", 2)[1])
+    elif kind == "proteindatabank" and np.allclose(atoms.cell.array, np.eye(3)):
+        atoms.pbc, atoms.cell = False, None  # the PDB's placeholder for what is no crystal
+    elif kind in ("sdf", "mol") and "V3000" in text:
+        raise ValueError("ASE reads no V3000 molfile; save it as V2000")
+    elif kind == "lammps-dump-text":
+        columns = re.search(r"ITEM: ATOMS(.*)", text)
+        atoms.info[_NO_ELEMENTS] = not (columns and {"element", "mass"} & set(columns[1].split()))
+    elif kind.startswith("lammps"):
+        atoms.info[_NO_ELEMENTS] = not atoms.has("masses")
+    return atoms
+
+
+def _check_comment(atoms: Any, comment: str) -> None:
+    if (columns := _PROPERTIES.search(comment)) and not _POSITIONS.search(columns[0]):
+        raise ValueError("its Properties have no column pos:R:3")
+    if not atoms.cell.array.any() and _HAS_LATTICE.search(comment):
+        raise ValueError('ASE misses its cell; write Lattice="...", after no stray quote')
+
+
+def require_elements(structures: list[Any]) -> None:
+    if any(atoms.info.get(_NO_ELEMENTS) for atoms in structures):
+        raise InputError(
+            "it has LAMMPS types, but no elements; dump the column element or mass, or use no "
+            "option that needs elements"
+        )
