@@ -5,7 +5,7 @@ IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 PIP_INSTALL := -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu lint docs bench bench-gpu wheel-check clean
+.PHONY: demo test test-gpu campaign lint docs bench bench-gpu wheel-check clean
 .PHONY: test-builds test-bounds test-generic test-cuda test-simulated test-machine-code
 
 demo: .venv/with-core
@@ -28,6 +28,14 @@ test-simulated: .venv/with-dev
 
 test-machine-code: .venv/with-dev
 	$(BIN)/python -m pytest tests/cuda/test_machine_code.py
+
+# The property tests at length, with bounds checks, and a soak of Verlet lists.
+EXAMPLES ?= 4000
+SEED ?= 1
+campaign: .venv/with-dev
+	NUMBA_BOUNDSCHECK=1 VICINAL_TEST_EXAMPLES=$(EXAMPLES) \
+		$(BIN)/python -m pytest $(IN_PARALLEL) -m hypothesis --hypothesis-seed=$(SEED)
+	VICINAL_TEST_UPDATES=100000 $(BIN)/python -m pytest $(IN_PARALLEL) -rP -k leak_nothing
 
 # These two install nothing: they use the packages of $(PYTHON), and this checkout's source.
 test-gpu:

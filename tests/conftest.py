@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 import vicinal
 from vicinal._neighbors.cpu import workspace
 
-# VICINAL_TEST_EXAMPLES=20000 turns the seeded property tests into a long random campaign.
+# `make campaign` sets this, and passes a seed.
 EXAMPLES = os.environ.get("VICINAL_TEST_EXAMPLES")
 settings.register_profile(
     "vicinal",

@@ -1,5 +1,6 @@
 """The forms that input may take, and the errors for those that it may not."""
 
+import math
 import re
 
 import ase
@@ -10,6 +11,7 @@ from support import as_batch, assert_same_pairs, liquid, table
 
 import vicinal
 from vicinal._neighbors.cpu import faults
+from vicinal._runtime import memory
 
 POSITIONS, CELL, _ = STRUCTURE = liquid(12)
 CUBE = 3.0 * np.eye(3)
@@ -251,6 +253,7 @@ def test_result_that_cannot_fit_is_estimated(arguments, pairs):
 
 def test_small_memory_refuses_only_what_does_not_fit(monkeypatch):
     monkeypatch.setattr(faults, "available_bytes", lambda: 150e6)
+    monkeypatch.setattr(memory, "_last_look", (math.inf, 150e6))
     positions, cell, _ = liquid(100_000)
     assert vicinal.neighbor_list(positions, 5.0, cell).num_pairs > 5e6
     assert vicinal.neighbor_list(positions, 9.0, cell, targets=range(100)).num_pairs > 3e4

@@ -95,7 +95,7 @@ def test_progress_bar(capsys):
     assert capsys.readouterr() == ("", "")
     mcs.pairwise(SERIES, progress=True)
     out, err = capsys.readouterr()
-    assert "28/28" in err and not out
+    assert "28 pairs" in err and "100%" in err and not out
 
 
 @pytest.mark.parametrize(("method", "count"), [("mapping", 2), ("grow", 2), ("grow", 3)])

@@ -11,6 +11,7 @@ from .. import potentials
 from .._mcs import kernels as mcs_kernels
 from .._mcs.tasks import METHODS, WIDTHS
 from .._neighbors.cpu import pairwise, summing
+from .._runtime import spinning
 from .._runtime.compiler import Kernel
 
 _ROOT = __name__.partition(".")[0]
@@ -37,6 +38,8 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
                 )
         return makers
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
+    if part in ("neighbors", "mcs"):
+        found.append(spinning.spin)
     if part == "mcs":
         found += [mcs_kernels.kernel_for(method, width) for method in METHODS for width in WIDTHS]
     return [functools.partial(lambda each: each, kernel) for kernel in dict.fromkeys(found)]

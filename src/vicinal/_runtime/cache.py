@@ -4,7 +4,7 @@ Numba's own cache misses changes to helpers in other files and to compile flags,
 folder is writable, and loads every typing rule of Numba before it reads a file, which takes
 longer than the rest of a first call. Here one file holds one kernel for one target:
 
-    b"vicinal-kernel" | format version (1 byte) | SHA-256 of sources and payload | payload
+    b"vicinal-kernel" | format version (1 byte) | SHA-256 of sources, name and payload | payload
 
 A file that is stale, damaged or of another version fails that test and is compiled anew.
 """
@@ -100,7 +100,7 @@ def _paths(name: str) -> list[Path]:
 
 def _seal(name: str, payload: bytes) -> bytes:
     layer = name.removeprefix("vicinal.").partition(".")[0]
-    return _HEADER + hashlib.sha256(_source_digest(layer) + payload).digest()
+    return _HEADER + hashlib.sha256(_source_digest(layer) + name.encode() + payload).digest()
 
 
 @functools.cache

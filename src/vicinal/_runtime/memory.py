@@ -11,6 +11,7 @@ import math
 import os
 import re
 import sys
+import time
 import weakref
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _ALIGNMENT = 64
 # Finalizers run in any thread and at any moment, so a lock could deadlock. Each operation on
 # this ordered dict is atomic, and whoever pops a block owns it.
 _idle: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
+_last_look = -math.inf, 0  # its time, and the bytes that were available
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -73,6 +75,14 @@ def require(size: int, what: str) -> None:
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
             f"({available_bytes() / 1e9:.3g} GB available)"
         )
+
+
+def fits_easily(size: float) -> bool:
+    """By a look that may be a second old, as a new one takes a thirtieth of a large search."""
+    global _last_look
+    if not time.monotonic() < _last_look[0] + 1:
+        _last_look = time.monotonic(), available_bytes()
+    return 8 * size < _last_look[1]
 
 
 def available_bytes() -> int:

@@ -11,11 +11,16 @@ import sys
 import threading
 from collections.abc import Callable
 
+import numpy as np
+
 from ..errors import InputError
 from . import floats
 
 _MAX_THREADS = 1024
+# Microseconds: a thread stays awake so long for the next phase, and leaves the GIL alone so long.
+_AWAKE, _COURTESY = 200, 6
 _requested: int | None = None
+Spin = Callable[[np.ndarray, int, int, int], None]
 
 
 def set_num_threads(n: int | None) -> None:
@@ -46,6 +51,10 @@ def get_num_threads() -> int:
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), _MAX_THREADS)
+    return _cpu_count()
+
+
+def _cpu_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -59,7 +68,7 @@ class _Share:
     ) -> None:
         self.work: Callable[[int], object] | None = work
         self.index, self.fail = index, fail
-        self.turn = threading.Lock()
+        self.turn, self.ended = threading.Lock(), np.zeros(1, np.int64)
 
     def run(self) -> None:
         with self.turn:
@@ -68,9 +77,13 @@ class _Share:
                     self.work(self.index)
             except BaseException as error:
                 self.fail(error)
+            self.work = None
+        self.ended[0] = 1
 
-    def finish(self) -> None:
+    def finish(self, spin: Spin | None) -> None:
         """Wait for the share if it is running, and call it off if it has not begun."""
+        if spin is not None and self.turn.locked():
+            spin(self.ended, 0, _AWAKE, _COURTESY // 2)
         with self.turn:
             self.work = None
 
@@ -78,11 +91,20 @@ class _Share:
 class _Pool:
     def __init__(self) -> None:
         self.shares: queue.SimpleQueue[_Share] = queue.SimpleQueue()
+        self.offers = np.zeros(1, np.int64)  # changes when shares are put
+        self.spin: Spin | None = None
         self._size = 0
         self._growing = threading.Lock()
 
     def grow(self, size: int) -> None:
+        if size <= self._size:
+            return
+        from . import spinning  # it brings Numba
+
+        spinning.turns_per_microsecond()
         with self._growing:
+            # With more threads than CPUs, one that spins would keep another from its work.
+            self.spin = spinning.spin_while if max(size, self._size) < _cpu_count() else None
             while self._size < size:
                 try:
                     threading.Thread(target=self._serve, name="vicinal", daemon=True).start()
@@ -94,6 +116,9 @@ class _Pool:
         floats.use_usual()
         while True:
             self.shares.get().run()
+            offers, spin = int(self.offers[0]), self.spin
+            if spin is not None and self.shares.empty():
+                spin(self.offers, offers, _AWAKE, _COURTESY)
 
 
 _pool = _Pool()
@@ -127,12 +152,13 @@ def share_work(work: Callable[[int], object], threads: int, stop: Callable[[], o
     try:
         for share in shares:
             pool.shares.put(share)
+        pool.offers[0] += 1
         work(0)
     except BaseException as error:
         fail(error)
     while shares:
         try:
-            shares[-1].finish()
+            shares[-1].finish(pool.spin)
             shares.pop()
         except BaseException as error:
             fail(error)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._runtime.memory import available_bytes
+from ..._runtime.memory import available_bytes, fits_easily
 from ...errors import InputError
 from .. import refusals
 from ..frame import DEPENDENT_CELL, LARGEST_SHIFT, TOO_MANY_IMAGES
@@ -80,6 +80,10 @@ def _most_pairs(request: Request) -> int:
     return available_bytes() // (request.bytes_per_pair + _SCRATCH_BYTES_PER_PAIR)
 
 
+def _fits_easily(request: Request, pairs: float) -> bool:
+    return fits_easily(pairs * (request.bytes_per_pair + _SCRATCH_BYTES_PER_PAIR))
+
+
 def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputError:
     cutoff, size = max(request.cutoffs), request.bytes_per_pair
     return refusals.too_many_pairs(cutoff, pairs, cause, size, available_bytes())
@@ -94,7 +98,7 @@ def out_of_memory(request: Request, pairs: float) -> InputError:
 
 
 def fits(request: Request, pairs: int) -> bool:
-    return pairs <= SURELY_FITS or pairs <= _most_pairs(request)
+    return pairs <= SURELY_FITS or _fits_easily(request, pairs) or pairs <= _most_pairs(request)
 
 
 def check_fits(request: Request, pairs: int, expected: float) -> None:
@@ -104,8 +108,7 @@ def check_fits(request: Request, pairs: int, expected: float) -> None:
 
 def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) -> None:
     """Raise before any work is done if sampling leaves no doubt that the result cannot fit."""
-    limit = _most_pairs(request)
-    if 4 * expected > limit:
+    if not _fits_easily(request, expected) and 4 * expected > (limit := _most_pairs(request)):
         pairs, error = sampled_pairs(request, systems, expected)
         if pairs - 4 * error > limit:
             raise too_many_pairs(request, pairs)

@@ -34,6 +34,7 @@ _GATHERERS = (naive.gather, cell_list.gather, cluster_tile.gather)
 _HILBERT_STEPS = cluster_tile.hilbert_steps()
 SITE_FIELDS = ("x", "y", "z", "codes")
 _UINT32 = np.dtype(np.uint32)
+_NO_BLOCK = np.empty(0, _UINT32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
 _KEPT_SEARCHES = 8
@@ -68,6 +69,7 @@ class Search(Workspace):
             search = _idle.pop()
         except IndexError:
             search = Search()
+        search.most_threads = 0
         search.job.explains, search.job.most_neighbors = False, math.inf
         search.scanner, search.job.pairing.summer, search.job.layerer = scan.scan, 0, 0
         return search
@@ -85,6 +87,9 @@ class Search(Workspace):
         """Offer it to later calls. After an error, drop it: a thread may still be at work in it."""
         self.request = _NO_REQUEST  # lets go of the caller's arrays
         self._blocks.clear()
+        if not self.worth_keeping():  # the blocks of hits are most of it
+            for worker in self.workers:
+                self.attach(worker, "block", _NO_BLOCK)
         if self.worth_keeping() and len(_idle) < _KEPT_SEARCHES:
             _idle.append(self)
 

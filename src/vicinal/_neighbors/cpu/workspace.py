@@ -11,8 +11,8 @@ from ..._runtime.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
 from .state import CLAIM_STRIDE, Job, Worker
 
-# Waking a thread takes 30 to 50 µs, so each must get at least this much work.
-_NANOSECONDS_PER_THREAD = 100_000
+# Handing a thread its share takes 10 to 50 µs, so each must get at least this much work.
+_NANOSECONDS_PER_THREAD = 40_000
 _TASKS_PER_THREAD = 16
 _KEPT_BYTES = 2**24
 
@@ -27,6 +27,7 @@ class Workspace:
         self.worker_addresses: list[int] = []
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self.abandoned = False
+        self.most_threads = 0  # until a phase asks
         self._bytes = 0
         self._add_workers(1)
         self.reserve(self.job, 1, "systems")
@@ -58,7 +59,8 @@ class Workspace:
         job, threads = self.job, 1
         job.task_size = job.task_items = items
         if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
-            threads = int(min(get_num_threads(), items, nanoseconds / _NANOSECONDS_PER_THREAD))
+            self.most_threads = self.most_threads or get_num_threads()
+            threads = int(min(self.most_threads, items, nanoseconds / _NANOSECONDS_PER_THREAD))
             job.task_size = -(-items // (threads * _TASKS_PER_THREAD))
             self._add_workers(threads)
             self._claimed.fill(0)
