@@ -27,7 +27,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: | # the last is the default; TorchSim needs the first
-            3.12
-            3.11
+          python-version: "3.11"
+      - if: matrix.target == 'test-integrations' # it brings Python 3.12 for TorchSim
+        uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.target }}
