@@ -1,7 +1,9 @@
 import ctypes
 import os
 import platform
+import signal
 import sys
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +34,16 @@ def poisoned_memory():
     set_option(perturb, 0xA5)
     yield
     set_option(perturb, 0)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Interrupts the main thread. A job in the background would start with SIGINT ignored."""
+    if not hasattr(signal, "pthread_kill"):
+        pytest.skip("needs POSIX signals")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -226,8 +226,8 @@ def test_warmup_fills_the_cache_that_info_shows(tmp_path):
 
 def test_warmup_knows_every_kernel_that_the_source_declares():
     declared = sum(path.read_text().count("\n@kernel\n") for path in ROOT.glob("src/**/*.py"))
-    known = sum(len(catalog.cpu_kernels(part)) for part in ("neighbors", "validation", "mcs"))
-    assert known == declared + len(METHODS) * len(WIDTHS)
+    parts = map(catalog.cpu_kernels, ("neighbors", "validation", "mcs"))
+    assert len({make() for part in parts for make in part}) == declared + len(METHODS) * len(WIDTHS)
 
 
 def test_warmup_needs_a_folder(any_command, monkeypatch, tmp_path):

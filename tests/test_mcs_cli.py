@@ -196,7 +196,8 @@ def test_errors_leave_the_earlier_output(command, name, content, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--pairwise", "-o", "a.smi"], "overwrite the input"),
+        (["b.csv", "--pairwise", "-o", "b.csv"], "overwrite the input"),
+        (["--pairwise", "-o", "a.smi"], "must be named NAME.csv"),
         (["--pairwise", "--threshold", "0.5"], "--threshold excludes"),
         (["-o", "b.csv"], "--output needs"),
         (["--draw", "a.png"], "must end in .svg"),
@@ -206,5 +207,6 @@ def test_errors_leave_the_earlier_output(command, name, content, message):
     ],
 )
 def test_wrong_options(command, arguments, message):
+    Path("b.csv").write_text("CC\n")
     status, _, usage = command("a.smi", "CC\nCO\n", *arguments)
     assert status and message in f"{status}{usage}"

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,19 +127,13 @@ def test_growth_hands_a_long_search_over(monkeypatch):
         assert_valid(common, [Plain.from_rdkit(Chem.MolFromSmiles(SERIES[k])) for k in pair], {})
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_a_batch_that_would_not_end(use_threads, threads):
+def test_ctrl_c_stops_a_batch_that_would_not_end(use_threads, press_ctrl_c, threads):
     use_threads(threads)
     graphs, expected = [tangle(seed).graph() for seed in range(4)], mcs.pairwise(SERIES)
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            arguments = threading.main_thread().ident, signal.SIGUSR1
-            threading.Timer(0.2, signal.pthread_kill, arguments).start()
-            mcs.pairwise(graphs)
-    finally:
-        signal.signal(signal.SIGUSR1, before)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, press_ctrl_c).start()
+        mcs.pairwise(graphs)
     assert mcs.pairwise(SERIES).num_bonds.tolist() == expected.num_bonds.tolist()
 
 

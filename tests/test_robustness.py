@@ -3,7 +3,6 @@
 import gc
 import os
 import shutil
-import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,6 @@ from vicinal import mcs
 from vicinal._runtime import cache
 from vicinal.potentials import lennard_jones
 
-posix_only = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 UPDATES = int(os.environ.get("VICINAL_TEST_UPDATES", 2000))
 
 
@@ -52,7 +50,8 @@ def test_eight_threads_do_every_job_at_once(use_threads):
 
 
 FORKS = """
-import os, signal, sys, threading, numpy as np, vicinal
+import os, signal, threading, time, numpy as np, vicinal
+from llvmlite.binding import ffi
 from vicinal._runtime import pipeline
 points = 30 * np.random.default_rng(0).random((3000, 3))
 search = lambda: vicinal.neighbor_list(points, 4.0, distances=True).distances.sum()
@@ -65,21 +64,23 @@ def energy(scale):
 
 def keep_busy():
     energy(1.0)
+    with ffi.lib._lock:  # as a finalizer of LLVM's would
+        time.sleep(0.5)
     while not stop.is_set():
         assert search() == expected
 
 (thread := threading.Thread(target=keep_busy)).start()
 compiling.wait()
-for turn in range(20):  # the first while the thread compiles, the others while it searches
+for turn in range(20):  # while the thread compiles, is in LLVM, and searches
     if not (child := os.fork()):
-        signal.alarm(120)
-        os._exit(int(search() != expected or (turn == 0 and not np.isclose(energy(2.0), expected))))
+        signal.alarm(60)
+        os._exit(int(search() != expected or (turn < 2 and not np.isclose(energy(2.0), expected))))
     print(os.waitpid(child, 0)[1], flush=True)
 stop.set()
 """
 
 
-@posix_only
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_while_another_thread_compiles_or_searches():
     assert run_python("-c", FORKS).stdout.split() == ["0"] * 20
 
@@ -132,15 +133,14 @@ def test_an_install_that_cannot_be_written_to(tmp_path):
         assert run_python("-c", KERNEL, PYTHONPATH=tmp_path, **places).stdout == printed
 
 
-@posix_only
-def test_ctrl_c_in_a_callback_of_the_compiler_is_not_lost(monkeypatch):
+def test_ctrl_c_in_a_callback_of_the_compiler_is_not_lost(monkeypatch, press_ctrl_c):
     potential, find = (
         vicinal.pair_potential(lambda r, a, b: (r, 1.0)),
         ExecutionEngine._find_module_ptr,
     )
 
     def interrupting(*arguments):
-        signal.raise_signal(signal.SIGINT)
+        press_ctrl_c()
         return find(*arguments)
 
     lennard_jones(np.eye(3), 2.0, params=[[1.0, 1.0]])
@@ -161,15 +161,14 @@ ENDLESS = {  # each would take minutes
 }
 
 
-@posix_only
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
-def test_ctrl_c_ends_a_long_call(use_threads, call, threads):
+def test_ctrl_c_ends_a_long_call(use_threads, press_ctrl_c, call, threads):
     use_threads(threads)
-    points = 1e4 * np.random.default_rng(0).random((2_000_000, 3))
+    points = 1e4 * np.random.default_rng(0).random((1_000_000, 3))
     call(points[:50])
     expected = table(vicinal.neighbor_list(liquid(900).positions, 4.0))
-    alarm = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    alarm = threading.Timer(0.3, press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         alarm.start()
         call(points)

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -61,25 +60,20 @@ def test_error_in_a_pool_thread_reaches_the_caller():
         threads.share_work(work, 2, stop=lambda: None)
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_waits_for_the_threads_that_still_write():
+def test_ctrl_c_waits_for_the_threads_that_still_write(press_ctrl_c):
     begun, stopped, finished = threading.Event(), threading.Event(), []
 
     def work(share):
         if share:
             begun.set()
             time.sleep(0.1)  # by now the caller is waiting for this share
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            press_ctrl_c()
             finished.append(stopped.wait(60))
         else:
             begun.wait(60)
 
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threads.share_work(work, 2, stop=stopped.set)
-    finally:
-        signal.signal(signal.SIGUSR1, before)
+    with pytest.raises(KeyboardInterrupt):
+        threads.share_work(work, 2, stop=stopped.set)
     assert finished == [True]
 
 

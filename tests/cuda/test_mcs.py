@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import pickle
-import signal
-import threading
 from pathlib import Path
 
 import ase.build
@@ -166,7 +164,7 @@ def test_a_timeout_holds_whatever_the_budget(monkeypatch, method):
     assert_valid(table[0], plains[:2], {})
 
 
-def test_ctrl_c_stops_the_gpu(monkeypatch):
+def test_ctrl_c_stops_the_gpu(monkeypatch, press_ctrl_c):
     graphs = [tangle(seed).graph() for seed in range(3)]
     mcs.pairwise(graphs, pairs=[(0, 0)], timeout=0.01, device="cuda")  # loads the kernel
     monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", (2**60,))
@@ -174,15 +172,11 @@ def test_ctrl_c_stops_the_gpu(monkeypatch):
 
     def interrupt(*_):
         if next(launches) == 3:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
 
     monkeypatch.setattr(gpu_solving._Batch, "_pace", interrupt)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            mcs.pairwise(graphs, device="cuda")
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        mcs.pairwise(graphs, device="cuda")
 
 
 def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):

@@ -1,12 +1,12 @@
 """Kernels: compiled on first use, kept on disk, and callable from Python or from each other."""
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
+from llvmlite.binding import ffi
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
@@ -15,16 +15,12 @@ from . import cache
 from .functions import is_packaged
 from .native import INT64, element_address, numba_type
 from .pipeline import compile_function, register_helper
-from .safety import interrupts_held, without_locks
+from .safety import hold_during_fork, interrupts_held, without_locks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-if hasattr(os, "register_at_fork"):  # a child would wait for ever on a compilation of its parent
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+# LLVM's lock is also taken outside a compilation, for an address or by a finalizer.
+hold_during_fork(global_compiler_lock, ffi.lib._lock)
 
 
 def helper(function: Function) -> Function:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -31,6 +32,13 @@ def let_interrupt_in() -> None:
         *_, handle = _held
         _held.clear()
         handle()
+
+
+def hold_during_fork(*locks: Any) -> None:
+    """Take these locks, in this order, or a child would wait for a thread that it lacks."""
+    for lock in reversed(locks) if hasattr(os, "register_at_fork") else ():
+        release = functools.partial(lock.__exit__, None, None, None)
+        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
 
 
 def without_locks(kind: Class) -> Class:

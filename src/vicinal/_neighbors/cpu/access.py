@@ -1,6 +1,7 @@
 """Small lookups that several kernels share."""
 
 from ..._runtime.compiler import fetch_add, helper
+from ..._runtime.ranges import ranges
 from ..frame import wrap
 from ..geometry import Vector, project
 from ..searching import first_at_least
@@ -31,6 +32,24 @@ def system_index(job: Job, atom: int, previous: int) -> int:
     if index < job.system_count and job.systems[index].begin <= atom < job.systems[index].end:
         return index
     return first_at_least(job.system_ends, 0, job.system_count, atom + 1)
+
+
+@ranges
+def tasks(job: Job, worker: Worker, _last: tuple[int, int]) -> tuple[int, int]:
+    """The ranges of items that this thread gets to claim."""
+    return claim_task(job, worker)
+
+
+@ranges
+def system_parts(job: Job, worker: Worker, last: tuple[int, int, int]) -> tuple[int, int, int]:
+    """The same for atoms or slots, cut where a system ends, and each with its system."""
+    _, begin, index = last
+    if begin == 0 or begin == worker.task_end:
+        begin, worker.task_end = claim_task(job, worker)
+        if begin == worker.task_end:
+            return 0, 0, 0
+    index = system_index(job, begin, index)
+    return begin, min(worker.task_end, job.systems[index].end), index
 
 
 @helper

@@ -15,7 +15,7 @@ from ..._runtime.simd import LANES, splat
 from ..frame import bit_length
 from ..geometry import EMPTY_BOX, Vector, combine, extend_box
 from ..methods import CLUSTER_TILE
-from .access import claim_task
+from .access import tasks
 from .candidates import GROUP_ROWS, gather_image, open_group, site, volume_near_box
 from .grid import bin_of, set_bins, set_key_bits
 from .state import Job, System, Worker
@@ -128,10 +128,7 @@ def _box(boxes: Span[np.float32], node: int) -> tuple[Vector, Vector]:
 
 @kernel
 def build_boxes(job: Job, worker: Worker) -> None:
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
+    for begin, end in tasks(job, worker):
         for index in range(begin, end):
             system = job.systems[index]
             if system.method == CLUSTER_TILE:

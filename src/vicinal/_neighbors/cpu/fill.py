@@ -10,7 +10,7 @@ from ..._runtime.native import Span, span_at, window
 from ..._runtime.simd import LANES, Lanes, splat
 from ..geometry import distance
 from ..methods import NAIVE
-from .access import claim_task
+from .access import tasks
 from .pairs import pair_vector
 from .state import Hits, Job, Output, System, Worker
 
@@ -65,10 +65,7 @@ def bind_output(
 def fill(job: Job, worker: Worker) -> None:
     output = job.output
     hits, row_atoms = window(job.hits, output.first_hits, job.atom_count), output.row_atoms
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
+    for begin, end in tasks(job, worker):
         for row in range(begin, end):
             atom = _row_atom(row_atoms, row)
             count = min(output.counts[row], hits[atom].count)
@@ -254,10 +251,7 @@ def pad_slots(output: Output, begin: int, end: int, index: int, length: float) -
 @kernel
 def pad(job: Job, worker: Worker) -> None:
     output = job.output
-    while True:
-        first, last = claim_task(job, worker)
-        if first >= last:
-            return
+    for first, last in tasks(job, worker):
         for item in range(first, last):
             begin, end = output.padding_begins[item], output.padding_ends[item]
             pad_slots(output, begin, end, output.padding_index, output.padding_length)

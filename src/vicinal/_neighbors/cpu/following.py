@@ -21,7 +21,7 @@ from ..drift import (
 from ..frame import NOT_FINITE, SOUND, bit_length
 from ..geometry import combine
 from ..kept import CLUSTER_BITS, FRAME, IMAGES, LAYERED, ROW_ORDER, SLACK, SORTED, TO_GIVEN, UNIT
-from .access import claim_task, position, system_index
+from .access import position, system_parts
 from .index import list_images
 from .listed import entries_of
 from .row_filter import NOWHERE
@@ -83,22 +83,14 @@ def _adopt(job: Job, system: System, index: int) -> None:
 @kernel
 def follow_atoms(job: Job, worker: Worker, places: bool) -> None:
     """Judge the candidates of each system, and if it `places`, lay out the sites."""
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system = job.systems[index]
-            stop = min(end, system.end)
-            if places:
-                _list_rows(job, system, begin, stop)
-            if system.method != SKIPPED:
-                if places and begin == system.begin:
-                    list_images(job, system)
-                _follow(job, system, index, begin, stop, places)
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system = job.systems[index]
+        if places:
+            _list_rows(job, system, begin, end)
+        if system.method != SKIPPED:
+            if places and begin == system.begin:
+                list_images(job, system)
+            _follow(job, system, index, begin, end, places)
 
 
 @helper

@@ -8,7 +8,7 @@ from ..._runtime.native import window
 from ..geometry import combine
 from ..methods import CELL_LIST, NAIVE
 from . import cell_list, cluster_tile
-from .access import claim_task, locate, position_address, system_index
+from .access import locate, position_address, system_parts, tasks
 from .sorting import sort_by_key
 from .state import SKIPPED, Job, System, Worker
 
@@ -17,31 +17,20 @@ _PREFETCH_AHEAD = 16
 
 @kernel
 def assign_keys(job: Job, worker: Worker) -> None:
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system = job.systems[index]
-            stop = min(end, system.end)
-            if system.method > NAIVE:
-                for atom in range(begin, stop):
-                    _, fractions = locate(job, system, atom)
-                    if system.method == CELL_LIST:
-                        job.keys[atom] = cell_list.key(system, fractions)
-                    else:
-                        job.keys[atom] = cluster_tile.key(job, system, fractions)
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system = job.systems[index]
+        if system.method > NAIVE:
+            for atom in range(begin, end):
+                _, fractions = locate(job, system, atom)
+                if system.method == CELL_LIST:
+                    job.keys[atom] = cell_list.key(system, fractions)
+                else:
+                    job.keys[atom] = cluster_tile.key(job, system, fractions)
 
 
 @kernel
 def sort_atoms(job: Job, worker: Worker) -> None:
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
+    for begin, end in tasks(job, worker):
         for index in range(begin, end):
             system = job.systems[index]
             first, atoms = system.begin, system.end - system.begin
@@ -58,25 +47,18 @@ def sort_atoms(job: Job, worker: Worker) -> None:
 
 @kernel
 def place_sites(job: Job, worker: Worker) -> None:
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system = job.systems[index]
-            stop, queue = min(end, system.end), job.queue
-            for slot in range(begin, stop):
-                queue[slot] = slot
-            if system.method != SKIPPED:
-                if begin == system.begin:
-                    list_images(job, system)
-                _place(job, system, begin, stop)
-            elif job.records_slots:
-                for slot in range(begin, stop):
-                    job.slots[slot] = slot
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system = job.systems[index]
+        queue = job.queue
+        for slot in range(begin, end):
+            queue[slot] = slot
+        if system.method != SKIPPED:
+            if begin == system.begin:
+                list_images(job, system)
+            _place(job, system, begin, end)
+        elif job.records_slots:
+            for slot in range(begin, end):
+                job.slots[slot] = slot
 
 
 @helper

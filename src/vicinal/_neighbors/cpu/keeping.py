@@ -10,7 +10,7 @@ from ..drift import HOLDS, home_of, keep_lattice, keep_scales, place_systems, pu
 from ..frame import bit_length
 from ..geometry import norm
 from ..kept import LAYERED, MOST_ENTRIES, SORTED, UNORDERED
-from .access import claim_task, locate, position, system_index
+from .access import locate, position, system_parts
 from .state import SKIPPED, Job, System, Worker
 
 CLUSTER_BITS = 3  # a cluster is one vector
@@ -51,19 +51,11 @@ def describe_systems(job: Job, skin: float, cluster_bits: int) -> None:
 @kernel
 def pair_clusters(job: Job, worker: Worker) -> None:
     """Turn each row's codes into the entries that no earlier row of its cluster has."""
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system, size = job.systems[index], 1 << CLUSTER_BITS
-            stop = min(end, system.end)
-            if system.method != SKIPPED:
-                for first in range(begin + (system.begin - begin) % size, stop, size):
-                    _pair_cluster(job, system, worker, first, min(first + size, system.end))
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system, size = job.systems[index], 1 << CLUSTER_BITS
+        if system.method != SKIPPED:
+            for first in range(begin + (system.begin - begin) % size, end, size):
+                _pair_cluster(job, system, worker, first, min(first + size, system.end))
 
 
 @helper
@@ -121,19 +113,11 @@ def place_entries(job: Job, slots: int, earlier: Span[np.uint32], begins: Span[n
 @kernel
 def write_entries(job: Job, worker: Worker) -> None:
     kept = job.kept
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system = job.systems[index]
-            stop = min(end, system.end)
-            if system.method != SKIPPED and kept.valid[index]:
-                for slot in range(begin, stop):
-                    _write_row(job, system, index, slot)
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system = job.systems[index]
+        if system.method != SKIPPED and kept.valid[index]:
+            for slot in range(begin, end):
+                _write_row(job, system, index, slot)
 
 
 @helper

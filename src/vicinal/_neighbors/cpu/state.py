@@ -261,7 +261,8 @@ class Worker:
     """What one thread keeps while it scans, so that it can stop for memory and go on."""
 
     share: int  # which thread this is
-    next: int
+    task_end: int  # for `system_parts`
+    next: int  # the scan's next row, and the end of its task
     stop: int
     found: int
     wanted: int  # after a stop: how large a buffer has to be

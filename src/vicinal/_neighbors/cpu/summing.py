@@ -16,7 +16,7 @@ from ..geometry import Vector, combine, minus, plus, scaled
 from ..pair_compiler import for_host
 from ..pair_functions import PairFunction, evaluator
 from ..sums import CELL_SLOPES, ENERGY, FORCE, VIRIAL
-from .access import claim_task, position, system_index
+from .access import position, system_index, system_parts, tasks
 from .pairs import as_int32
 from .pairwise import compiled_with, host_reader
 from .refine import pair_cutoff
@@ -192,18 +192,10 @@ def _wraps(job: Job, system: System, atom: int) -> Vector:
 @kernel
 def tabulate(job: Job, worker: Worker, size: int) -> None:
     """Put each atom's wrapped position beside its parameters, and find the offset of each image."""
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
-        index = -1
-        while begin < end:
-            index = system_index(job, begin, index)
-            system = job.systems[index]
-            stop = min(end, system.end)
-            if system.method != SKIPPED:
-                _tabulate(job, system, begin, stop, size)
-            begin = stop
+    for begin, end, index in system_parts(job, worker):
+        system = job.systems[index]
+        if system.method != SKIPPED:
+            _tabulate(job, system, begin, end, size)
 
 
 @helper
@@ -238,10 +230,7 @@ def finish_atoms(
     The parts are numbered by block plus system. Their order is all that decides the totals.
     """
     sums, width = job.pairing.sums, job.pairing.width
-    while True:
-        first_block, end_block = claim_task(job, worker)
-        if first_block >= end_block:
-            return
+    for first_block, end_block in tasks(job, worker):
         index, begin = -1, first_block * BLOCK_ATOMS
         while begin < min(end_block * BLOCK_ATOMS, job.atom_count):
             index, block = system_index(job, begin, index), begin // BLOCK_ATOMS

@@ -9,7 +9,7 @@ from ..geometry import Vector
 from ..lattice import periodic_axes_first
 from ..methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
 from . import cell_list, cluster_tile, naive
-from .access import claim_task
+from .access import tasks
 from .candidates import GROUP_ROWS, LARGEST_GROUP
 from .density import estimate_density
 from .frame import choose_basis, count_images, measure_atoms
@@ -55,10 +55,7 @@ def _row(cells: Span[np.float64], first: int, periodic: bool) -> Vector:
 
 @kernel
 def survey(job: Job, worker: Worker) -> None:
-    while True:
-        begin, end = claim_task(job, worker)
-        if begin >= end:
-            return
+    for begin, end in tasks(job, worker):
         for index in range(begin, end):
             system = job.systems[index]
             fault = SOUND
