@@ -27,6 +27,15 @@ def write_floor(pairs: int):
     return lambda: list(pool.map(lambda part: part.fill(7), parts))
 
 
+def on_one_thread(call):
+    def alone():
+        vicinal.set_num_threads(1)
+        call()
+        vicinal.set_num_threads(None)
+
+    return alone
+
+
 def measure(name: str) -> dict:
     structures, cutoff = workloads.build(name)
     calls = {"vicinal": contenders.with_vicinal(structures, cutoff)}
@@ -41,16 +50,17 @@ def measure(name: str) -> dict:
     if not found["vicinal"] == found["vicinal half"] == found["vesin"]:
         raise SystemExit(f"{name}: vicinal and vesin disagree: {found}")
     pairs = found["vicinal"][0]
+    calls |= {"floor": write_floor(pairs), "one thread": on_one_thread(calls["vicinal"])}
     return {
         "pairs": pairs,
         "differs": [who for who in found if found[who] != found["vicinal"]],
-        "seconds": time_side_by_side(calls | {"floor": write_floor(pairs)}),
+        "seconds": time_side_by_side(calls),
     }
 
 
 def report() -> None:
-    columns = ["vicinal", "floor", *FULL_PEERS, "vicinal half", "rs half"]
-    gains = []
+    columns = ["vicinal", *FULL_PEERS, "vicinal half", "rs half"]
+    gains, limits = [], []
 
     def row(name):
         result = in_fresh_process(__name__, "measure", name)
@@ -59,6 +69,9 @@ def report() -> None:
         half = seconds["rs half"] / seconds["vicinal half"]
         if name not in SMALL:
             gains.append(min(full, half))
+            own, floor, alone = (seconds[who] for who in ("vicinal", "floor", "one thread"))
+            ratios = f"{own / floor:.1f}×", f"{alone / own:.2f}×"
+            limits.append([name, *map(milliseconds, (own, floor, alone)), *ratios])
         times = [milliseconds(seconds[who]) + "†" * (who in result["differs"]) for who in columns]
         return [name, f"{result['pairs']:,}", *times, f"{full:.1f}×", f"{half:.1f}×"]
 
@@ -69,4 +82,7 @@ def report() -> None:
     print(
         f"\nSmaller gain of each batch and large workload: least {min(gains):.1f}×, "
         f"geometric mean {statistics.geometric_mean(gains):.1f}×. † marks a different set of pairs."
+    )
+    print_table(
+        ["ms per call", "vicinal", "floor", "one thread", "over the floor", "threads' gain"], limits
     )

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import re
 from pathlib import Path
 
 import ase.build
@@ -183,7 +184,7 @@ def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):
     graphs = [each.graph() for each in MOLECULES[:5]]
     table = mcs.pairwise(graphs[:2], graphs[2:], device="cuda:0", progress=True)
     assert table.num_bonds.tolist() == mcs.pairwise(graphs[:2], graphs[2:]).num_bonds.tolist()
-    assert "6/6" in capsys.readouterr().err
+    assert re.match("6 pairs .* 100%", capsys.readouterr().err)
     assert len(mcs.pairwise([], device="cuda")) == len(mcs.pairwise(graphs, [], device="cuda")) == 0
     with pytest.raises(vicinal.VicinalError, match="no usable CUDA device 99"):
         mcs.pairwise(graphs, device="cuda:99")
