@@ -5,6 +5,7 @@ import ctypes
 from ..._runtime import simd
 from ..._runtime.compiler import call, helper, kernel
 from ..._runtime.simd import LANES
+from ..methods import NAIVE
 from ..searching import first_at_least
 from .access import claim_task, system_index
 from .candidates import row_atom
@@ -68,7 +69,7 @@ def _scan_group(job: Job, index: int, worker: Worker, end: int) -> None:
     unshifted = system.image_bits == 0 and not system.unwrapped
     close_candidates(worker)
     doubtful = doubtful_below(system, worker, worker.cutoff, 0.0)
-    for channel in range(job.channels):
+    for channel in range(job.channels if system.method != NAIVE else 0):  # else they lie in order
         for row in range(worker.next, end):
             entry = channel * job.atom_count + row_atom(job, system, row)
             simd.prefetch(job.hits.address + _HITS_BYTES * entry)
