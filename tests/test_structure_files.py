@@ -107,7 +107,16 @@ def test_models_share_one_cell_and_lose_no_atom(tmp_path):
     first, *others = written(tmp_path, "a.pdb", [SALT] * 3).splitlines(True)
     text = first + "".join(line for line in others if not line.startswith("CRYST1"))
     assert [each.atoms.cell[2, 2] for each in read(tmp_path, "a.pdb", text)] == [5.64] * 3
-    assert "neither ATOM" in read(tmp_path, "a.pdb", text.replace("ATOM", "AT0M", 1))[0].message
+    for typo in ("AT0M", "    ATOM"):
+        assert "neither ATOM" in read(tmp_path, "a.pdb", text.replace("ATOM", typo, 1))[0].message
+
+
+def test_a_dump_must_tell_its_boundaries(tmp_path):
+    def first(flags):
+        return read(tmp_path, "a.lammpstrj", dump().replace("pp pp pp", flags))[0]
+
+    assert first("pp fs pp ").atoms.pbc.tolist() == [True, False, True]
+    assert all("three boundaries" in first(flags).message for flags in ("", "pp pp", "pp pp q"))
 
 
 def test_every_record_of_an_sd_file(tmp_path):

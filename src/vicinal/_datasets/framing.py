@@ -47,7 +47,7 @@ def _xyz(lines: Iterable[str]) -> Iterator[Cut]:
         yield ended()
 
 
-_PDB_COORDINATES = re.compile(r"(?!REMARK|SIGATM).{30}( *-?\d+\.\d{3}){3}")
+_PDB_COORDINATES = re.compile(r"(?!REMARK|SIGATM).{30}( *-?\d+\.\d{3}){3}|\W.{0,7}(ATOM|HETATM)")
 
 
 def _pdb(lines: Iterable[str]) -> Iterator[Cut]:
@@ -71,6 +71,9 @@ def _pdb(lines: Iterable[str]) -> Iterator[Cut]:
             fault = f"line {number} has coordinates, but starts with neither ATOM nor HETATM"
 
 
+_BOX_BOUNDS = re.compile(r"ITEM: BOX BOUNDS.*(\s+[pfsm]{1,2}){3}\s*")
+
+
 def _lammps_dump(lines: Iterable[str]) -> Iterator[Cut]:
     def ended() -> Cut:
         items = {text[:16].strip(): k for k, text in enumerate(held) if text.startswith("ITEM:")}
@@ -79,6 +82,8 @@ def _lammps_dump(lines: Iterable[str]) -> Iterator[Cut]:
         at_atoms = [k for name, k in items.items() if name.startswith("ITEM: ATOMS")]
         if not (count.isdecimal() and at_atoms):
             return Cut(first, "", "it lacks its NUMBER OF ATOMS or its ATOMS; it may be cut short")
+        if not any(map(_BOX_BOUNDS.fullmatch, held[: at_atoms[0]])):  # ASE would take it for open
+            return Cut(first, "", "its BOX BOUNDS do not end in three boundaries, like pp pp ff")
         return Cut(first, "".join(held), _miscounted(int(count), len(held) - at_atoms[0] - 1))
 
     first, held, has_step = 1, list[str](), False

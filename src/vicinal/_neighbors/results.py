@@ -300,7 +300,5 @@ class NeighborMatrix(_Result):
         return self._describe(width=self.indices)
 
 
-Result = NeighborList | NeighborMatrix
-
 for _kind in (NeighborList, NeighborMatrix):
     PYTREES.append((_kind, lambda r: (r._arrays(), r._constants()), _kind._from_arrays))
