@@ -3,9 +3,11 @@
 from ..._runtime.compiler import fetch_add, helper
 from ..._runtime.ranges import ranges
 from ..frame import wrap
-from ..geometry import Vector, project
+from ..geometry import Matrix, Vector, project
 from ..searching import first_at_least
-from .state import CLAIM_STRIDE, Axis, Job, System, Worker
+from .state import CLAIM_STRIDE, Job, System, Worker
+
+Wrapping = tuple[Matrix, tuple[int, int, int], Vector]
 
 
 @helper
@@ -71,15 +73,22 @@ def position_address(job: Job, atom: int) -> int:
 
 
 @helper
-def _wrap(axis: Axis, fraction: float) -> tuple[float, float]:
-    return wrap(fraction, axis.images, axis.origin)
+def wrapping_of(system: System) -> Wrapping:
+    a, b, c = system.axes[0], system.axes[1], system.axes[2]
+    return system.dual, (a.images, b.images, c.images), (a.origin, b.origin, c.origin)
+
+
+@helper
+def located(point: Vector, wrapping: Wrapping) -> tuple[Vector, Vector]:
+    """The whole cells between a point and the home cell, and its place within that."""
+    dual, images, origins = wrapping
+    a, b, c = project(point, dual)
+    cells_a, a = wrap(a, images[0], origins[0])
+    cells_b, b = wrap(b, images[1], origins[1])
+    cells_c, c = wrap(c, images[2], origins[2])
+    return (cells_a, cells_b, cells_c), (a, b, c)
 
 
 @helper
 def locate(job: Job, system: System, atom: int) -> tuple[Vector, Vector]:
-    """The whole cells between an atom and the home cell, and its place within that."""
-    a, b, c = project(position(job, atom), system.dual)
-    cells_a, a = _wrap(system.axes[0], a)
-    cells_b, b = _wrap(system.axes[1], b)
-    cells_c, c = _wrap(system.axes[2], c)
-    return (cells_a, cells_b, cells_c), (a, b, c)
+    return located(position(job, atom), wrapping_of(system))

@@ -4,13 +4,13 @@ import numpy as np
 
 from ..._runtime import simd
 from ..._runtime.compiler import helper, kernel
-from ..._runtime.native import window
-from ..geometry import combine
+from ..._runtime.native import Span, window
+from ..geometry import Vector, combine, minus
 from ..methods import CELL_LIST, NAIVE
 from . import cell_list, cluster_tile
-from .access import locate, position_address, system_parts, tasks
+from .access import locate, located, position, position_address, system_parts, tasks, wrapping_of
 from .sorting import sort_by_key
-from .state import SKIPPED, Job, System, Worker
+from .state import POINTS, SKIPPED, Job, System, Worker
 
 _PREFETCH_AHEAD = 16
 
@@ -55,36 +55,61 @@ def place_sites(job: Job, worker: Worker) -> None:
         if system.method != SKIPPED:
             if begin == system.begin:
                 list_images(job, system)
-            _place(job, system, begin, end)
+            for first in range(begin, end, POINTS):
+                stop = min(first + POINTS, end)
+                _fetch(job, system, worker, first, stop, end - 1)
+                _place(job, system, worker, first, stop)
+                if system.unwrapped:
+                    _note_wraps(job, system, worker, first, stop)
         elif job.records_slots:
             for slot in range(begin, end):
                 job.slots[slot] = slot
 
 
 @helper
-def _place(job: Job, system: System, begin: int, end: int) -> None:
-    axes, upright, sites = system.axes, system.upright, job.sites
-    xs, ys, zs, codes = sites.x, sites.y, sites.z, sites.codes
-    middle = 0.5 * axes[0].extent, 0.5 * axes[1].extent, 0.5 * axes[2].extent
+def _fetch(job: Job, system: System, worker: Worker, begin: int, end: int, last: int) -> None:
+    """Give these slots their codes, and copy their positions to `worker.points`."""
+    codes, points, first, bits = job.sites.codes, worker.points, system.begin, system.image_bits
+    is_sorted, records_slots = system.method > NAIVE, job.records_slots
     for slot in range(begin, end):
-        atom = slot
-        if system.method > NAIVE:
-            atom = system.begin + job.order[slot]
+        atom, k = slot, slot - begin
+        if is_sorted:
+            atom = first + job.order[slot]
             job.slot_keys[slot] = job.keys[atom]
-            ahead = system.begin + job.order[min(slot + _PREFETCH_AHEAD, end - 1)]
+            ahead = first + job.order[min(slot + _PREFETCH_AHEAD, last)]
             simd.prefetch(job.keys.address + 8 * ahead)
             simd.prefetch(position_address(job, ahead))
-        if job.records_slots:
+        if records_slots:
             job.slots[atom] = slot
-        cells, (a, b, c) = locate(job, system, atom)
-        centred = a - middle[0], b - middle[1], c - middle[2]
-        xs[slot], ys[slot], zs[slot] = combine(centred, upright)
-        codes[slot] = (atom - system.begin) << system.image_bits
-        if system.unwrapped:
-            # Kept modulo 2**32: only differences matter, and those are known to fit.
-            a, b, c = combine(cells, system.to_given)
-            wraps = window(job.wraps, 4 * atom, 4)
-            wraps[0], wraps[1], wraps[2] = int(a), int(b), int(c)
+        points[k], points[POINTS + k], points[2 * POINTS + k] = position(job, atom)
+        codes[slot] = (atom - first) << bits
+
+
+@helper
+def _place(job: Job, system: System, worker: Worker, begin: int, end: int) -> None:
+    """This loop has no other work and reads no record, so that the compiler can vectorise it."""
+    axes, upright, sites, points = system.axes, system.upright, job.sites, worker.points
+    xs, ys, zs, wrapping = sites.x, sites.y, sites.z, wrapping_of(system)
+    middle = 0.5 * axes[0].extent, 0.5 * axes[1].extent, 0.5 * axes[2].extent
+    for k in range(end - begin):
+        _, fractions = located(_point(points, k), wrapping)
+        xs[begin + k], ys[begin + k], zs[begin + k] = combine(minus(fractions, middle), upright)
+
+
+@helper
+def _note_wraps(job: Job, system: System, worker: Worker, begin: int, end: int) -> None:
+    """They are kept modulo 2**32: only differences matter, and those are known to fit."""
+    wrapping, to_given = wrapping_of(system), system.to_given
+    for slot in range(begin, end):
+        atom = system.begin + (job.sites.codes[slot] >> system.image_bits)
+        a, b, c = combine(located(_point(worker.points, slot - begin), wrapping)[0], to_given)
+        wraps = window(job.wraps, 4 * atom, 4)
+        wraps[0], wraps[1], wraps[2] = int(a), int(b), int(c)
+
+
+@helper
+def _point(points: Span[np.float64], k: int) -> Vector:
+    return points[k], points[POINTS + k], points[2 * POINTS + k]
 
 
 @helper

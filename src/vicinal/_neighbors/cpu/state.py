@@ -17,6 +17,7 @@ from ..methods import METHODS, TERMS
 SKIPPED = -2  # the method of a system that is empty, faulty or not to be searched
 LISTED = len(METHODS)  # and of one whose candidates a Verlet list keeps
 MOST_LEVELS = 11
+POINTS = 64  # that are placed at a time
 CLAIM_STRIDE = 16  # keeps the counters on cache lines of their own
 
 
@@ -266,6 +267,8 @@ class Worker:
     stop: int
     found: int
     wanted: int  # after a stop: how large a buffer has to be
+
+    points: Annotated[Span[np.float64], 3 * POINTS]  # their x, then their y and z
 
     # The group of rows at hand: its bounding box, and what lies within `radius` of that.
     low: Vector
