@@ -3,10 +3,12 @@ import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import ase.io
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
@@ -199,6 +201,21 @@ def test_a_damaged_shard_is_named_and_made_anew(harm):
         datasets.load("out").table()
     datasets.neighbors("a.xyz", "out", 3.0)
     assert contents("out") == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, names must be Unicode")
+def test_arrow_opens_shards_itself_under_any_name(monkeypatch):
+    """With a Python file, Arrow's threads abort the process at its exit once in a long while."""
+    folder, sources, parquet_file = os.fsdecode(b"out\xff"), [], pq.ParquetFile
+
+    def recording(source, **options):
+        sources.append(type(source))
+        return parquet_file(source, **options)
+
+    monkeypatch.setattr(pq, "ParquetFile", recording)
+    for _ in range(2):  # the second run reads what the first has stored
+        assert datasets.neighbors("b.traj", folder, 3.0).table().num_rows == 10
+    assert set(sources) == {pa.OSFile}
 
 
 def test_a_later_format_is_refused():

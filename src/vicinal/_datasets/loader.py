@@ -52,8 +52,7 @@ class Dataset:
     def _groups(self, number: int, columns: Sequence[str] | None) -> Iterator[Any]:
         path = shards.shard_path(self.path, number)
         try:
-            with path.open("rb") as file:
-                shard = shards.open_shard(file)
+            with shards.open_shard(path) as shard:
                 note = shards.note_of(shard)
                 if (note["job"], note["shard"]) != (self._job, number):
                     raise ValueError("it belongs elsewhere")

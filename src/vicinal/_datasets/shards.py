@@ -1,7 +1,9 @@
 """The Parquet files of a dataset: their schemas, and the note that each carries."""
 
+import contextlib
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +83,11 @@ class Writer:
         return bytes(self._sink.getvalue().to_pybytes())
 
 
-def open_shard(file: Any) -> Any:
-    return arrow().parquet.ParquetFile(file, page_checksum_verification=True)
+@contextlib.contextmanager
+def open_shard(path: Path) -> Iterator[Any]:
+    # Not a Python file: Arrow's threads may let go of one while Python exits, which aborts it.
+    with arrow().OSFile(os.fsencode(path)) as file:
+        yield arrow().parquet.ParquetFile(file, page_checksum_verification=True)
 
 
 def note_of(shard: Any) -> dict[str, Any]:

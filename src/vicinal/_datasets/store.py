@@ -109,8 +109,7 @@ class Store:
     def stored_note(self, number: int) -> dict[str, Any] | None:
         """Of a shard that an earlier run left. One that is damaged or foreign is made anew."""
         path = shards.shard_path(self._folder, number)
-        with contextlib.suppress(*shards.damage()), path.open("rb") as file:
-            shard = shards.open_shard(file)
+        with contextlib.suppress(*shards.damage()), shards.open_shard(path) as shard:
             for group in range(shard.num_row_groups):  # which tests the checksums
                 shard.read_row_group(group)
             note = shards.note_of(shard)
