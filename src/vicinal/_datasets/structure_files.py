@@ -20,6 +20,7 @@ from .files import (
 )
 from .framing import CUTTERS
 from .misreadings import mended
+from .plain_xyz import plain_frame
 
 _LARGEST_WHOLE_FILE = 2**18
 _BYTES_PER_ATOM, _BYTES_PER_PIECE = 50, 200  # about what they take as text
@@ -204,8 +205,10 @@ def parsed(pieces: Iterable[Piece]) -> Iterator[Structure | BadRecord]:
 
 def _one(piece: _Frame, reader: Any) -> Structure | BadRecord:
     try:
-        index = () if reader.single else (slice(0, 1),)
-        atoms = next(reader.read(io.StringIO(piece.text), *index))
+        atoms = plain_frame(piece.text) if piece.kind == "extxyz" else None
+        if atoms is None:
+            index = () if reader.single else (slice(0, 1),)
+            atoms = next(reader.read(io.StringIO(piece.text), *index))
         return Structure(*piece[:3], mended(atoms, piece.kind, piece.text))
     except Exception as error:
         if not is_of_the_content(error):
