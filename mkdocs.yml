@@ -2,7 +2,9 @@ site_name: vicinal
 site_description: Exact, fast, batched neighbor lists and common substructures
 strict: true
 use_directory_urls: false # so that the pages also open as files
-exclude_docs: hooks/
+exclude_docs: |
+  /hooks/
+  /pictures/
 extra_css: [style.css]
 hooks: [docs/hooks/pages.py]
 watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples, src]
@@ -15,12 +17,17 @@ validation:
 
 nav:
   - Home: index.md
+  - installation.md
+  - Tutorials:
+      - tutorials/rdf.md
+      - tutorials/training.md
+      - tutorials/core.md
   - Neighbor lists:
       - conventions.md
       - queries.md
       - layouts.md
       - simulation.md
-  - Frameworks:
+  - Frameworks and GPUs:
       - frameworks.md
       - pytorch.md
       - jax.md
@@ -40,13 +47,18 @@ nav:
       - MACE: switching/mace.md
       - PyTorch Geometric: switching/pyg.md
   - examples.md
-  - api.md
-  - running.md
-  - limits.md
-  - algorithm.md
-  - benchmarks.md
+  - Reference:
+      - api.md
+      - running.md
+      - limits.md
+      - glossary.md
+  - Background:
+      - algorithm.md
+      - references.md
+      - benchmarks.md
   - Project:
       - contributing.md
+      - gpu-testing.md
       - changelog.md
       - license.md
 

@@ -19,6 +19,7 @@ test-integrations: test-layered test-torch-sim
 # metatomic cannot be imported after PyTorch Geometric; the alphabet puts it first.
 test-layered: $(LAYERED)/installed
 	$(LAYERED)/bin/python -m pytest tests/integrations --ignore=$(TORCH_SIM_TESTS)
+	$(LAYERED)/bin/python -m pytest tests/compatibility/test_pickles.py -k "metatomic or pyg"
 
 test-torch-sim: $(TORCH_SIM)/installed
 	$(TORCH_SIM)/bin/python -m pytest $(TORCH_SIM_TESTS)
@@ -48,13 +49,8 @@ $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt .venv/with-dev
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
 	touch $@
 else
-CONDA_TOOL ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt pyproject.toml
-	$(if $(CONDA_TOOL),,$(error TorchSim needs Python 3.12: install micromamba, mamba or conda, \
-		or run `make clean` and pass PYTHON=python3.12))
-	rm -rf $(@D)
-	MAMBA_COMPILE_PYC=false "$(CONDA_TOOL)" create --quiet --yes --prefix "$(CURDIR)/$(@D)" \
-		--override-channels --channel conda-forge python=3.12 pip 'pytorch=2.13.0=cpu_generic*'
+	$(call create-conda-environment,python=3.12 'pytorch=2.13.0=cpu_generic*')
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $< --editable . hypothesis pytest
 	touch $@
 endif

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 import vicinal
-from vicinal._neighbors.cpu.search import Search
-from vicinal._neighbors.methods import TERM_NAMES, WEIGHTS_VARIABLE
-from vicinal._neighbors.request import Request
+from vicinal._neighbors.core.methods import TERM_NAMES, WEIGHTS_VARIABLE
+from vicinal._neighbors.cpu.search import CpuSearch
+from vicinal._neighbors.inputs.request import Request
 
 from . import contenders, shapes
 from .shapes import METHODS
@@ -25,9 +25,9 @@ SHARED_TERMS = (
 
 def amounts(structures, cutoff, options) -> np.ndarray:
     """`(methods, terms)`: the planner's estimates when one term at a time has weight 1."""
-    request = Request(cutoff=cutoff, **contenders.batch_arguments(structures), **options)
-    search, columns = Search(), []
-    search.job.explains = True
+    request = Request({"cutoff": cutoff, **contenders.batch_arguments(structures), **options})
+    search, columns = CpuSearch(), []
+    search.job.wants_all_costs = True
     for unit in np.eye(len(TERM_NAMES) + 1, len(TERM_NAMES)):  # the last has no weight at all
         search.job.weights[:] = np.tile(unit, len(METHODS)).tolist()
         search.survey(request, cutoff, None, request.rows)

@@ -1,115 +1,103 @@
-"""`make bench-gpu`: each strategy beside vesin's CUDA path and the time of a bare write."""
+"""`make bench-gpu`: each strategy beside the time of a bare write, and beside vesin's CUDA path.
 
-import importlib.util
+A fault in a kernel ruins the CUDA context of its process. So a child process takes the timings, and
+a new one goes on where it failed.
+"""
+
+import argparse
+import collections
+import itertools
+import json
+import signal
+import subprocess
 import sys
 
-import numpy as np
 import torch
 
-import vicinal
+from . import gpu_calls
+from .gpu_calls import COLUMNS, WORKLOADS
+from .gpu_rehearsal import add_simulate_option, simulate
+from .timing import milliseconds, print_table
 
-from . import contenders, gpu_substructures, workloads
-from .timing import fingerprint, milliseconds, print_table, time_side_by_side
-
-STRATEGIES = (
-    "naive_scalar",
-    "naive_tile",
-    "cell_list_atom_centric",
-    "cell_list_pair_centric",
-    "cluster_tile",
-)
-MOST_ATOMS_FOR_NAIVE = 20_000
-LARGER = {"131k-5Å": 5.0, "131k-15Å": 15.0}
+_MAX_CRASHES = 2  # of one column, which is then left out, as each new process takes seconds
+_SECONDS_FOR_VESIN = 20
+_MARK = "result: "
 
 
-def build(name):
-    if name in LARGER:
-        return [workloads.periodic(np.random.default_rng(0), 131_072, 0.1)], LARGER[name]
-    return workloads.build(name)
+def take_timings(cells):
+    """The child's work: prints one line for each workload and column."""
+    for name, column in cells:
+        pairs, seconds, failure = None, None, None
+        try:
+            case = gpu_calls.case_of(name)
+            pairs = sum(case.pair_counts)
+            signal.alarm(_SECONDS_FOR_VESIN * (column == "vesin"))  # ends this process in a hang
+            seconds = gpu_calls.seconds(case, column)
+        except Exception as error:
+            failure = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        signal.alarm(0)
+        torch.cuda.synchronize()  # raises, and so ends this process, if its context is lost
+        print(f"\n{_MARK}{json.dumps([pairs, seconds, failure])}", flush=True)
 
 
-def finished(call):
-    def timed():
-        call()
-        torch.cuda.synchronize()
-
-    return timed
-
-
-def replayed(call):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
-
-
-def with_vesin(structures, cutoff, pairs):
-    """It takes one system at a time, in float64, and is told how many pairs it will find."""
-    import vesin
-
-    calculators = [
-        vesin.NeighborList(cutoff=cutoff, full_list=True, fixed_n_pairs=max(int(count), 1))
-        for count in pairs.segment_counts
-    ]
-    moved = [[torch.tensor(array, device="cuda") for array in s] for s in structures]
-    moved = [(positions.double(), *rest) for positions, *rest in moved]
-    work = list(zip(calculators, moved, strict=True))
-    return lambda copy=False: [each.compute(*s, "ijS", copy=copy) for each, s in work]
+def timings(names, simulated):
+    """Yields the workload, the column, and the pairs, the seconds and the cause of a failure."""
+    waiting = [(name, column) for name in names for column in COLUMNS]
+    crashes = collections.Counter()
+    while waiting:
+        command = [sys.executable, "-m", __spec__.name, "--cells", json.dumps(waiting)]
+        command += ["--simulate"] * simulated
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+            for line in child.stdout:
+                if line.startswith(_MARK):
+                    yield *waiting.pop(0), *json.loads(line.removeprefix(_MARK))
+        if waiting:
+            (name, column), status = waiting.pop(0), child.returncode
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            yield name, column, None, None, f"its process ended with {cause}"
+            crashes[column] += 1
+            waiting = [cell for cell in waiting if crashes[cell[1]] < _MAX_CRASHES]
 
 
-def measure(name):
-    structures, cutoff = build(name)
-    structures = [s._replace(positions=s.positions.astype(np.float32)) for s in structures]
-    arrays = contenders.batch_arguments(structures)
-    pairs = vicinal.neighbor_list(cutoff=cutoff, **arrays)
-    expected = fingerprint(pairs.i, pairs.j, pairs.shifts)
-    tensors = {key: torch.tensor(array, device="cuda") for key, array in arrays.items()}
+def report(names, simulated) -> bool:
+    """Returns whether all of vicinal's own columns worked."""
+    failures = {}
 
-    def fixed(method):
-        options = tensors | {"cutoff": cutoff, "method": method, "check": False}
-        out = vicinal.neighbor_list(**options, capacity=pairs.num_pairs)
-        if not out.ok or fingerprint(*(a.cpu() for a in (out.i, out.j, out.shifts))) != expected:
-            raise SystemExit(f"{name}: {method} and the CPU disagree")
-        return lambda: vicinal.neighbor_list(**options, out=out)
+    def row(name, results):
+        cells, seconds, pair_count = {}, {}, ""
+        for _, column, pairs, took, failure in results:
+            pair_count = f"{pairs:,}" if pairs else pair_count
+            if failure:
+                cells[column], failures[name, column] = "failed", failure
+                print(f"{name}, {column}: {failure}", file=sys.stderr)
+            elif took:
+                cells[column], seconds[column] = milliseconds(took), took
+        compared = {"fixed", "vesin"} <= seconds.keys()
+        gain = f"{seconds['vesin'] / seconds['fixed']:.1f}×" if compared else ""
+        return [name, pair_count, *(cells.get(column, "") for column in COLUMNS), gain]
 
-    small = max(len(s.positions) for s in structures) <= MOST_ATOMS_FOR_NAIVE
-    floor = torch.empty(5 * pairs.num_pairs, dtype=torch.int32, device="cuda")
-    calls = {
-        "fixed": fixed("auto"),
-        "exact": lambda: vicinal.neighbor_list(cutoff=cutoff, **tensors),
-    }
-    searches = {method: fixed(method) for method in ("auto", *STRATEGIES[2 * (not small) :])}
-    calls |= {method: replayed(search) for method, search in searches.items()}
-    calls["floor"] = replayed(lambda: floor.fill_(7))
-    if importlib.util.find_spec("vesin"):
-        calls["vesin"] = with_vesin(structures, cutoff, pairs)
-        parts = [[array.cpu().numpy() for array in part] for part in calls["vesin"](copy=True)]
-        if fingerprint(*contenders.joined(parts, structures)) != expected:
-            print(f"{name}: vesin finds other pairs", file=sys.stderr)
-    return pairs.num_pairs, time_side_by_side(
-        {who: finished(c) for who, c in calls.items()}, rounds=3
+    print(
+        f"{torch.cuda.get_device_name()}, float32. `floor` only writes as much as the result has."
     )
-
-
-def report() -> None:
-    columns = ["fixed", "exact", "vesin", "floor", "auto", *STRATEGIES]
-
-    def row(name):
-        pairs, seconds = measure(name)
-        times = [milliseconds(seconds[who]) if who in seconds else "" for who in columns]
-        gain = f"{seconds['vesin'] / seconds['fixed']:.1f}×" if "vesin" in seconds else ""
-        return [name, f"{pairs:,}", *times, gain]
-
-    print(f"{torch.cuda.get_device_name()}, float32. From the floor on, replayed as a CUDA graph.")
-    if not importlib.util.find_spec("vesin"):
-        print("vesin is not installed, so its column is empty.")
-    print_table(
-        ["ms per call", "pairs", *columns, "gain"], map(row, [*workloads.WORKLOADS, *LARGER])
-    )
+    print("It, `auto` and the strategies are replayed as CUDA graphs; the others are eager calls.")
+    by_workload = itertools.groupby(timings(names, simulated), lambda result: result[0])
+    print_table(["ms per call", "pairs", *COLUMNS, "gain"], itertools.starmap(row, by_workload))
+    return all(column == "vesin" for _, column in failures)
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"by default {', '.join(WORKLOADS)}")
+    parser.add_argument("--cells", type=json.loads, help=argparse.SUPPRESS)
+    add_simulate_option(parser)
+    given = parser.parse_args()
+    if unknown := set(given.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {min(unknown)}")
+    if given.simulate:
+        simulate()
+    elif not torch.cuda.is_available():
         raise SystemExit("this benchmark needs PyTorch with a CUDA device")
-    report()
-    gpu_substructures.report()
+    if given.cells:
+        take_timings(given.cells)
+    else:
+        sys.exit(not report(given.workloads or WORKLOADS, given.simulate))

@@ -50,7 +50,7 @@ def nearest(molecules, centre, count):
 def default_pairs(sets):
     random = np.random.default_rng(0)
     pool = [m for each in sets.values() for m in random.permutation(each)[:150]]
-    hard = json.loads((Path(__file__).parents[1] / "tests/mcs_hard.json").read_text())[:3]
+    hard = json.loads((Path(__file__).parents[1] / "tests/data/mcs_hard.json").read_text())[:3]
     return {
         "random": [(list(random.choice(pool, 2, False)), None) for _ in range(300)],
         "similar": [(nearest(pool, k, 4)[::3], None) for k in random.integers(len(pool), size=300)],

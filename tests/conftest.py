@@ -9,9 +9,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import vicinal
+from tests.selection import keep_only, lacks_marker
 from vicinal._neighbors.cpu import workspace
 
-# `make campaign` sets this, and passes a seed.
+pytest.register_assert_rewrite("tests.helpers")
+
+# `make test-quick` lowers this and `make campaign` raises it. Both pass a seed.
 EXAMPLES = os.environ.get("VICINAL_TEST_EXAMPLES")
 settings.register_profile(
     "vicinal",
@@ -22,6 +25,39 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("vicinal")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--marked",
+        metavar="MARKER",
+        help="like -m MARKER, but without importing the test files that do not mention it",
+    )
+    parser.addoption(
+        "--on-gpu",
+        action="store_true",
+        help="of the tests outside tests/cuda, run those marked also_on_gpu, on the GPU",
+    )
+
+
+def pytest_configure(config):
+    if config.option.on_gpu:
+        config.pluginmanager.import_plugin("tests.cuda.host_tests")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.option.marked and lacks_marker(collection_path, config.option.marked):
+        return True
+    return None  # False would overrule pytest's own reasons to ignore a path
+
+
+def pytest_collection_modifyitems(config, items):
+    for test in items:
+        for marker in test.iter_markers():
+            if marker.name in ("host_only", "slow_to_simulate") and not marker.args:
+                raise pytest.UsageError(f"{test.nodeid}: {marker.name} needs a reason")
+    if name := config.option.marked:
+        keep_only(lambda test: test.get_closest_marker(name), config, items)
 
 
 @pytest.fixture
@@ -60,6 +96,12 @@ def any_command(monkeypatch, capsys, tmp_path):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def neighbors_command(any_command):
+    """Runs `vicinal neighbors`; returns its exit status and its output."""
+    return lambda *arguments: any_command("neighbors", *arguments)[:2]
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-builds, test-cuda, test-integrations, docs, demo]
+        target: [lint, test, test-builds, test-cuda, test-integrations, test-versions, docs, demo]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -28,6 +28,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - if: matrix.target == 'test-integrations' # it brings Python 3.12 for TorchSim
+      # These two targets take another Python from conda-forge.
+      - if: matrix.target == 'test-integrations' || matrix.target == 'test-versions'
         uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.target }}

@@ -26,11 +26,11 @@ class PublicApi(griffe.Extension):
                 item.value = None
         elif item.is_class:
             _tidy_class(item)
-        if item.docstring:
-            _tidy_docstring(item.docstring)
         for member in list(item.members.values()):
             if not (member.is_alias or member.is_module):
                 self._tidy(member)
+        if item.docstring:  # last, because parsing it copies the annotations of the members
+            _tidy_docstring(item.docstring)
 
     def _tidy_function(self, function):
         function.returns = self._shown(function.returns)
@@ -62,6 +62,7 @@ def _tidy_class(kind):
         kind.members.pop("__init__", None)
     text = kind.docstring.value if kind.docstring else ""
     described = re.findall(r"\w+", " ".join(ENTRY.findall(text)))
+    described.append("args")  # which every exception has
     if "__init__" in kind.members:
         described += [parameter.name for parameter in kind.parameters]
     for name, member in kind.all_members.items():
@@ -73,6 +74,10 @@ def _tidy_docstring(docstring):
     # Griffe would take the second name of an entry for a type, and list a result as untyped.
     text = ENTRY.sub(lambda names: names[0].replace(", ", ",\N{NO-BREAK SPACE}"), docstring.value)
     docstring.value = re.sub(r"(?m)^Returns:\n +", "**Returns:** ", text)
+    for section in docstring.parsed:
+        if section.kind is griffe.DocstringSectionKind.other_parameters:
+            for keyword in section.value:  # as text, like the annotations of `_shown`
+                keyword.annotation = keyword.annotation and str(keyword.annotation)
 
 
 def _decorated(item, text):

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
-from ._neighbors.cutoffs import Radii, TypeCutoffs
-from ._neighbors.pair_functions import PairFunction, pair_function
-from ._neighbors.pair_potentials import PairPotential, PotentialResult, pair_potential
-from ._neighbors.planning import Plan
-from ._neighbors.results import NeighborList, NeighborMatrix
+from ._neighbors.inputs.cutoffs import Radii, TypeCutoffs
+from ._neighbors.inputs.pair_functions import PairFunction, pair_function
+from ._neighbors.pair_potentials import PairPotential, pair_potential
+from ._neighbors.results.lists import NeighborList, NeighborMatrix
+from ._neighbors.results.plan import Plan
+from ._neighbors.results.potential import PotentialResult
 from ._neighbors.verlet import VerletList, verlet_list
+from ._runtime.pickles import publish as _publish
 from ._runtime.threads import get_num_threads, set_num_threads
 from ._system.problems import Problem
 from ._system.system import System
@@ -17,12 +19,11 @@ from ._system.validation import validate
 from ._version import __version__ as __version__
 from .errors import CapacityError, InputError, VicinalError
 
-# Pickles name these classes by their public path, which will not move.
-for _class in (
+_publish(
+    __name__,
     *(NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs),
     *(PairFunction, PairPotential, PotentialResult, Problem, System, VerletList),
-):
-    _class.__module__ = __name__
+)
 
 if _TYPE_CHECKING:
     from . import datasets as datasets

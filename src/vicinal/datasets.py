@@ -1,13 +1,14 @@
 """Whole datasets, streamed from files to a folder of Parquet shards. It needs the `datasets` extra.
 
-A job that was interrupted is finished by calling it again with the same inputs and settings.
+Use it for data that does not fit in memory. To finish an interrupted job, call the same function
+again with the same inputs and settings: it writes only the shards that are missing.
 """
 
 from ._datasets.api import load, neighbors, pairwise, validate
 from ._datasets.files import BadRecord
-from ._datasets.loader import Dataset
+from ._datasets.storage.dataset import Dataset
+from ._runtime.pickles import publish as _publish
 
-for _class in (BadRecord, Dataset):
-    _class.__module__ = __name__
+_publish(__name__, BadRecord, Dataset)
 
 __all__ = ["BadRecord", "Dataset", "load", "neighbors", "pairwise", "validate"]

@@ -1,6 +1,15 @@
-"""Common pair potentials. Each is shifted so that its energy is zero at the cutoff."""
+"""Common pair potentials. Each is shifted so that its energy is zero at the cutoff.
+
+Call one like `neighbor_list`, with a row of `params` for each atom, or one row for all:
+
+>>> from vicinal.potentials import lennard_jones
+>>> argon = [[0.0104, 3.40]]  # ε in eV and σ in Å
+>>> lennard_jones([[0, 0, 0], [3.8, 0, 0]], 10.0, params=argon).energy.round(4)
+array([-0.0103])
+"""
 
 import functools
+import inspect
 import math
 
 from ._arrays.scalars import as_length
@@ -42,12 +51,44 @@ def morse(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[floa
     return energy, 2.0 * depth * stiffness * decay * (1.0 - decay)
 
 
+def _show_usage(
+    potential: PairPotential, params: list[float], distance: float, energy: str
+) -> None:
+    """Adds to `help()`. Exported programs store a hash that covers the function's own docstring."""
+    name = potential.function.__name__
+    potential.__doc__ = f"""{inspect.getdoc(potential.function)}
+
+Call it as `{name}(positions, cutoff, cell=None, pbc=None, *, params, **options)`, with the
+batch options of `neighbor_list`, or as `{name}(verlet_list, params=params)`. It returns a
+`PotentialResult` with the energy, the forces and the virial.
+
+Examples:
+    >>> from vicinal.potentials import {name}
+    >>> result = {name}([[0, 0, 0], [{distance}, 0, 0]], 10.0, params=[{params}])
+    >>> result.energy.round(4).tolist(), result.forces.shape
+    ([{energy}], (2, 3))
+"""
+
+
+_show_usage(lennard_jones, [0.0104, 3.4], 3.8, "-0.0103")
+_show_usage(morse, [0.343, 1.36, 2.87], 2.87, "-0.343")
+
+
 def damped_shifted_force(alpha: float = 0.2, constant: float = _COULOMB_CONSTANT) -> PairPotential:
     """Coulomb's law as Fennell and Gezelter (2006) cut it off, for `params` with the charges.
 
     `constant * q_i * q_j * erfc(alpha * r) / r` is shifted so that the force is zero at the cutoff
-    too. The defaults suit eV, Å and elementary charges. The self energy, which exerts no force, is
-    left out.
+    too. The self energy, which exerts no force, is left out.
+
+    Args:
+        alpha: the damping, as an inverse length. 0.2 per Å suits a cutoff of about 12 Å.
+        constant: Coulomb's constant. The default is for eV, Å and elementary charges.
+
+    Examples:
+        >>> from vicinal.potentials import damped_shifted_force
+        >>> coulomb = damped_shifted_force(alpha=0.2)
+        >>> coulomb([[0, 0, 0], [2.8, 0, 0]], 12.0, params=[[1.0], [-1.0]]).energy.round(1)
+        array([-2.2])
     """
     return _coulomb(as_length("alpha", alpha, zero_allowed=True), as_length("constant", constant))
 

@@ -1,4 +1,4 @@
-"""Conversion between the units of the field. It needs the `units` extra."""
+"""Conversion between the units of atomistic simulation. It needs the `units` extra."""
 
 from ._arrays.units import factor
 

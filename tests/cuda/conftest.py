@@ -2,38 +2,24 @@
 
 import pytest
 import torch
-from gpus import ON_HARDWARE
+
+from tests.cuda.gpus import ON_HARDWARE
 
 
-@pytest.fixture(scope="session")
-def _simulator(tmp_path_factory):
-    from simulator import Simulator
-
-    simulator = Simulator(tmp_path_factory.mktemp("driver"))
-    with pytest.MonkeyPatch.context() as patch:
-        simulator.install(patch)
-        yield simulator
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("tests.cuda.device")
 
 
 @pytest.fixture(autouse=True)
-def _device(request):
-    if ON_HARDWARE:
-        assert torch.cuda.is_available()
-        yield
-        torch.cuda.synchronize()
-        return
-    simulator = request.getfixturevalue("_simulator")
-    simulator.reset()
-    simulator.arrays.clear()
-    yield
-    assert simulator.failure is None and not simulator.contexts and not simulator.allocations
+def _every_test_has_the_gpu(gpu):
+    pass
 
 
 @pytest.fixture
 def simulator(request):
     if ON_HARDWARE:
         pytest.skip("looks into the simulated driver")
-    return request.getfixturevalue("_simulator")
+    return request.getfixturevalue("installed_simulator")
 
 
 @pytest.fixture

@@ -1,44 +1,42 @@
 """Every kernel compiled for real GPUs, which takes none."""
 
-import functools
 import re
+import shutil
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import run_python
 
-from vicinal._cli import catalog
-from vicinal._neighbors.cuda.pairwise import kernels_for
+import vicinal
+from tests.cuda.gpus import KERNELS
+from tests.cuda.simulator import stored_ptx
+from tests.helpers.support import ROOT, run_python
+from vicinal._neighbors.core.geometry import displacement, distance
+from vicinal._neighbors.cuda.potential.pair_values import kernels_for
 from vicinal._neighbors.cuda.search import SCANS
-from vicinal._neighbors.geometry import displacement, distance
 from vicinal._runtime.cuda import compiler
 from vicinal._runtime.cuda.intrinsics import Pointer
+from vicinal._runtime.cuda.machine_code import entry_name, machine_code
 from vicinal._runtime.cuda.parameters import word_names
-from vicinal.potentials import lennard_jones
-
-KERNELS = {
-    kernel.__name__: kernel
-    for part in ("neighbors", "validation", "mcs")
-    for kernel in catalog.cuda_kernels(part)
-}
-
-
-@functools.cache
-def ptx_of(kernel, capability=(9, 0)):
-    return compiler.to_ptx(kernel, capability, "vicinal_kernel")
 
 
 def test_all_kernels_are_found():
-    assert len(KERNELS) > 20 and set(SCANS) <= set(KERNELS.values())
+    assert len(KERNELS) > 50 and set(SCANS) <= set(KERNELS.values())
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", KERNELS)
+# A potential changes no more than a scan's last step, so one target is enough for those.
+TARGETS = [
+    pytest.param(name, capability, id="{}-sm_{}{}".format(name, *capability))
+    for name in KERNELS
+    for capability in [(9, 0), (8, 0)][: 1 if re.search("lennard_jones|morse", name) else 2]
+]
+
+
+@pytest.mark.parametrize(("name", "capability"), TARGETS)
 def test_compiles_without_spills(name, capability, record_property):
-    ptx = ptx_of(KERNELS[name], capability)
+    ptx = stored_ptx(KERNELS[name], capability)
     code, report = compiler.to_cubin(ptx, capability)
-    assert code.startswith(b"\x7fELF") and b"vicinal_kernel\0" in code
+    assert code.startswith(b"\x7fELF") and f"\0vicinal_{name}\0".encode() in code
     record_property("registers", int(re.search(r"Used (\d+) registers", report)[1]))
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
@@ -49,17 +47,21 @@ def test_compiles_without_spills(name, capability, record_property):
     assert [k.lstrip("ubs") for k in re.findall(r"\.param \.(\w+)", header)] == expected
 
 
-WITH_A_FUNCTION = {"stored_values": None} | {
-    f"summing_{scan.__name__}": scan for scan in SCANS if "pair_centric" not in scan.__name__
-}
+@pytest.mark.parametrize("name", ["cluster_tile", "scan_values"])
+def test_the_simulator_runs_what_is_assembled_for_users(name):
+    assembled, _ = compiler.to_cubin(stored_ptx(KERNELS[name]), (9, 0))
+    assert assembled == machine_code(KERNELS[name], (9, 0))
 
 
-@pytest.mark.parametrize("name", WITH_A_FUNCTION, ids="{}-sm_90".format)
-def test_kernels_with_a_potential_compile_without_spills(name, record_property):
-    kernel = kernels_for(lennard_jones, 2, WITH_A_FUNCTION[name])[-1]
-    _, report = compiler.to_cubin(ptx_of(kernel), (9, 0))
-    record_property("registers", int(re.search(r"Used (\d+) registers", report)[1]))
-    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+@pytest.mark.parametrize(("name", "shown"), [("<lambda>", "_lambda_"), ("énergie", "_nergie")])
+def test_a_pair_function_of_any_name_names_its_kernel(name, shown):
+    def function(r, params_i, params_j):
+        return r, 1.0
+
+    function.__name__ = name
+    (kernel,) = kernels_for(vicinal.pair_potential(function), 0)
+    assert entry_name(kernel) == f"vicinal_store_values_{shown}_0"
+    assert entry_name(kernel).encode() in machine_code(kernel, (9, 0))
 
 
 def innermost_loops(ptx):
@@ -72,7 +74,7 @@ def innermost_loops(ptx):
 
 @pytest.mark.parametrize("kernel", SCANS, ids=lambda kernel: kernel.__name__)
 def test_the_filter_loop_has_no_float64(kernel):
-    ptx = ptx_of(kernel)
+    ptx = stored_ptx(kernel)
     filters = [loop for loop in innermost_loops(ptx) if "fma.rn.f32" in loop]
     assert filters and not any("f64" in loop for loop in filters)
     assert "sqrt.rn.f64" in ptx and ".ftz" not in ptx
@@ -93,16 +95,39 @@ def fusable(probe: Probe) -> None:
 
 
 def test_the_predicate_is_not_fused():
-    assert "fma.rn.f64" in ptx_of(fusable)
-    ptx = ptx_of(predicate)
+    assert "fma.rn.f64" in stored_ptx(fusable)
+    ptx = stored_ptx(predicate)
     assert ptx.count("mul.rn.f64") == 12 and not re.search(r"(fma|mad)\S*\.f64|mul\.f64", ptx)
 
 
-def test_machine_code_is_cached(tmp_path):
-    program = """
-from vicinal._runtime.cuda import driver
-driver.announce_compilation = lambda: print("compiled")
-print(driver.machine_code(driver.upload, (8, 0))[1:4].decode())
+STORE_A_KERNEL = """
+import sys, zlib
+from vicinal._runtime.cuda import driver, machine_code
+machine_code.announce_compilation = lambda: print("compiled")
+exec(sys.argv[1])
+print(zlib.crc32(machine_code.machine_code(driver.upload, capability)), driver.__file__)
 """
-    run = functools.partial(run_python, "-c", program, NUMBA_CACHE_DIR=tmp_path)
-    assert [run().stdout.split() for _ in range(2)] == [["compiled", "ELF"], ["ELF"]]
+
+
+def test_stored_kernels_depend_on_the_source_the_compiler_and_the_gpu_alone(tmp_path):
+    def compiles(setup="", capability=(8, 0), install=ROOT / "src", **environment):
+        environment = {"NUMBA_CACHE_DIR": tmp_path / "kernels", "PYTHONPATH": install} | environment
+        setup = f"capability = {capability}; {setup}"
+        *said, checksum, path = run_python(
+            "-c", STORE_A_KERNEL, setup, **environment
+        ).stdout.split()
+        assert path.startswith(str(install))
+        checksums.append(checksum)
+        return said == ["compiled"]
+
+    checksums, elsewhere = [], tmp_path / "elsewhere"
+    shutil.copytree(ROOT / "src", elsewhere, ignore=shutil.ignore_patterns("__pycache__"))
+    other_node = {"install": elsewhere, "NUMBA_CPU_NAME": "generic", "NUMBA_OPT": 0}
+    assert compiles() and not compiles() and not compiles(**other_node)
+    assert compiles(**other_node, NUMBA_CACHE_DIR=tmp_path / "empty") and len(set(checksums)) == 1
+
+    assert compiles(capability=(9, 0))
+    assert compiles("machine_code.version = lambda package: 'another'")
+    with (elsewhere / "vicinal/_runtime/cuda/driver.py").open("a") as source:
+        source.write("# edited\n")
+    assert compiles(install=elsewhere)

@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
-from mcs_oracle import Plain, assert_valid
-from mcs_scenes import (
+
+import vicinal
+from benchmarks import gpu_substructures
+from tests.helpers.mcs_oracle import Plain, assert_valid
+from tests.helpers.mcs_scenes import (
     deepest_graphs,
     each_method,
     random_family,
@@ -20,11 +23,10 @@ from mcs_scenes import (
     stored_molecules,
     tangle,
 )
-from strategies import fewer, seeds
-
-import vicinal
+from tests.helpers.strategies import fewer, seeds
 from vicinal import mcs
-from vicinal._mcs import api, solving
+from vicinal._mcs import api
+from vicinal._mcs.cpu import solving
 from vicinal._mcs.cuda import solving as gpu_solving
 
 MOLECULES = stored_molecules()
@@ -121,6 +123,17 @@ def test_each_tier_to_its_last_bit(method):
 
 
 @each_method
+def test_peptides_in_the_wide_tier(method):
+    peptides = stored_molecules("peptide")
+    assert all(64 < len(each.bonds) <= 128 for each in peptides)
+    # Each against itself and against the next of its series, and some against other hormones.
+    pairs = [(k, k + step) for k in range(0, len(peptides) - 1, 11) for step in (0, 1)]
+    pairs += [(0, 30), (15, 70), (45, 89)] * (method == "mapping")
+    table = checked(peptides, method, pairs)
+    assert np.mean(table.device == "cuda") > 0.7
+
+
+@each_method
 def test_a_second_pass_and_then_the_cpu_take_what_outruns_a_budget(monkeypatch, method):
     small, large = {"mapping": (32, 128), "grow": (1024, 8192)}[method]
     solved = []
@@ -134,8 +147,8 @@ def test_a_second_pass_and_then_the_cpu_take_what_outruns_a_budget(monkeypatch, 
 @each_method
 def test_chunks_few_workers_and_maps_that_find_no_room(monkeypatch, method):
     monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 7)
-    monkeypatch.setattr(gpu_solving, "_MOST_WORKER_BYTES", 350_000)
-    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 500)
+    monkeypatch.setattr(gpu_solving, "_MAX_WORKER_BYTES", 350_000)
+    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 500)
     table = checked([*MOLECULES[::150], plain([6] * 129, [])], method)
     copy = pickle.loads(pickle.dumps(table))
     assert copy.device.tolist() == table.device.tolist() and set(copy.device) == {"cpu", "cuda"}
@@ -143,7 +156,7 @@ def test_chunks_few_workers_and_maps_that_find_no_room(monkeypatch, method):
 
 def test_device_memory_is_bounded_and_its_lack_is_named(monkeypatch, simulator):
     monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 500)
-    monkeypatch.setattr(solving, "KEPT_MAP_ENTRIES", 1000)
+    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 1000)
     graphs, peaks = [mcs.Graph([6, 7], [(0, 1)]), mcs.Graph([7, 6], [(0, 1)])], []
     for count in (1000, 10_000):
         table = mcs.pairwise(graphs, pairs=[(0, 1)] * count, device=torch.device("cuda", 1))
@@ -175,7 +188,7 @@ def test_ctrl_c_stops_the_gpu(monkeypatch, press_ctrl_c):
         if next(launches) == 3:
             press_ctrl_c()
 
-    monkeypatch.setattr(gpu_solving._Batch, "_pace", interrupt)
+    monkeypatch.setattr(gpu_solving._GpuRun, "_pace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         mcs.pairwise(graphs, device="cuda")
 
@@ -203,9 +216,6 @@ def test_the_command(any_command):
     assert ",2,1,1.0,true,cuda," in any_command("mcs", "a.xyz", "--pairwise", "--device=cuda")[1]
 
 
-def test_the_benchmark_runs(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    from benchmarks import gpu_substructures
-
-    gpu_substructures.report(5)
-    assert "| grow | 3 |" in capsys.readouterr().out
+def test_the_benchmark_runs(capsys):
+    gpu_substructures.report(repeats=1, chosen=slice(3))
+    assert "| peptides, mapping | 3 |" in capsys.readouterr().out

@@ -1,15 +1,15 @@
-import faults
 import jax
 import numpy as np
 import pytest
 import torch
-from gpus import FRAMEWORKS, tensor
 from hypothesis import given
 from hypothesis import strategies as st
-from strategies import fewer
-from support import assert_same_pairs, liquid
 
 import vicinal
+from tests.cuda.gpus import FRAMEWORKS, tensor
+from tests.helpers import faults
+from tests.helpers.strategies import fewer
+from tests.helpers.support import assert_same_pairs, liquid
 from vicinal._arrays.torch import TORCH
 
 
@@ -29,7 +29,8 @@ def test_one_kernel_reads_strided_arrays_and_only_a_status_comes_back(simulator,
     monkeypatch.setattr(torch.Tensor, "contiguous", None)
     monkeypatch.setattr(TORCH, "to_host", None)
     assert vicinal.validate(*arrays, overlap=False) == []
-    assert (simulator.kernels, simulator.waits, simulator.bytes_read) == (["screen_systems"], 1, 32)
+    assert simulator.kernels == ["vicinal_scan_values"]
+    assert (simulator.waits, simulator.bytes_read) == (1, 32)
     assert simulator.streams == {simulator.stream}
 
 

@@ -13,11 +13,11 @@ import torch
 import warp
 from nvalchemiops.neighbors.base_dispatch import NEIGHBOR_LIST_STRATEGIES
 from nvalchemiops.neighbors.neighbor_utils import estimate_max_neighbors
-from oracle import reference_pairs
-from snippets import run_page
-from support import Structure, as_batch, first_half, in_order, joined, to_numpy
 
 import vicinal
+from tests.helpers.oracle import reference_pairs
+from tests.helpers.snippets import run_page
+from tests.helpers.support import Structure, as_batch, first_half, in_order, joined, to_numpy
 from vicinal.integrations.alchemi import jax as our_jax
 from vicinal.integrations.alchemi import torch as our_torch
 from vicinal.potentials import lennard_jones

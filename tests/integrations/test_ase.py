@@ -12,9 +12,9 @@ from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.lj import LennardJones
 from ase.calculators.morse import MorsePotential
 from ase.md.verlet import VelocityVerlet
-from snippets import run_page
 
 import vicinal
+from tests.helpers.snippets import run_page
 from vicinal.integrations.ase import PairPotentialCalculator, neighbor_list
 from vicinal.potentials import lennard_jones
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax_md import energy, partition, simulate, space
-from oracle import reference_pairs
-from snippets import run_page
 
 import vicinal
+from tests.helpers.oracle import reference_pairs
+from tests.helpers.snippets import run_page
 from vicinal.integrations.jax_md import neighbor_list_fn
 
 ATOMS = 27

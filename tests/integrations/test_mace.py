@@ -7,10 +7,10 @@ import pytest
 import torch
 from mace.calculators import MACECalculator
 from mace.modules import MACE, RealAgnosticInteractionBlock
-from snippets import run_page
-from support import CASES, case_structure
 
 import vicinal
+from tests.helpers.snippets import run_page
+from tests.helpers.support import CASES, case_structure
 from vicinal.integrations.mace import get_neighborhood
 
 CUTOFF = 3.5

@@ -14,10 +14,10 @@ import vesin.metatomic
 from metatensor.torch import Labels, TensorBlock, TensorMap
 from metatomic.torch import ModelOutput, NeighborListOptions, System
 from metatomic_ase import MetatomicCalculator
-from snippets import run_page
-from support import Structure
 
 import vicinal
+from tests.helpers.snippets import run_page
+from tests.helpers.support import Structure
 from vicinal.integrations.metatomic import NeighborList, neighbor_lists_for_model
 
 SIGMA, EPSILON, CUTOFF = 3.4, 0.0104, 7.0  # in Å and eV

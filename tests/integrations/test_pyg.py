@@ -8,14 +8,14 @@ import pytest
 import torch
 import torch_geometric.nn
 import torch_geometric.transforms
-from snippets import run_page
-from support import Structure
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import SchNet, SimpleConv
 from torch_geometric.nn.models import schnet
 
 import vicinal
+from tests.helpers.snippets import run_page
+from tests.helpers.support import Structure
 from vicinal.integrations.pyg import RadiusGraph, RadiusInteractionGraph, radius_graph
 
 CUTOFF = 3.0

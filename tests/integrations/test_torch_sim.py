@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 import torch_sim
-from snippets import run_page
-from support import Structure
 from torch_sim.models.lennard_jones import LennardJonesModel
 from torch_sim.neighbors import torch_nl_n2, torchsim_nl
 
 import vicinal
+from tests.helpers.snippets import run_page
+from tests.helpers.support import Structure
 from vicinal.integrations.torch_sim import neighbor_list_fn
 
 CUTOFF = 6.5

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def reach(shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[int, int]:
-    """Of a strided array, in elements: how far in its first one lies, and all that it spans."""
+    """The offset of a strided array's first element in the memory it spans, and that span."""
     if 0 in shape:
         return 0, 0
     ends = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
@@ -15,7 +15,7 @@ def reach(shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[int, int]:
 
 
 class DeviceArray:
-    """Contiguous. `owner` keeps the memory alive; a trace has only the shape and dtype."""
+    """A contiguous array. `owner` keeps the memory alive; a trace has only the shape and dtype."""
 
     __slots__ = ("address", "dtype", "owner", "shape")
 

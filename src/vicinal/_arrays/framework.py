@@ -1,17 +1,14 @@
-"""What differs between array frameworks, and which of them an array comes from."""
+"""What differs between array frameworks. Each has an adapter, a subclass of `Framework`."""
 
-import functools
-import importlib
 import math
 import re
-import sys
 from collections.abc import Callable, Container
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import InputError, VicinalError
+from ..errors import VicinalError
 from .device import DeviceArray, Strided
 from .host import DLPACK_HOST, is_foreign, through_dlpack
 
@@ -22,7 +19,6 @@ Unflatten = Callable[[dict[str, Array], tuple[Any, ...]], Any]
 
 # Each class, how to take it apart into arrays and constants, and how to put it together.
 PYTREES: list[tuple[type, Flatten, Unflatten]] = []
-_unregistered: tuple[str, ...] = ("torch", "jax")
 
 
 class Framework:
@@ -52,7 +48,7 @@ class Framework:
         return self.xp.float64
 
     def dtype_of(self, kind: str, real: Any = None) -> Any:
-        """For a kind of number as `fields.py` names them."""
+        """The dtype of a kind of number, as `results/fields.py` names them."""
         return (
             self.index_dtype()
             if kind == "index"
@@ -67,6 +63,10 @@ class Framework:
     def is_recording(self) -> bool:
         """Whether operations are being traced, whatever their arrays are."""
         return False
+
+    def may_be_recording(self) -> bool:
+        """Also true where the framework cannot tell, so that no tracer misses a search."""
+        return self.is_recording()
 
     def is_abstract(self, array: Array) -> bool:
         """Whether the array stands for values that it does not hold."""
@@ -84,13 +84,18 @@ class Framework:
         """The function, hidden from a compiler that would look into its Python."""
         return function
 
+    def note_computed_field(self, result: object, field: object, array: Array) -> None:
+        """Called when reading a field of a result has made a new array."""
+
     def to_host(self, name: str, array: Array) -> np.ndarray:
         """A NumPy view, or a copy if the array is on another device."""
         return through_dlpack(name, array)
 
-    def plain_views(self, values: dict[str, Any], wanted: Container[str]) -> dict[str, Any] | None:
-        """A short cut past all checks: the values with `to_host` applied, if each is a constant or,
-        where `wanted`, an ordinary array on the CPU."""
+    def plain_views(self, values: Any, wanted: Container[str]) -> dict[str, Any] | None:
+        """A short cut past the checks of a call: the values, with `to_host` applied to the arrays.
+
+        It is `None` unless each value is a constant, or an ordinary CPU array with a `wanted` name.
+        """
         return None
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
@@ -111,7 +116,7 @@ class Framework:
         return not self.may_differentiate(old, new, False)
 
     def written(self, arrays: dict[Any, Array], views: Any = None) -> dict[Any, Array]:
-        """If it `writes_in_place`: the arrays, after they or their `to_host` views were changed."""
+        """Tell a framework that `writes_in_place` that these arrays, or their views, changed."""
         raise NotImplementedError
 
     def on_host(self, array: Array) -> bool:
@@ -126,7 +131,7 @@ class Framework:
         """Within it, operations run at once and on this array's device."""
         return nullcontext()
 
-    def beside(self, array: Array, like: Array) -> Array:
+    def to_device(self, array: Array, like: Array) -> Array:
         """Its values on the device of `like`, where `same_device` leaves that open."""
         return array
 
@@ -139,7 +144,7 @@ class Framework:
         raise NotImplementedError
 
     def gpu_strided(self, array: Array) -> Strided:
-        """With no copy, in a framework that has strides."""
+        """A view with strides, which needs no copy in a framework that has them."""
         view = self.gpu_view(array)
         steps = tuple(math.prod(view.shape[axis + 1 :]) for axis in range(view.ndim))
         return DeviceArray.strided(view.address, view.shape, steps, view.dtype, view.owner)
@@ -156,11 +161,11 @@ class Framework:
         value = self.to_host(name, scalar)
         return value if value.ndim else value.item()
 
-    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
-        """Make traced code fail where `condition` is false, before `passed_on` is used."""
+    def require(self, condition: Array, message: str, guarded: Array) -> Array:
+        """Make traced code fail where `condition` is false, before `guarded` is used."""
         raise NotImplementedError
 
-    def constant(self, array: Array) -> Array:
+    def stop_gradient(self, array: Array) -> Array:
         """The same values with no derivative."""
         return array
 
@@ -175,117 +180,28 @@ class Framework:
         return self.xp.arange(size, dtype=self.index_dtype(), device=self.device(like))
 
     def leading_flags(self, size: int, counts: Array) -> Array:
-        """Along a new last axis of this size, true for so many places."""
+        """Flags along a new last axis of this size, of which the first `counts` are true."""
         places = self.xp.reshape(self.arange(size, counts), (*[1] * counts.ndim, size))
         return places < counts[..., None]
 
     def index_rows(self, first: Array, second: Array) -> Array:
-        """Both as indices, along a new axis before the last."""
+        """Both arrays as indices, stacked along a new axis before the last."""
         return self.xp.astype(self.xp.stack([first, second], axis=-2), self.index_dtype())
 
     def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
-        """If it `differentiates`."""
+        """The sum of the values that have each label. Needed if the framework `differentiates`."""
         raise NotImplementedError
 
-    def running_sum(self, counts: Array) -> Array:
-        """From 0 to the total."""
+    def cumsum(self, counts: Array) -> Array:
+        """The running sum, from 0 to the total."""
         return self.xp.cumulative_sum(counts, dtype=self.index_dtype(), include_initial=True)
 
-    def count_reached(self, rising: Array, size: int) -> Array:
+    def searchsorted(self, sorted_values: Array, size: int) -> Array:
         """For each number below `size`, how many of these values are at most that number."""
-        found = self.xp.searchsorted(rising, self.arange(size, rising), side="right")
+        found = self.xp.searchsorted(sorted_values, self.arange(size, sorted_values), side="right")
         return self.xp.astype(found, self.index_dtype(), copy=False)
-
-
-class _NumPy(Framework):
-    def device(self, array: Array) -> Any:
-        return None
-
-    def total(self, array: Array) -> Any:
-        return array if array.ndim else array.item()
-
-    # Several times as fast, on the millions of slots that these are for.
-    def leading_flags(self, size: int, counts: Array) -> Array:
-        if counts.ndim:
-            return super().leading_flags(size, counts)
-        flags = np.zeros(size, bool)
-        flags[:counts] = True
-        return flags
-
-    def index_rows(self, first: Array, second: Array) -> Array:
-        return np.stack([first, second], axis=-2, dtype=np.int64)
-
-
-def framework_of(value: object) -> Framework | None:
-    """The framework of an array; `None` for NumPy's and for anything else."""
-    kind = type(value)
-    if hasattr(kind, "__torch_function__"):
-        import vicinal._arrays.torch  # three times as fast as a relative import
-
-        return vicinal._arrays.torch.TORCH
-    if not is_foreign(value):
-        return None
-    if "jax" in sys.modules:
-        from .jax import JAX
-
-        if JAX.owns(value):
-            return JAX
-    if isinstance(value, getattr(sys.modules.get("mlx.core"), "array", ())):
-        from .mlx import MLX
-
-        return MLX
-    import array_api_compat
-
-    if array_api_compat.is_cupy_array(value):
-        from .cupy import CUPY
-
-        return CUPY
-    return _array_api(array_api_compat.array_namespace(value))
-
-
-def framework_or_numpy(array: Array) -> Framework:
-    return framework_of(array) or _numpy()
-
-
-@functools.cache
-def _numpy() -> Framework:
-    if hasattr(np, "cumulative_sum"):  # it has the whole array API, and the wrapper loads slowly
-        return _NumPy("NumPy", np)
-    import array_api_compat.numpy
-
-    return _NumPy("NumPy", array_api_compat.numpy)
-
-
-@functools.cache
-def _array_api(xp: Any) -> Framework:
-    return Framework(xp.__name__.removeprefix("array_api_compat."), xp)
 
 
 def require_version(name: str, version: str, least: tuple[int, int]) -> None:
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < least:
         raise VicinalError(f"vicinal needs {name} {least[0]}.{least[1]} or later, not {version}")
-
-
-def register_pytrees() -> None:
-    """Make the results pytrees in those frameworks that the program has imported by now."""
-    global _unregistered
-    for name in _unregistered:
-        if name in sys.modules and sys.modules[name] is not None:
-            # A version that is too old must not get in the way of NumPy's arrays.
-            with suppress(AttributeError, ImportError, VicinalError):
-                importlib.import_module(f"{__package__}.{name}")
-            _unregistered = tuple(other for other in _unregistered if other != name)
-
-
-def check_together(framework: Framework, name: str, array: Array, positions: Array) -> None:
-    """Refuse an array that is not of the framework, and on the device, of the positions."""
-    other = framework if type(array) is type(positions) else framework_of(array)
-    if other is not framework:
-        assert other is not None
-        raise InputError(
-            f"{name} comes from {other.name}, but positions from {framework.name}; "
-            "convert one of them"
-        )
-    if not framework.same_device(array, positions):
-        here, there = framework.device(positions), framework.device(array)
-        raise InputError(f"{name} is on device {there}, but positions on {here}; move one of them")

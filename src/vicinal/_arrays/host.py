@@ -40,11 +40,11 @@ def as_array(name: str, value: object) -> np.ndarray:
         return value
     if isinstance(value, np.ndarray):
         if np.any(getattr(value, "mask", False)):
-            raise InputError(f"{name} has masked entries; fill or remove them")
+            raise InputError(f"{name} has masked entries", "fill or remove them")
     elif is_foreign(value):
         package = type(value).__module__.partition(".")[0]
         raise InputError(
-            f"{name} comes from {package}, but positions does not; convert one of them"
+            f"{name} comes from {package}, but positions does not", "convert one of them"
         )
     elif hasattr(value, "__dlpack__"):
         return through_dlpack(name, value)

@@ -1,6 +1,7 @@
 """JAX arrays and tracers."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from .device import DeviceArray
 from .framework import PYTREES, Array, Flatten, Framework, Unflatten, require_version
 
 require_version("JAX", jax.__version__, (0, 8))
+_BYTES_WORTH_A_COMPILATION = 2**29  # an estimate: 50 ms at 10 GB/s
 
 
 def call_back(
@@ -24,7 +26,7 @@ def call_back(
     from jax.experimental.buffer_callback import buffer_callback
 
     def with_subnormals(*arguments: Any) -> None:
-        before = floats.use_usual()
+        before = floats.use_default()
         try:
             callback(*arguments)
         finally:
@@ -51,8 +53,14 @@ def _is_cuda(device: Any) -> bool:
     return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())
 
 
+@functools.lru_cache(maxsize=1024)
+def _bytes_copied(_shape: tuple[int, ...], _dtype: np.dtype) -> list[int]:
+    """The bytes copied so far for this shape and dtype. It is a list, so callers can add to it."""
+    return [0]
+
+
 class _Jax(Framework):
-    lends_its_stream = False  # but to a callback
+    lends_its_stream = False  # only a callback gets it
     differentiates = True
 
     def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
@@ -92,7 +100,7 @@ class _Jax(Framework):
     def gpu_scope(self, like: Array) -> Any:
         return jax.ensure_compile_time_eval()
 
-    def beside(self, array: Array, like: Array) -> Array:
+    def to_device(self, array: Array, like: Array) -> Array:
         array, devices = _concrete(array), _concrete(like).devices()
         return array if array.devices() == devices else jax.device_put(array, *devices)
 
@@ -104,10 +112,19 @@ class _Jax(Framework):
         return DeviceArray(array.unsafe_buffer_pointer(), array.shape, array.dtype, array)
 
     def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
-        return jnp.zeros(shape, dtype, device=next(iter(_concrete(like).devices())))
+        """JAX can only fill an array, which it compiles for each shape, or copy one from the host.
+
+        This copies zeros until the copies of one shape have cost about as much as a compilation.
+        Memory imported through DLPack would need neither, but XLA cannot donate such an array.
+        """
+        (device,), copied = _concrete(like).devices(), _bytes_copied(shape, dtype)
+        copied[0] += math.prod(shape) * dtype.itemsize
+        if copied[0] > _BYTES_WORTH_A_COMPILATION:
+            return jnp.zeros(shape, dtype, device=device)
+        return jax.device_put(np.zeros(shape, dtype), device)
 
     def gpu_buffer(self, buffer: Any) -> DeviceArray:
-        """Of a callback."""
+        """The view of a buffer that a callback is given."""
         return DeviceArray.of(buffer)
 
     def gpu_context(self, context: Any, buffer: Any) -> tuple[int, int]:
@@ -123,8 +140,9 @@ class _Jax(Framework):
     def to_host(self, name: str, array: Array) -> np.ndarray:
         if self.is_traced(array):
             raise InputError(
-                f"{name} is traced, but its value is needed now; close over it, mark it with "
-                "static_argnames, or make this call outside jit, scan and vmap"
+                f"{name} is traced, but its value is needed now",
+                "close over it, mark it with "
+                "static_argnames, or make this call outside jit, scan and vmap",
             )
         return np.asarray(_concrete(array))
 
@@ -132,22 +150,22 @@ class _Jax(Framework):
         limit = np.iinfo(self.index_dtype()).max
         if "ptr" in arrays and arrays["ptr"][-1] > limit:
             raise InputError(
-                f"{arrays['ptr'][-1]} slots cannot be counted in int32; set jax_enable_x64"
+                f"{arrays['ptr'][-1]} slots cannot be counted in int32", "set jax_enable_x64"
             )
         with jax.ensure_compile_time_eval():
             moved: dict[str, Array] = jax.device_put(arrays, self.device(like), may_alias=True)
         return moved
 
-    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
-        def check(holds: Any, _passed_on: Any) -> Any:
+    def require(self, condition: Array, message: str, guarded: Array) -> Array:
+        def check(holds: Any, _guarded: Any) -> Any:
             if not holds:
                 raise CapacityError(message)
-            return _passed_on
+            return _guarded
 
-        like = jax.ShapeDtypeStruct(passed_on.shape, passed_on.dtype)
-        return jax.pure_callback(check, like, condition, passed_on, vmap_method="sequential")
+        like = jax.ShapeDtypeStruct(guarded.shape, guarded.dtype)
+        return jax.pure_callback(check, like, condition, guarded, vmap_method="sequential")
 
-    def constant(self, array: Array) -> Array:
+    def stop_gradient(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
     def copy(self, array: Array) -> Array:

@@ -41,7 +41,7 @@ class _Mlx(Framework):
     def may_differentiate(self, positions: Array, cell: Any, traced: bool) -> bool:
         return True  # MLX does not tell, and its operations cost nothing until they are needed
 
-    def constant(self, array: Array) -> Array:
+    def stop_gradient(self, array: Array) -> Array:
         return mx.stop_gradient(array)
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
@@ -54,7 +54,7 @@ class _Mlx(Framework):
     def arange(self, size: int, like: Array) -> Array:
         return mx.arange(size, dtype=mx.int64)
 
-    def running_sum(self, counts: Array) -> Array:
+    def cumsum(self, counts: Array) -> Array:
         return mx.cumsum(mx.concat([mx.zeros(1, mx.int64), counts.astype(mx.int64)]))
 
 

@@ -1,17 +1,17 @@
 """PyTorch tensors."""
 
 import json
+import weakref
 from collections.abc import Container
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
-from torch.utils import _pytree
 
 from ..errors import InputError
+from . import torch_compat
 from .device import DeviceArray, Strided
 from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten, require_version
 
@@ -24,11 +24,10 @@ _TORCH_DTYPES = {
     for name in ("bool", *_INTEGERS, "float16", "float32", "float64")
 }
 _NUMPY_DTYPES = {theirs: ours for ours, theirs in _TORCH_DTYPES.items()}
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_pre_dispatch_modes: Any = torch._ops._len_torch_dispatch_stack_pre_dispatch
-_transforms_active = torch._C._are_functorch_transforms_active
-_jit_tracing = torch._C._is_tracing
-_frame_compiler = torch._C._dynamo.eval_frame.get_eval_frame_callback
+_GUARDS_READ_ALL_FIELDS = torch.__version__ < "2.13"  # it compares as a version
+_computed_fields: weakref.WeakKeyDictionary[object, dict[object, Array]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class _Torch(Framework):
@@ -47,15 +46,10 @@ class _Torch(Framework):
         return values.new_zeros(count).index_add(0, labels, values)
 
     def is_recording(self) -> bool:
-        # Whatever records operations would keep a result made outside an operator as a constant.
-        return bool(
-            is_dynamo_compiling()
-            or _dispatch_modes()
-            or _transforms_active()
-            or _jit_tracing()
-            or _frame_compiler()
-            or (torch._C._len_torch_function_stack() and _pre_dispatch_modes())
-        )
+        return torch_compat.is_recording()
+
+    def may_be_recording(self) -> bool:
+        return torch_compat.may_be_recording()
 
     def same_device(self, array: Array, other: Array) -> bool:
         return bool((array.is_cpu and other.is_cpu) or array.device == other.device)
@@ -64,18 +58,24 @@ class _Torch(Framework):
         return type(array) not in _PLAIN_TYPES or array.is_meta
 
     def may_differentiate(self, positions: Array, cell: Any, traced: bool) -> bool:
-        if forward_ad._current_level >= 0:
+        if torch_compat.may_be_in_forward_mode():
             return True
         # Of the tracers, only `torch.compile` starts again when an input comes to need a gradient.
-        if traced and (
-            not is_dynamo_compiling() or torch.compiler.is_exporting() or _transforms_active()
-        ):
+        restarts = is_dynamo_compiling() and not torch.compiler.is_exporting()
+        if traced and (not restarts or torch_compat.may_be_in_transform()):
             return True
         wanted = positions.requires_grad or (isinstance(cell, torch.Tensor) and cell.requires_grad)
         return wanted and torch.is_grad_enabled()
 
     def untraced(self, function: Function, like: Array) -> Function:
-        return torch.compiler.disable(function) if self.is_traced(like) else function
+        hides = self.may_be_recording() or self.is_abstract(like)
+        return torch.compiler.disable(function) if hides else function
+
+    def note_computed_field(self, result: object, field: object, array: Array) -> None:
+        # Before 2.13, the compiler's guards read every field of a dataclass, and compare the
+        # tensors by address. If one were freed at once, the next could seem to be the same.
+        if _GUARDS_READ_ALL_FIELDS and not is_dynamo_compiling():
+            _computed_fields.setdefault(result, {})[field] = array
 
     def to_host(self, name: str, array: Array) -> np.ndarray:
         try:
@@ -85,10 +85,10 @@ class _Torch(Framework):
             raise InputError(f"{name} is a tensor whose values cannot be read: {error}") from None
         return view
 
-    def plain_views(self, values: dict[str, Any], wanted: Container[str]) -> dict[str, Any] | None:
-        if self.is_recording() or self.on_gpu(values["positions"]):
+    def plain_views(self, values: Any, wanted: Container[str]) -> dict[str, Any] | None:
+        if torch_compat.may_be_recording() or self.on_gpu(values["positions"]):
             return None
-        views = values.copy()
+        views: dict[str, Any] = values.copy()
         try:
             for name, value in values.items():
                 if type(value) is torch.Tensor and value.is_cpu and name in wanted:
@@ -149,11 +149,11 @@ class _Torch(Framework):
     def read(self, name: str, scalar: Array) -> Any:
         return scalar.item() if scalar.ndim == 0 else super().read(name, scalar)
 
-    def require(self, condition: Array, message: str, passed_on: Array) -> Array:
-        torch._assert_async(condition, message)
-        return passed_on
+    def require(self, condition: Array, message: str, guarded: Array) -> Array:
+        torch_compat.assert_async(condition, message)
+        return guarded
 
-    def constant(self, array: Array) -> Array:
+    def stop_gradient(self, array: Array) -> Array:
         return array.detach()
 
     def copy(self, array: Array) -> Array:
@@ -163,13 +163,13 @@ class _Torch(Framework):
     def arange(self, size: int, like: Array) -> Array:
         return torch.arange(size, device=like.device)
 
-    def running_sum(self, counts: Array) -> Array:
+    def cumsum(self, counts: Array) -> Array:
         return torch.nn.functional.pad(counts, (1, 0)).cumsum(0)
 
-    def count_reached(self, rising: Array, size: int) -> Array:
+    def searchsorted(self, sorted_values: Array, size: int) -> Array:
         # Under vmap both must be mapped and dense, or PyTorch warns.
-        numbers = self.arange(size, rising) + rising[:0].sum()
-        return torch.searchsorted(rising + 0, numbers, right=True)
+        numbers = self.arange(size, sorted_values) + sorted_values[:0].sum()
+        return torch.searchsorted(sorted_values + 0, numbers, right=True)
 
 
 TORCH = _Torch("PyTorch", array_api_compat.torch)
@@ -179,18 +179,18 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
+def _register(pytree: Any, kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
     # PyTorch takes None for a leaf, so absent arrays are left out.
     def with_keys(value: Any) -> tuple[list[Any], Any]:
         arrays, constants = flatten(value)
         names = tuple(name for name, array in arrays.items() if array is not None)
-        return [(_pytree.GetAttrKey(name), arrays[name]) for name in names], (names, constants)
+        return [(pytree.GetAttrKey(name), arrays[name]) for name in names], (names, constants)
 
     def without_keys(value: Any) -> tuple[list[Any], Any]:
         leaves, context = with_keys(value)
         return [array for _, array in leaves], context
 
-    _pytree.register_pytree_node(
+    pytree.register_pytree_node(
         kind,
         without_keys,
         lambda leaves, context: unflatten(dict(zip(context[0], leaves, strict=True)), context[1]),
@@ -201,5 +201,6 @@ def _register(kind: type, flatten: Flatten, unflatten: Unflatten) -> None:
     )
 
 
-for _entry in PYTREES:
-    _register(*_entry)
+if torch_compat.pytree is not None:
+    for _entry in PYTREES:
+        _register(torch_compat.pytree, *_entry)

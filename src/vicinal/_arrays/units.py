@@ -22,13 +22,26 @@ _PLAIN = re.compile(r"(?:\w|[/*·(). ⁻]|\^\(?-?\d(?![\d^]|\)?\s*(?:\^|\*\*))){
 
 
 def factor(source: str, target: str) -> float:
-    """The number that turns a value in `source` into one in `target`.
+    """Return the number by which to multiply a value in `source` to get it in `target`.
 
-    Units may be lengths, energies, forces or pressures, as in `"Å"`, `"Bohr"`, `"kcal/mol"`,
-    `"Hartree/Bohr"` or `"eV/A^3"`. A mole stands for Avogadro's number.
+    Units may be lengths, energies, forces or pressures. The usual spellings work in upper or lower
+    case, such as `"Å"`, `"A"`, `"Bohr"`, `"kcal/mol"`, `"Hartree/Bohr"` or `"eV/A^3"`, and so do
+    the names of Pint. A mole stands for Avogadro's number, so `"kcal/mol"` is an energy. `"au"` is
+    ambiguous: write `"bohr"` or `"hartree"`.
+
+    The result is a plain float, so it multiplies an array of any framework.
 
     Raises:
-        InputError: a unit is unknown, or the two measure different things.
+        InputError: a unit is unknown, or the two units measure different things.
+
+    Examples:
+        >>> from vicinal import units
+        >>> units.factor("nm", "Å")
+        10.0
+        >>> round(units.factor("eV", "kcal/mol"), 2)
+        23.06
+        >>> round(units.factor("eV/A^3", "GPa"), 1)
+        160.2
     """
     for unit in (source, target):
         if not isinstance(unit, str):
@@ -76,7 +89,7 @@ def _registry() -> Any:
 def _respelled(match: re.Match[str]) -> str:
     word = match[0]
     if word.lower() in ("au", "a.u."):
-        raise InputError(f"the unit {word!r} is ambiguous; write 'bohr' or 'hartree'")
+        raise InputError(f"the unit {word!r} is ambiguous", "write 'bohr' or 'hartree'")
     if word.lower() in _SPELLINGS:
         return _SPELLINGS[word.lower()]
     if word[-1] in "23" and word[:-1].lower() in _SPELLINGS:  # as in eV/A3
@@ -95,8 +108,8 @@ def _quantity(unit: str) -> Any:
         return one * registry.Quantity(1.0, "avogadro_constant") ** moles
     except Exception:  # Pint's parser lets through whatever its tokenizer raises
         raise InputError(
-            f"the unit {unit!r} is unknown; write it like 'angstrom', 'nm', 'bohr', 'eV', "
-            "'kcal/mol', 'hartree/bohr' or 'eV/A^3'"
+            f"the unit {unit!r} is unknown",
+            "write it like 'angstrom', 'nm', 'bohr', 'eV', 'kcal/mol', 'hartree/bohr' or 'eV/A^3'",
         ) from None
 
 

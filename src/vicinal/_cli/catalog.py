@@ -8,34 +8,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import potentials
-from .._mcs import kernels as mcs_kernels
-from .._mcs.tasks import METHODS, WIDTHS
-from .._neighbors.cpu import pairwise, summing
+from .._mcs.core.layout import WIDTHS
+from .._mcs.cpu import kernels as mcs_kernels
+from .._mcs.tasks import METHODS
+from .._neighbors.cpu.potential import pair_values, sums
 from .._runtime import spinning
-from .._runtime.compiler import Kernel
+from .._runtime.numba.compiler import Kernel
 
 _ROOT = __name__.partition(".")[0]
 _PACKAGES = {"neighbors": "_neighbors.cpu", "validation": "_system", "mcs": "_mcs"}
-_POTENTIALS = {potentials.lennard_jones: 2, potentials.morse: 3}  # and their columns of params
+_POTENTIALS = {potentials.lennard_jones: 2, potentials.morse: 3}  # The columns of their `params`.
 
 
 def _members(package: str) -> Iterator[tuple[str, Any]]:
     found = importlib.import_module(f"{_ROOT}.{package}")
-    for module in pkgutil.iter_modules(found.__path__, f"{found.__name__}."):
-        if not module.ispkg:
-            yield from vars(importlib.import_module(module.name)).items()
+    for module in pkgutil.walk_packages(found.__path__, f"{found.__name__}."):
+        yield from vars(importlib.import_module(module.name)).items()
 
 
 def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
-    """Functions that give them, as some are compiled in the making."""
+    """Return a function for each kernel, because creating some kernels already compiles them."""
     makers: list[Callable[[], Kernel]] = []
     if part == "potentials":
         for potential, columns in _POTENTIALS.items():
-            makers.append(functools.partial(pairwise.storing_kernel, potential, columns))
+            makers.append(functools.partial(pair_values.storing_kernel, potential, columns))
             for variant in itertools.product((False, True), repeat=3):
-                makers.append(
-                    functools.partial(summing.summing_kernel, potential, columns, *variant)
-                )
+                makers.append(functools.partial(sums.summing_kernel, potential, columns, *variant))
         return makers
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
     if part in ("neighbors", "mcs"):
@@ -52,10 +50,11 @@ def _is_cuda_kernel(name: str, value: Any) -> bool:
 
 def cuda_kernels(part: str) -> list[Any]:
     from .._mcs.cuda.kernels import TIERS, kernel_for
-    from .._neighbors.cuda.pairwise import kernels_for
+    from .._neighbors.cuda.potential.pair_values import kernels_for
     from .._neighbors.cuda.search import SCANS
+    from .._neighbors.cuda.verlet.scan import verlet_scan
     from .._runtime.cuda.driver import upload
-    from .._system.cuda import screen_systems
+    from .._system.scan.cuda import scan_values
 
     if part == "neighbors":
         found = [
@@ -63,11 +62,11 @@ def cuda_kernels(part: str) -> list[Any]:
         ]
         return list(dict.fromkeys([upload, *found]))
     if part == "potentials":
-        scans = None, *(scan for scan in SCANS if "pair_centric" not in scan.__name__)
+        scans = None, verlet_scan, *(scan for scan in SCANS if "pair_centric" not in scan.__name__)
         each = (
             kernels_for(*potential, scan) for potential in _POTENTIALS.items() for scan in scans
         )
         return list({(k.__module__, k.__name__): k for k in itertools.chain(*each)}.values())
     if part == "mcs":
         return [kernel_for(method, width) for method in METHODS for width in TIERS]
-    return [screen_systems]
+    return [scan_values]

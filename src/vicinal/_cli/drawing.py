@@ -4,7 +4,7 @@ import html
 import math
 from typing import Any
 
-from .._mcs import rdkit_molecules
+from .._mcs.molecules import rdkit_molecules
 from .._mcs.results import CommonSubstructure
 from ..errors import VicinalError
 
@@ -25,8 +25,8 @@ def drawing_tools() -> tuple[Any, Any]:
 
 def draw(molecules: list[Any], names: list[str], common: CommonSubstructure) -> str:
     depictor, _ = drawing_tools()
-    turning = depictor.ConstrainedDepictionParams()
-    turning.alignOnly = True
+    alignment = depictor.ConstrainedDepictionParams()
+    alignment.alignOnly = True
     columns, panels, first = min(_COLUMNS, len(molecules)), [], None
     for k, (molecule, name) in enumerate(zip(molecules, names, strict=True)):
         atoms, bonds = (
@@ -37,9 +37,11 @@ def draw(molecules: list[Any], names: list[str], common: CommonSubstructure) -> 
         depictor.Compute2DCoords(molecule)
         if len(atoms) > 1 and first is None:
             first = molecule, atoms
-        elif len(atoms) > 1 and first is not None:  # so that the cores lie alike
+        elif len(atoms) > 1 and first is not None:  # Rotate it to match the first core.
             partners = list(zip(first[1], atoms, strict=True))
-            depictor.GenerateDepictionMatching2DStructure(molecule, first[0], partners, -1, turning)
+            depictor.GenerateDepictionMatching2DStructure(
+                molecule, first[0], partners, -1, alignment
+            )
         row, column = divmod(k, columns)
         panels.append(
             f'<g transform="translate({column * _WIDTH} {row * (_HEIGHT + _CAPTION)})">\n'

@@ -9,7 +9,7 @@ from .._runtime.threads import get_num_threads
 from .._version import __version__
 from ..errors import VicinalError
 from . import options
-from .printing import counted, print_json, print_summary
+from .printing import print_json, print_summary, with_plural
 
 _REQUIRED = ("numpy", "numba", "llvmlite", "ase")
 _OPTIONAL = ("torch", "jax", "mlx", "numba-cuda", "rdkit", "pint", "pyarrow", "distributed")
@@ -22,7 +22,7 @@ def info(as_json: options.Json = False) -> None:
 
     Example: vicinal info --json
     """
-    from .._runtime import cache
+    from .._runtime.numba import cache
 
     versions = dict.fromkeys(_REQUIRED + _OPTIONAL)
     for package in versions:
@@ -54,7 +54,7 @@ def info(as_json: options.Json = False) -> None:
             "threads": report["threads"],
             "GPU": "; ".join(described.format(**gpu) for gpu in gpus) or f"none: {why_none}",
             "cache": f"{folder or 'no writable folder'} "
-            f"({counted(len(stored), 'kernel')}, {sum(stored) / 1e6:.1f} MB)",
+            f"({with_plural(len(stored), 'kernel')}, {sum(stored) / 1e6:.1f} MB)",
         }
     )
 
@@ -72,7 +72,7 @@ def _simd() -> dict[str, Any]:
 
 
 def _gpus() -> tuple[list[dict[str, Any]], str]:
-    """And why there are no more."""
+    """Describe each GPU, and say why no further one was found."""
     from .._runtime.cuda.driver import describe_device
 
     found: list[dict[str, Any]] = []

@@ -11,8 +11,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from .._datasets.files import check_apart, replacing
-from .._datasets.running import Run
+from .._datasets.files import atomic_write, check_not_an_input
+from .._datasets.jobs.runner import JobRunner
 from .._runtime.progress import progress_bar
 from ..errors import InputError, VicinalError
 from . import options
@@ -25,7 +25,7 @@ CSV_FORMAT_VERSION = 1
 _ROWS_AT_ONCE = 2**14
 
 
-def _rule(help_text: str, *flag: str) -> Any:
+def _rule_option(help_text: str, *flag: str) -> Any:
     return typer.Option(*flag, help=help_text, rich_help_panel="Rules")
 
 
@@ -67,22 +67,26 @@ def mcs(
     file_format: Annotated[
         str | None, typer.Option("--format", help="smi, sdf, or ASE's name for a format.")
     ] = None,
-    atoms: Annotated[str, _rule("elements, any, any_heavy or isotopes.")] = "elements",
-    bonds: Annotated[str, _rule("order (aromatic matches single), exact or any.")] = "order",
-    maximize: Annotated[str, _rule("bonds or atoms.")] = "bonds",
-    match_valence: Annotated[bool, _rule("Valences must be equal.", "--match-valence")] = False,
-    match_charge: Annotated[bool, _rule("Charges must be equal.", "--match-charge")] = False,
-    match_isotope: Annotated[bool, _rule("Isotopes must be equal.", "--match-isotope")] = False,
+    atoms: Annotated[str, _rule_option("elements, any, any_heavy or isotopes.")] = "elements",
+    bonds: Annotated[str, _rule_option("order (aromatic matches single), exact or any.")] = "order",
+    maximize: Annotated[str, _rule_option("bonds or atoms.")] = "bonds",
+    match_valence: Annotated[
+        bool, _rule_option("Valences must be equal.", "--match-valence")
+    ] = False,
+    match_charge: Annotated[bool, _rule_option("Charges must be equal.", "--match-charge")] = False,
+    match_isotope: Annotated[
+        bool, _rule_option("Isotopes must be equal.", "--match-isotope")
+    ] = False,
     match_chirality: Annotated[
-        bool, _rule("Stereocentres must turn alike.", "--match-chirality")
+        bool, _rule_option("Stereocentres must turn alike.", "--match-chirality")
     ] = False,
     ring_matches_ring: Annotated[
-        bool, _rule("Ring atoms and bonds match only their like.", "--ring-matches-ring")
+        bool, _rule_option("Ring atoms and bonds match only their like.", "--ring-matches-ring")
     ] = False,
     complete_rings: Annotated[
-        bool, _rule("A matched ring bond must lie on a matched cycle.", "--complete-rings")
+        bool, _rule_option("A matched ring bond must lie on a matched cycle.", "--complete-rings")
     ] = False,
-    seed: Annotated[str | None, _rule("A SMARTS that the core must contain.")] = None,
+    seed: Annotated[str | None, _rule_option("A SMARTS that the core must contain.")] = None,
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
@@ -93,18 +97,18 @@ def mcs(
 
     Example: vicinal mcs series.smi --complete-rings --draw core.svg
     """
-    given = dict(locals())
+    arguments = dict(locals())
     # Imported here, so that the other commands start without Numba.
-    from .._datasets.molecule_files import Reading
-    from .._datasets.pairwise import PairwiseJob
+    from .._datasets.jobs.pairwise import PairwiseJob
+    from .._datasets.readers.molecule_files import MoleculeReadOptions
     from .._mcs.rules import RuleOptions, read_rules
     from . import drawing
 
-    rules = {name: given[name] for name in RuleOptions.__annotations__}
-    chosen, how = read_rules(rules), Reading(file_format, column, hydrogens)
-    of_pairs = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
-    of_a_core = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
-    for flag, value in (of_a_core if pairwise else of_pairs).items():
+    rules = {name: arguments[name] for name in RuleOptions.__annotations__}
+    chosen, read_options = read_rules(rules), MoleculeReadOptions(file_format, column, hydrogens)
+    pairwise_only = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
+    core_only = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
+    for flag, value in (core_only if pairwise else pairwise_only).items():
         if value:
             raise typer.BadParameter(f"{flag} {'excludes' if pairwise else 'needs'} --pairwise")
     options.check_output(output, ".csv")
@@ -114,90 +118,109 @@ def mcs(
         if draw.suffix.lower() != ".svg":
             raise InputError(f"a drawing is SVG, so its name must end in .svg; got {draw}")
         drawing.drawing_tools()
-        check_apart(draw, files)
+        check_not_an_input(draw, files)
 
-    with options.new_run(given) as run:
-        if run.output is not None:
-            run.execute(PairwiseJob(how, timeout, method, device, smarts, rules))
-            _print_pairs(run, output, as_json, {})
+    with options.make_runner(arguments) as runner:
+        if runner.output is not None:
+            runner.execute(PairwiseJob(read_options, timeout, method, device, smarts, rules))
+            _print_pairs(runner, output, as_json, {})
         else:
-            _in_memory(run, how, chosen, given)
+            _run_in_memory(runner, read_options, chosen, arguments)
 
 
-def _in_memory(run: Run, how: Any, rules: Any, given: dict[str, Any]) -> None:
-    from .._datasets.pairwise import usable_molecules
+def _run_in_memory(
+    runner: JobRunner, read_options: Any, rules: Any, arguments: dict[str, Any]
+) -> None:
+    from .._datasets.jobs.pairwise import usable_molecules
     from .._mcs import api
     from . import drawing
 
-    target, timeout, method = given["output"] or given["draw"], given["timeout"], given["method"]
-    with contextlib.nullcontext() if target is None else replacing(target) as saved:
-        entries = list(usable_molecules(run, how))
+    target, timeout, method = (
+        arguments["output"] or arguments["draw"],
+        arguments["timeout"],
+        arguments["method"],
+    )
+    with contextlib.nullcontext() if target is None else atomic_write(target) as saved:
+        entries = list(usable_molecules(runner, read_options))
         molecules, names = [e.molecule for e in entries], [e.name or e.place for e in entries]
         place = [entry.place for entry in entries].__getitem__
-        if given["pairwise"]:
+        if arguments["pairwise"]:
             table = api.pairwise_named(
-                molecules, None, None, timeout, given["device"], method, run.progress, rules, place
+                molecules,
+                None,
+                None,
+                timeout,
+                arguments["device"],
+                method,
+                runner.progress,
+                rules,
+                place,
             )
-            blocks = _blocks(table, names, given["smarts"])
-            if saved is not None or not given["as_json"]:
+            blocks = _row_blocks(table, names, arguments["smarts"])
+            if saved is not None or not arguments["as_json"]:
                 _write_csv(saved or sys.stdout.buffer, blocks)
         else:
-            with progress_bar("searching", None, run.progress):
+            with progress_bar("searching", None, runner.progress):
                 common = api.find_named(
-                    molecules, given["threshold"], timeout, method, rules, place
+                    molecules, arguments["threshold"], timeout, method, rules, place
                 )
             if saved is not None:
                 saved.write(drawing.draw(molecules, names, common).encode())
 
-    if not given["pairwise"]:
-        _print_core(run, common, names, given)
+    if not arguments["pairwise"]:
+        _print_core(runner, common, names, arguments)
         return
-    unproven = int(np.count_nonzero(~table.optimal))
-    run.tally = {"molecules": len(names), "pairs": len(table), "timed_out": unproven}
+    timed_out = int(np.count_nonzero(~table.optimal))
+    runner.totals = {"molecules": len(names), "pairs": len(table), "timed_out": timed_out}
     rows = [dict(zip(b, row, strict=True)) for b in blocks for row in zip(*b.values(), strict=True)]
-    _print_pairs(run, target, given["as_json"], {"table": rows} if rows else {})
+    _print_pairs(runner, target, arguments["as_json"], {"table": rows} if rows else {})
 
 
-def _print_pairs(run: Run, saved: Path | None, as_json: bool, more: dict[str, Any]) -> None:
-    if unproven := run.tally["timed_out"]:
-        warn(f"{unproven:,} of the pairs timed out, and may have more in common")
+def _print_pairs(
+    runner: JobRunner, saved: Path | None, as_json: bool, more: dict[str, Any]
+) -> None:
+    if timed_out := runner.totals["timed_out"]:
+        warn(f"{timed_out:,} of the pairs timed out, and may have more in common")
     if as_json:
-        print_json(run.summary() | more | run_report(run, saved))
+        print_json(runner.summary() | more | run_report(runner, saved))
     elif saved is not None:
-        counts = {name: f"{run.tally[name]:,}" for name in ("molecules", "pairs")}
-        print_summary(counts | run_summary(run, saved))
+        counts = {name: f"{runner.totals[name]:,}" for name in ("molecules", "pairs")}
+        print_summary(counts | run_summary(runner, saved))
 
 
 def _print_core(
-    run: Run, common: "CommonSubstructure", names: list[str], given: dict[str, Any]
+    runner: JobRunner, common: "CommonSubstructure", names: list[str], arguments: dict[str, Any]
 ) -> None:
     try:
         smarts, why_none = common.smarts, "none: they have no atom in common"
-    except VicinalError as error:  # stereocentres are written through RDKit
+    except VicinalError as error:  # A pattern with stereocentres needs RDKit.
         smarts, why_none = None, str(error)
-    having = int((common.atom_map >= 0).all(axis=1).sum())
-    if given["as_json"]:
+    with_core = int((common.atom_map >= 0).all(axis=1).sum())
+    if arguments["as_json"]:
         core = {name: getattr(common, name) for name in ("num_atoms", "num_bonds", "optimal")}
         maps = {"atom_map": common.atom_map.tolist(), "bond_map": common.bond_map.tolist()}
         report = {"molecules": len(names), **core, "smarts": smarts, "names": names, **maps}
-        print_json(report | run_report(run, given["draw"]))
+        print_json(report | run_report(runner, arguments["draw"]))
         return
     summary = {
-        "molecules": f"{len(names):,}" + f" ({having:,} have the core)" * (having < len(names)),
+        "molecules": f"{len(names):,}"
+        + f" ({with_core:,} have the core)" * (with_core < len(names)),
         "atoms": common.num_atoms,
         "bonds": common.num_bonds,
         "optimal": "yes" if common.optimal else "no: it timed out, and a larger core may exist",
         "smarts": smarts or why_none,
     }
-    print_summary(summary | run_summary(run, given["draw"]))
-    if given["maps"]:
+    print_summary(summary | run_summary(runner, arguments["draw"]))
+    if arguments["maps"]:
         typer.echo()
         for name, row in zip(names, common.atom_map.tolist(), strict=True):
             typer.echo(f"{' '.join(name.split())}\t{' '.join(str(k) for k in row if k >= 0)}")
 
 
-def _blocks(table: "PairTable", names: list[str], smarts: bool) -> Iterator[dict[str, list[Any]]]:
-    from .._datasets.pairwise import table_columns
+def _row_blocks(
+    table: "PairTable", names: list[str], smarts: bool
+) -> Iterator[dict[str, list[Any]]]:
+    from .._datasets.jobs.pairwise import table_columns
 
     labels = np.array(names, object)
     for first in range(0, len(table), _ROWS_AT_ONCE):
@@ -208,14 +231,16 @@ def _blocks(table: "PairTable", names: list[str], smarts: bool) -> Iterator[dict
         yield {name: np.asarray(column, object).tolist() for name, column in columns.items()}
 
 
-def _as_text(name: str) -> str:
+def _escape_formula(name: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     return "'" + name if name.startswith(tuple("=+-@")) else name
 
 
 def _write_csv(file: IO[bytes], blocks: Iterator[dict[str, list[Any]]]) -> None:
     for number, columns in enumerate(blocks):
-        columns |= {name: list(map(_as_text, columns[name])) for name in ("name_i", "name_j")}
+        columns |= {
+            name: list(map(_escape_formula, columns[name])) for name in ("name_i", "name_j")
+        }
         columns["similarity"] = np.round(columns["similarity"], 6).tolist()
         columns["optimal"] = ["true" if proven else "false" for proven in columns["optimal"]]
         columns["format_version"] = [CSV_FORMAT_VERSION] * len(columns["i"])

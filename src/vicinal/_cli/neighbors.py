@@ -8,45 +8,47 @@ from typing import IO, Annotated, Any
 import numpy as np
 import typer
 
-from .._datasets.files import check_apart, replacing
-from .._datasets.neighbors import Found, NeighborJob, histogram
-from .._datasets.running import Run
-from .._neighbors.request import SWITCHES
+from .._datasets.files import atomic_write, check_not_an_input
+from .._datasets.jobs.neighbors import ChunkPairs, NeighborJob, histogram
+from .._datasets.jobs.runner import JobRunner
+from .._neighbors.inputs.options import SWITCHES
 from . import options, plots
 from .printing import print_json, print_summary, run_report, run_summary
 
 NPZ_FORMAT_VERSION = 1
 _LIST_FIELDS = ("i", "j", "shifts", "ptr", "counts")
 _MATRIX_FIELDS = ("indices", "shifts", "counts")
-_MOST_NAMED_ATOMS = 10**7
+_MAX_TARGET_RANGE = 10**7
 
 
-def _of_pairs(help_text: str, *flags: str, **more: Any) -> Any:
+def _pair_option(help_text: str, *flags: str, **more: Any) -> Any:
     return typer.Option(*flags, help=help_text, rich_help_panel="Which pairs", **more)
 
 
 def neighbors(
     files: options.StructureFiles,
     cutoff: Annotated[
-        list[float] | None, _of_pairs("List pairs closer than this, in Å. May be repeated.")
+        list[float] | None, _pair_option("List pairs closer than this, in Å. May be repeated.")
     ] = None,
     radii: Annotated[
-        float | None, _of_pairs("Or closer than so many times their covalent radii's sum.")
+        float | None, _pair_option("Or closer than so many times their covalent radii's sum.")
     ] = None,
     pair_cutoff: Annotated[
         list[str] | None,
-        _of_pairs("A cutoff for two elements; --cutoff serves any others.", metavar="O-H=1.2"),
+        _pair_option("A cutoff for two elements; --cutoff serves any others.", metavar="O-H=1.2"),
     ] = None,
-    half: Annotated[bool, _of_pairs("List each pair once.", "--half")] = False,
-    self_pairs: Annotated[bool, _of_pairs("Pair each atom with itself.", "--self-pairs")] = False,
+    half: Annotated[bool, _pair_option("List each pair once.", "--half")] = False,
+    self_pairs: Annotated[
+        bool, _pair_option("Pair each atom with itself.", "--self-pairs")
+    ] = False,
     targets: Annotated[
-        str | None, _of_pairs("Rows for these elements or atoms only.", metavar="O,0,4-9")
+        str | None, _pair_option("Rows for these elements or atoms only.", metavar="O,0,4-9")
     ] = None,
     exclude: Annotated[
-        str | None, _of_pairs("Leave out these pairs of atoms.", metavar="0:1,0:2")
+        str | None, _pair_option("Leave out these pairs of atoms.", metavar="0:1,0:2")
     ] = None,
-    nearest: Annotated[int | None, _of_pairs("Keep each atom's K nearest.", metavar="K")] = None,
-    tie_tolerance: Annotated[float | None, _of_pairs("And all this near the K-th.")] = None,
+    nearest: Annotated[int | None, _pair_option("Keep each atom's K nearest.", metavar="K")] = None,
+    tie_tolerance: Annotated[float | None, _pair_option("And all this near the K-th.")] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -75,7 +77,7 @@ def neighbors(
 
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz --plot rdf.png
     """
-    given = dict(locals())
+    arguments = dict(locals())
     options.check_output(output, ".npz")
     archive = None if options.is_dataset(output) else output
     if not (cutoff or pair_cutoff or radii is not None):
@@ -84,63 +86,70 @@ def neighbors(
         raise typer.BadParameter("--matrix needs -o NAME.npz")
     if explain and output != archive:
         raise typer.BadParameter("--explain plans all structures at once, so it excludes Parquet")
-    query = {
-        name: given[name] for name in (*SWITCHES, "radii", "nearest", "tie_tolerance", "method")
+    search_options = {
+        name: arguments[name] for name in (*SWITCHES, "radii", "nearest", "tie_tolerance", "method")
     }
-    query |= {"pair_cutoffs": dict(map(_pair_cutoff, pair_cutoff or ()))}
-    if len(query["pair_cutoffs"]) < len(pair_cutoff or ()):
+    search_options |= {"pair_cutoffs": dict(map(_parse_pair_cutoff, pair_cutoff or ()))}
+    if len(search_options["pair_cutoffs"]) < len(pair_cutoff or ()):
         raise typer.BadParameter("--pair-cutoff names two elements twice")
-    query |= {"targets": targets and _targets(targets), "exclude": exclude and _pairs(exclude)}
-    job = NeighborJob(cutoff, query, file_format, plot is not None, explain or archive is not None)
+    search_options |= {
+        "targets": targets and _parse_targets(targets),
+        "exclude": exclude and _parse_exclude(exclude),
+    }
+    job = NeighborJob(
+        cutoff, search_options, file_format, plot is not None, explain or archive is not None
+    )
     if plot is not None:
         plots.check_name(plot)
-        check_apart(plot, [*files, *filter(None, [output])])
+        check_not_an_input(plot, [*files, *filter(None, [output])])
 
-    found: list[Found] = []
+    found: list[ChunkPairs] = []
     with contextlib.ExitStack() as stack:
-        run = stack.enter_context(options.new_run(given))
-        # Opened first, so that a path that cannot be written fails before the work is done.
-        picture, saved = (stack.enter_context(replacing(p)) if p else None for p in (plot, archive))
-        run.on_product = found.append
-        run.execute(job)
+        runner = stack.enter_context(options.make_runner(arguments))
+        # The files are opened first, so that a path that cannot be written fails before the work.
+        picture, saved = (
+            stack.enter_context(atomic_write(p)) if p else None for p in (plot, archive)
+        )
+        runner.on_payload = found.append
+        runner.execute(job)
         if saved is not None:
             _write_npz(saved, found[0], job, matrix)
         if picture is not None and plot is not None:
-            plots.draw(picture, plot.suffix, job, run.tally)
+            plots.draw(picture, plot.suffix, job, runner.totals)
 
     if as_json:
         costs = {"plan": found[0].plan.costs} if explain else {}
-        print_json(_report(job, run) | costs | run_report(run, output) | {"plot": plot})
+        print_json(_report(job, runner) | costs | run_report(runner, output) | {"plot": plot})
     else:
-        print_summary(_summary(job, run) | run_summary(run, output) | {"plot": plot})
+        print_summary(_summary(job, runner) | run_summary(runner, output) | {"plot": plot})
         if explain:
             typer.echo(f"\n{found[0].plan}")
 
 
-def _pair_cutoff(text: str) -> tuple[tuple[str, str], float]:
+def _parse_pair_cutoff(text: str) -> tuple[tuple[str, str], float]:
     if not (parts := re.fullmatch(r"(\w+)-(\w+)=(\d+\.?\d*|\.\d+)", text)):
         raise typer.BadParameter(f"--pair-cutoff must be like O-H=1.2, got {text!r}")
     return (parts[1], parts[2]), float(parts[3])
 
 
-def _targets(text: str) -> list[int | str]:
+def _parse_targets(text: str) -> list[int | str]:
     targets: list[int | str] = []
     for word in text.split(","):
         parts = re.fullmatch(r"\s*(?:([A-Za-z]+)|(\d{1,10})(?:-(\d{1,10}))?)\s*", word)
         atoms = range(int(parts[2]), int(parts[3] or parts[2]) + 1) if parts and parts[2] else None
-        if not parts or not (parts[1] or 0 < len(atoms or ()) <= _MOST_NAMED_ATOMS):
+        if not parts or not (parts[1] or 0 < len(atoms or ()) <= _MAX_TARGET_RANGE):
             raise typer.BadParameter(f"--targets must be like O,0,4-9, got {word!r}")
         targets += atoms or [parts[1]]
     return targets
 
 
-def _pairs(text: str) -> list[list[int]]:
+def _parse_exclude(text: str) -> list[list[int]]:
     if not re.fullmatch(r"\d{1,10}:\d{1,10}(,\d{1,10}:\d{1,10})*", text.replace(" ", "")):
         raise typer.BadParameter(f"--exclude must be like 0:1,0:2, got {text!r}")
     return [list(map(int, pair.split(":"))) for pair in text.split(",")]
 
 
-def _write_npz(file: IO[bytes], found: Found, job: NeighborJob, matrix: bool) -> None:
+def _write_npz(file: IO[bytes], found: ChunkPairs, job: NeighborJob, matrix: bool) -> None:
     settings = job.settings
     arrays = {"batch_ptr": found.offsets, "half": settings["half"]}
     arrays["frames"] = np.array([structure.frame for structure in found.structures])
@@ -155,36 +164,36 @@ def _write_npz(file: IO[bytes], found: Found, job: NeighborJob, matrix: bool) ->
     np.savez(file, format_version=NPZ_FORMAT_VERSION, **arrays)
 
 
-def _report(job: NeighborJob, run: Run) -> dict[str, Any]:
+def _report(job: NeighborJob, runner: JobRunner) -> dict[str, Any]:
     lists = []
     for k, cutoff in enumerate(job.cutoffs):
-        own = run.tally["lists"][str(k)]
-        degrees, atoms = histogram(own["coordination"])
+        own = runner.totals["lists"][str(k)]
+        coordinations, atoms = histogram(own["coordination"])
         spread = None
-        if degrees.size:
-            mean = float(np.average(degrees, weights=atoms))
-            spread = {"mean": mean, "min": int(degrees[0]), "max": int(degrees[-1])}
+        if coordinations.size:
+            mean = float(np.average(coordinations, weights=atoms))
+            spread = {"mean": mean, "min": int(coordinations[0]), "max": int(coordinations[-1])}
         lists.append({"cutoff": cutoff, "pairs": own["pairs"], "coordination": spread})
-    return run.summary() | {
+    return runner.summary() | {
         "half": job.settings["half"],
         "lists": lists,
-        "methods": run.tally["methods"],
+        "methods": runner.totals["methods"],
     }
 
 
-def _summary(job: NeighborJob, run: Run) -> dict[str, Any]:
-    report, kind = _report(job, run), "half" if job.settings["half"] else "full"
+def _summary(job: NeighborJob, runner: JobRunner) -> dict[str, Any]:
+    report, kind = _report(job, runner), "half" if job.settings["half"] else "full"
     pairs, spreads, next_line = [], [], "\n" + " " * 14
     for each in report["lists"]:
-        reach = "their cutoffs" if each["cutoff"] is None else f"{each['cutoff']:g} Å"
-        pairs.append(f"{each['pairs']:,} within {reach} ({kind} list)")
+        cutoff = "their cutoffs" if each["cutoff"] is None else f"{each['cutoff']:g} Å"
+        pairs.append(f"{each['pairs']:,} within {cutoff} ({kind} list)")
         spread = each["coordination"]
         spreads.append(
             "mean {mean:.2f}, min {min:,}, max {max:,}".format(**spread) if spread else "no atoms"
         )
     used = sorted(report["methods"].items(), key=lambda item: -item[1])
     methods = [name + f" for {count:,}" * (len(used) > 1) for name, count in used]
-    seconds = run.tally.get("seconds")
+    seconds = runner.totals.get("seconds")
     return {
         "structures": f"{report['structures']:,} ({report['periodic']:,} periodic)",
         "atoms": f"{report['atoms']:,}",

@@ -1,4 +1,4 @@
-"""What the commands share: their options, and how they run a job."""
+"""The options that several commands share, and the job runner that they describe."""
 
 import contextlib
 import sys
@@ -8,16 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
-from .._datasets.files import as_paths, check_apart
-from .._datasets.running import Run
-from .._datasets.workers import connected
+from .._datasets.files import as_paths, check_not_an_input
+from .._datasets.jobs.executors import connect
+from .._datasets.jobs.runner import JobRunner
 from .._runtime.threads import set_num_threads
 from .printing import warn
 
-FOUND_ERRORS = 3  # the exit status of a validation that does
+FOUND_ERRORS = 3  # The exit status when validation finds an error.
 
 
-def _of_runs(help_text: str, *flags: str, **more: Any) -> Any:
+def _running_option(help_text: str, *flags: str, **more: Any) -> Any:
     return typer.Option(*flags, help=help_text, rich_help_panel="Running", **more)
 
 
@@ -28,12 +28,12 @@ Format = Annotated[
     str | None, typer.Option("--format", help="ASE's name for the format of the files.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-SkipInvalid = Annotated[bool, _of_runs("Report bad records, and go on.", "--skip-invalid")]
+SkipInvalid = Annotated[bool, _running_option("Report bad records, and go on.", "--skip-invalid")]
 Scheduler = Annotated[
-    str | None, _of_runs("Spread the work over this Dask scheduler.", metavar="ADDRESS")
+    str | None, _running_option("Spread the work over this Dask scheduler.", metavar="ADDRESS")
 ]
-Threads = Annotated[int | None, _of_runs("The most threads to use in this process.")]
-Progress = Annotated[bool | None, _of_runs("Show a progress bar; by default on a terminal.")]
+Threads = Annotated[int | None, _running_option("The most threads to use in this process.")]
+Progress = Annotated[bool | None, _running_option("Show a progress bar; by default on a terminal.")]
 
 
 def is_dataset(output: Path | None) -> bool:
@@ -41,7 +41,7 @@ def is_dataset(output: Path | None) -> bool:
 
 
 def check_output(output: Path | None, suffix: str | None) -> None:
-    """`suffix` is that of the one file that the command can write beside a dataset."""
+    """Check the output's name. `suffix` is the one format that the command has besides Parquet."""
     if output is not None and (
         str(output) == "-" or not (is_dataset(output) or output.suffix.lower() == suffix)
     ):
@@ -50,18 +50,22 @@ def check_output(output: Path | None, suffix: str | None) -> None:
 
 
 @contextlib.contextmanager
-def new_run(given: dict[str, Any]) -> Iterator[Run]:
-    """From a command's arguments."""
-    output, shown, paths = given["output"], given["progress"], as_paths(given["files"])
-    check_apart(output, paths)
-    if given["threads"] is not None:
-        set_num_threads(given["threads"])
-    with connected(given["scheduler"]) as client:
-        yield Run(
+def make_runner(arguments: dict[str, Any]) -> Iterator[JobRunner]:
+    """Yield a runner for a command's arguments, and close its cluster connection afterwards."""
+    output, progress, paths = (
+        arguments["output"],
+        arguments["progress"],
+        as_paths(arguments["files"]),
+    )
+    check_not_an_input(output, paths)
+    if arguments["threads"] is not None:
+        set_num_threads(arguments["threads"])
+    with connect(arguments["scheduler"]) as client:
+        yield JobRunner(
             paths,
             output if is_dataset(output) else None,
             client,
-            given["skip_invalid"],
-            sys.stderr.isatty() if shown is None else shown,
+            arguments["skip_invalid"],
+            sys.stderr.isatty() if progress is None else progress,
             on_skip=lambda record: warn(f"skipped {record}"),
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from .._datasets.running import Run
+from .._datasets.jobs.runner import JobRunner
 
 JSON_FORMAT_VERSION = 1
 
@@ -26,22 +26,22 @@ def print_json(report: dict[str, Any]) -> None:
     typer.echo(json.dumps({"format_version": JSON_FORMAT_VERSION} | report, indent=2, default=str))
 
 
-def run_report(run: Run, saved: Path | None) -> dict[str, Any]:
-    """The end of a JSON report."""
-    shards = {"shards": run.shards, "resumed_shards": run.resumed} if run.output else {}
-    return {"skipped": [each._asdict() for each in run.skipped], "output": saved} | shards
+def run_report(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
+    """The entries that end every JSON report."""
+    shards = {"shards": runner.shards, "resumed_shards": runner.resumed} if runner.output else {}
+    return {"skipped": [each._asdict() for each in runner.skipped], "output": saved} | shards
 
 
-def run_summary(run: Run, saved: Path | None) -> dict[str, Any]:
-    """The end of a summary."""
-    shards = f" ({counted(run.shards, 'shard')}" + f", {run.resumed:,} from before" * (
-        run.resumed > 0
+def run_summary(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
+    """The lines that end every summary."""
+    shards = f" ({with_plural(runner.shards, 'shard')}" + f", {runner.resumed:,} from before" * (
+        runner.resumed > 0
     )
     return {
-        "skipped": counted(len(run.skipped), "bad record") if run.skipped else None,
-        "saved": f"{saved}{shards})" if run.output else saved,
+        "skipped": with_plural(len(runner.skipped), "bad record") if runner.skipped else None,
+        "saved": f"{saved}{shards})" if runner.output else saved,
     }
 
 
-def counted(number: int, noun: str) -> str:
+def with_plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)

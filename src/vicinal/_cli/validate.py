@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from .._datasets.files import place_name
-from .._datasets.loader import Dataset
-from .._datasets.validation import ValidationJob
+from .._datasets.jobs.validation import ValidationJob
+from .._datasets.storage.dataset import Dataset
 from . import options
 from .printing import print_json, print_summary, run_report, run_summary
 
@@ -39,27 +39,27 @@ def validate(
 
     Example: vicinal validate train.extxyz test.extxyz --strict
     """
-    given = dict(locals())
+    arguments = dict(locals())
     options.check_output(output, None)
     job = ValidationJob(unit, True if overlap is None else overlap, file_format)
     listed, seen = list[dict[str, Any]](), collections.Counter[tuple[str, str]]()
 
-    def note(rows: Iterable[dict[str, Any]]) -> None:
+    def collect(rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:
             seen[kind := (row["code"], row["severity"])] += 1
             if seen[kind] <= limit:
                 listed.append(row)
 
-    with options.new_run(given) as run:
-        run.on_product = note
-        tally = run.execute(job).tally
+    with options.make_runner(arguments) as runner:
+        runner.on_payload = collect
+        totals = runner.execute(job).totals
     if output is not None:
-        note(Dataset(output))
+        collect(Dataset(output))
 
     unlisted = seen.total() - len(listed)
     if as_json:
-        problems = {"codes": tally["codes"], "problems": listed, "unlisted": unlisted}
-        print_json(run.summary() | problems | run_report(run, output))
+        problems = {"codes": totals["codes"], "problems": listed, "unlisted": unlisted}
+        print_json(runner.summary() | problems | run_report(runner, output))
     else:
         for row in listed:
             place = place_name(row["file"], row["frame"], row["line"])
@@ -71,12 +71,12 @@ def validate(
         if seen:
             typer.echo()
         summary = {
-            "structures": f"{tally['structures']:,} ({tally['invalid']:,} with errors)",
-            "atoms": f"{tally['atoms']:,}",
+            "structures": f"{totals['structures']:,} ({totals['invalid']:,} with errors)",
+            "atoms": f"{totals['atoms']:,}",
         }
         for severity in ("error", "warning"):
             kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
             summary[f"{severity}s"] = kinds or "none"
-        print_summary(summary | run_summary(run, output))
-    if tally["errors"] or (strict and (tally["warnings"] or run.skipped)):
+        print_summary(summary | run_summary(runner, output))
+    if totals["errors"] or (strict and (totals["warnings"] or runner.skipped)):
         raise typer.Exit(options.FOUND_ERRORS)

@@ -17,7 +17,8 @@ from ..errors import VicinalError
 from .printing import print_summary
 
 Capability = tuple[int, int]
-Task = tuple[str, Capability | None, int]  # a part, a GPU or the CPU, and one of its kernels
+# A part, the capability of a GPU or `None` for the CPU, and the index of a kernel in that part.
+CompileTask = tuple[str, Capability | None, int]
 
 
 class Part(enum.StrEnum):
@@ -43,33 +44,35 @@ def warmup(
 
     Example: vicinal warmup neighbors validation --cuda 9.0
     """
-    from .._runtime import cache
+    from .._runtime.numba import cache
     from . import catalog
 
-    start, targets = time.perf_counter(), [None, *map(_capability, cuda or ())]
+    start, targets = time.perf_counter(), [None, *map(_parse_capability, cuda or ())]
     folder = cache.writable_folder()
     if folder is None:
         raise VicinalError("no folder for kernels can be written; set NUMBA_CACHE_DIR to one")
-    tasks: list[Task] = [
+    tasks: list[CompileTask] = [
         (part.value, target, number)
         for target in dict.fromkeys(targets)
         for part in dict.fromkeys(parts or Part)
         for number in range(len((catalog.cuda_kernels if target else catalog.cpu_kernels)(part)))
     ]
     with progress_bar("kernels", len(tasks), sys.stderr.isatty()) as report:
-        for done, _ in enumerate(_compiled(tasks, min(jobs or get_num_threads(), len(tasks))), 1):
+        for done, _ in enumerate(
+            _compile_all(tasks, min(jobs or get_num_threads(), len(tasks))), 1
+        ):
             report(done)
     seconds = time.perf_counter() - start
     print_summary({"kernels": len(tasks), "cache": folder, "time": f"{seconds:.1f} s"})
 
 
-def _capability(text: str) -> Capability:
+def _parse_capability(text: str) -> Capability:
     if not (parts := re.fullmatch(r"(?:sm_?)?([7-9]|1\d)\.?(\d)", text)):
         raise typer.BadParameter(f"--cuda must be a capability from 7.0 up, like 9.0; got {text!r}")
     return int(parts[1]), int(parts[2])
 
 
-def _compiled(tasks: list[Task], processes: int) -> Iterator[None]:
+def _compile_all(tasks: list[CompileTask], processes: int) -> Iterator[None]:
     """Numba compiles under one lock, so threads would not help."""
     if processes == 1:
         yield from map(_compile, tasks)
@@ -78,8 +81,8 @@ def _compiled(tasks: list[Task], processes: int) -> Iterator[None]:
         yield from pool.map(_compile, tasks)
 
 
-def _compile(task: Task) -> None:
-    from .._runtime import cache, compiler
+def _compile(task: CompileTask) -> None:
+    from .._runtime.numba import cache, compiler
     from . import catalog
 
     part, target, number = task
@@ -88,11 +91,12 @@ def _compile(task: Task) -> None:
         _ = catalog.cpu_kernels(part)[number]().address
     else:
         from .._runtime.cuda import driver
+        from .._runtime.cuda.machine_code import machine_code
 
         driver.require_extra()
         try:
-            driver.machine_code(catalog.cuda_kernels(part)[number], target)
-        except Exception as error:  # the toolkit has several for an architecture that it lacks
+            machine_code(catalog.cuda_kernels(part)[number], target)
+        except Exception as error:  # The toolkit raises various types for an unknown architecture.
             raise VicinalError("cannot compile for {}.{}: {}".format(*target, error)) from None
     if cache.unsaved:
         raise VicinalError(f"cannot store a kernel: {cache.unsaved[0]}")

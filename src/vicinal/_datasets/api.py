@@ -1,5 +1,7 @@
 """The public functions on datasets."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,26 +10,37 @@ from typing import Any
 from .._arrays.scalars import as_switch
 from ..errors import InputError
 from .files import as_paths
-from .loader import Dataset
-from .neighbors import NeighborJob
-from .running import Job, Run
-from .validation import ValidationJob
+from .jobs.neighbors import NeighborJob
+from .jobs.runner import DatasetJob, JobRunner
+from .jobs.validation import ValidationJob
+from .storage.dataset import Dataset
 
-Name = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
-def load(path: Name) -> Dataset:
-    """Open the folder that a job wrote.
+def load(path: FilePath) -> Dataset:
+    """Open the folder that `neighbors`, `validate`, `pairwise` or the command wrote.
+
+    Other Parquet readers can open the folder too, but they do not notice if it is unfinished.
 
     Raises:
-        InputError: it is no dataset, is not finished, or lacks a shard.
+        InputError: the folder is not a dataset, is not finished, or lacks a shard.
+
+    Examples:
+        >>> import ase.build
+        >>> from vicinal import datasets
+        >>> ase.build.molecule("H2O").write("water.xyz")
+        >>> _ = datasets.neighbors("water.xyz", "bonds.parquet", 1.2)
+        >>> data = datasets.load("bonds.parquet")
+        >>> data.kind, data.summary["pairs"]
+        ('neighbors', 4)
     """
     return Dataset(path)
 
 
 def neighbors(
-    files: Name | Iterable[Name],
-    output: Name,
+    files: FilePath | Iterable[FilePath],
+    output: FilePath,
     cutoff: float | tuple[float, ...] | None = None,
     *,
     format: str | None = None,
@@ -38,19 +51,38 @@ def neighbors(
 ) -> Dataset:
     """Write the neighbor list of every structure in the files.
 
+    The dataset has one row for each structure and cutoff. Its size grows with the cube of the
+    cutoff. `half=True` halves it, and `vectors` and `distances` are best left out if you can
+    compute them from the positions later.
+
     Args:
-        files: any that ASE reads.
-        output: the folder to make, or to finish.
-        cutoff: a length, or a tuple of them.
-        format: ASE's name for the format, where the files' names do not tell.
-        skip_invalid: leave out bad records, which the result's `skipped` lists, and do not raise.
-        client: a `dask.distributed.Client` whose workers do the work.
-        progress: whether to show a progress bar, on standard error.
-        options: `half`, `self_pairs`, `sort`, `vectors`, `distances`, `nearest`, `tie_tolerance`
-            and `method`, as for `neighbor_list`; `radii`, a factor on covalent radii, in the place
-            of `cutoff`; `pair_cutoffs`, such as `{("O", "H"): 1.2}`, with `cutoff` for any other
-            pairs; `targets`, element symbols or indices within each structure; and `exclude`,
-            pairs of such indices.
+        files: a path or a list of paths, in any format that ASE reads.
+        output: the folder to write. If it holds an unfinished run of this job, that is resumed.
+        cutoff: a length in the unit of the files, or a tuple of lengths.
+        format: ASE's name for the format. Pass it if the names of the files do not show it.
+        skip_invalid: leave out bad records and list them in the result's `skipped`. By default
+            the first one raises.
+        client: a `dask.distributed.Client`, whose workers then do the work. They need vicinal,
+            but no access to the files.
+        progress: whether to show a progress bar on standard error.
+        **options: `half`, `self_pairs`, `sort`, `vectors`, `distances`, `nearest`,
+            `tie_tolerance` and `method` are those of `neighbor_list`.
+            `radii` replaces `cutoff` by this factor times the sum of two covalent radii; 1.2 finds
+            bonds. `pair_cutoffs` is like `{("O", "H"): 1.2}`, and `cutoff` then applies to all
+            other pairs. `targets` holds element symbols, or indices within each structure, and
+            `exclude` holds pairs of such indices.
+
+    Raises:
+        InputError: an argument or a record cannot be used, or `output` holds a different job.
+
+    Examples:
+        >>> import ase.build
+        >>> import ase.io
+        >>> from vicinal import datasets
+        >>> ase.io.write("metals.extxyz", [ase.build.bulk("Cu"), ase.build.bulk("Fe")])
+        >>> data = datasets.neighbors("metals.extxyz", "metals.parquet", 2.7)
+        >>> [len(row["i"]) for row in data]
+        [12, 8]
     """
     return _write(
         NeighborJob(cutoff, options, format), files, output, skip_invalid, client, progress
@@ -58,8 +90,8 @@ def neighbors(
 
 
 def validate(
-    files: Name | Iterable[Name],
-    output: Name,
+    files: FilePath | Iterable[FilePath],
+    output: FilePath,
     *,
     length_unit: str = "angstrom",
     overlap: bool | float = True,
@@ -68,17 +100,34 @@ def validate(
     client: Any = None,
     progress: bool = False,
 ) -> Dataset:
-    """Write a row for every problem that `vicinal.validate` finds in the files' structures.
+    """Write one row for every problem that `vicinal.validate` finds in the files' structures.
 
-    The arguments are those of that function and of `neighbors`.
+    Run it once before training on a dataset. `summary["invalid"]` counts the structures that have
+    an error, and each row gives the `file`, `frame` and `line` of its structure.
+
+    The arguments that are not listed here are those of `neighbors`.
+
+    Args:
+        length_unit: the unit of the lengths that ASE reads from the files.
+        overlap: warn of atoms that are closer than this length. `True` means 0.5 Å. `False` leaves
+            the check out, which saves a neighbor search.
+
+    Examples:
+        >>> import ase.io
+        >>> from vicinal import datasets
+        >>> dimers = [ase.Atoms("H2", [[0, 0, 0], [0, 0, d]]) for d in (0.74, 0.1)]
+        >>> ase.io.write("dimers.xyz", dimers)
+        >>> problems = datasets.validate("dimers.xyz", "problems.parquet")
+        >>> [(row["frame"], row["code"]) for row in problems]
+        [(1, 'overlap')]
     """
     job = ValidationJob(length_unit, overlap, format)
     return _write(job, files, output, skip_invalid, client, progress)
 
 
 def pairwise(
-    files: Name | Iterable[Name],
-    output: Name,
+    files: FilePath | Iterable[FilePath],
+    output: FilePath,
     *,
     smarts: bool = False,
     timeout: float | None = None,
@@ -92,31 +141,44 @@ def pairwise(
     progress: bool = False,
     **rules: Any,
 ) -> Dataset:
-    """Write a row for every pair of the files' molecules, as `mcs.pairwise` compares them.
+    """Write one row for every pair of the files' molecules, as `mcs.pairwise` compares them.
 
-    The other arguments are those of that function and of `neighbors`.
+    For a diverse library, set a `timeout`, because a few pairs can take far longer than all the
+    others. A pair that timed out has `optimal` false. SMILES and SD files need the `mcs` extra.
+
+    The arguments that are not listed here are those of `mcs.pairwise` and of `neighbors`.
 
     Args:
-        files: tables of SMILES, SD files, or any that ASE reads.
-        smarts: also write each pair's pattern.
-        column: the heading of the SMILES, or the number of their column from 1.
-        hydrogens: match the hydrogens of SMILES and SD files too.
-    """
-    from .molecule_files import Reading
-    from .pairwise import PairwiseJob
+        files: tables of SMILES, SD files, or any format that ASE reads.
+        smarts: also write the SMARTS pattern of each pair. This takes extra time.
+        format: `"smi"`, `"csv"`, `"sdf"` or ASE's name for a format, if the names do not show it.
+        column: the heading of the SMILES, or the number of their column from 1. By default it is
+            guessed from the first lines.
+        hydrogens: also match the hydrogens of SMILES and SD files.
 
-    how = Reading(
+    Examples:
+        >>> from pathlib import Path
+        >>> from vicinal import datasets
+        >>> _ = Path("alcohols.smi").write_text("CCO ethanol\\nCCCO propanol\\n")
+        >>> (row,) = datasets.pairwise("alcohols.smi", "similar.parquet")
+        >>> row["name_i"], row["name_j"], row["num_atoms"]
+        ('ethanol', 'propanol', 3)
+    """
+    from .jobs.pairwise import PairwiseJob
+    from .readers.molecule_files import MoleculeReadOptions
+
+    read_options = MoleculeReadOptions(
         format, None if column is None else str(column), as_switch("hydrogens", hydrogens)
     )
-    job = PairwiseJob(how, timeout, method, device, smarts, rules)
+    job = PairwiseJob(read_options, timeout, method, device, smarts, rules)
     return _write(job, files, output, skip_invalid, client, progress)
 
 
 def _write(
-    job: Job, files: Any, output: Any, skip_invalid: Any, client: Any, shown: Any
+    job: DatasetJob, files: Any, output: Any, skip_invalid: Any, client: Any, progress: Any
 ) -> Dataset:
     if not isinstance(output, str | os.PathLike):
         raise InputError(f"output must be the path of a folder, got {output!r}")
-    switches = as_switch("skip_invalid", skip_invalid), as_switch("progress", shown)
-    Run(as_paths(files), Path(output), client, *switches).execute(job)
+    switches = as_switch("skip_invalid", skip_invalid), as_switch("progress", progress)
+    JobRunner(as_paths(files), Path(output), client, *switches).execute(job)
     return Dataset(output)

@@ -1,4 +1,4 @@
-"""Opening files as people save them, and writing files whole or not at all."""
+"""Reads files that may be compressed, writes files atomically, and describes what went wrong."""
 
 import bz2
 import contextlib
@@ -14,18 +14,29 @@ from typing import IO, Any, NamedTuple
 from ..errors import InputError, VicinalError
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-DRAFTS = ".vicinal-*.tmp"
+TEMPORARY_FILES = ".vicinal-*.tmp"
 
 
 class BadRecord(NamedTuple):
     """A structure or a molecule that could not be used, or the unreadable rest of a file.
 
+    A job that runs with `skip_invalid=True` lists these in the `skipped` of its dataset. Look at
+    them afterwards: one record may stand for all the remaining frames of a damaged file.
+
     Attributes:
-        file: as it was named.
-        frame: the record's place in the file, from 0.
-        line: the line where it starts, from 1, if that is known.
-        message: the cause.
-        name: a molecule's, which may be empty; `None` for a structure.
+        file: the name of the file, as it was given.
+        frame: the index of the record in the file, from 0.
+        line: the line where the record starts, from 1, or `None` if that is unknown.
+        message: why it could not be used.
+        name: the name of a molecule, which may be empty. It is `None` for a structure.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from vicinal import datasets
+        >>> _ = Path("short.xyz").write_text("1\\n\\nH 0 0 0\\n" + "2\\n\\nH 0 0 0\\n")
+        >>> (record,) = datasets.neighbors("short.xyz", "kept", 3.0, skip_invalid=True).skipped
+        >>> print(record)
+        short.xyz, line 4 (frame 1): it announces 2 atoms, but has lines for 1
     """
 
     file: str
@@ -45,23 +56,23 @@ def place_name(file: str, frame: int, line: int | None, name: str | None = None)
     return f"{file}, line {line}" + f" ({label})" * bool(label)
 
 
-def cause_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "it is not UTF-8 text; save it as that"
-    if isinstance(error, KeyError):  # which is how ASE tells of a symbol that it does not know
+    if isinstance(error, KeyError):  # ASE raises this for an unknown element symbol.
         return f"{error} is unknown"
     return " ".join(
         (getattr(error, "strerror", None) or str(error) or type(error).__name__).split()
     )
 
 
-def is_of_the_content(error: Exception) -> bool:
-    """A disk or a memory that fails is no bad record, and must not be skipped for good."""
+def is_content_error(error: Exception) -> bool:
+    """False if the disk or the memory failed. A job must not skip a good record because of that."""
     return not (isinstance(error, MemoryError) or getattr(error, "errno", None))
 
 
 def as_paths(files: Any) -> list[Path]:
-    """Checked now, so that a wrong name does not turn up after hours of work."""
+    """Check now that the files exist, so that a wrong name does not stop a job after hours."""
     named = [files] if isinstance(files, str | os.PathLike) else files
     named = list(named) if isinstance(named, Iterable) else []
     if not named or not all(isinstance(name, str | os.PathLike) for name in named):
@@ -75,10 +86,11 @@ def as_paths(files: Any) -> list[Path]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into an `InputError` that names the file."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot read {path}: {cause_of(error)}") from None
+        raise InputError(f"cannot read {path}: {describe_error(error)}") from None
 
 
 def is_compressed(path: Path) -> bool:
@@ -87,7 +99,7 @@ def is_compressed(path: Path) -> bool:
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """Its content, and the file on disk, whose position tells the progress."""
+    """Yield the unpacked content, and the file on disk, whose position shows the progress."""
     with path.open("rb") as raw:
         unpack = _COMPRESSIONS.get(path.suffix.lower(), contextlib.nullcontext)
         with unpack(raw) as content:
@@ -95,37 +107,39 @@ def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
 
 
 def as_text(content: IO[bytes], errors: str = "replace") -> IO[str]:
+    """Decode UTF-8, and drop a byte-order mark."""
     return io.TextIOWrapper(content, "utf-8-sig", errors)
 
 
-def check_apart(output: Path | None, inputs: list[Path]) -> None:
+def check_not_an_input(output: Path | None, inputs: list[Path]) -> None:
     for path in inputs if output is not None else ():
         if os.path.realpath(str(output)) == os.path.realpath(path):
-            raise InputError(f"the output would overwrite the input, {path}; choose another name")
+            raise InputError(f"the output would overwrite the input, {path}", "choose another name")
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `VicinalError` that names the file."""
     try:
         yield
     except OSError as error:
-        raise VicinalError(f"cannot write {path}: {cause_of(error)}") from None
+        raise VicinalError(f"cannot write {path}: {describe_error(error)}") from None
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a temporary file, which replaces `path` only when it is complete."""
     target = Path(os.path.realpath(path))
-    draft = target.parent / DRAFTS.replace("*", uuid.uuid4().hex)
+    temporary = target.parent / TEMPORARY_FILES.replace("*", uuid.uuid4().hex)
     try:
         with writing(path):
             if target.exists() and not target.is_file():
                 raise InputError(f"cannot write {path}: it exists and is not a regular file")
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()

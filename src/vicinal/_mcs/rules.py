@@ -1,4 +1,4 @@
-"""What counts as common: the keywords of `find` and `pairwise`, checked and made into flags."""
+"""The matching rules: the keywords of `find` and `pairwise`, checked and made into flags."""
 
 import difflib
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -6,14 +6,20 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from .._arrays.scalars import as_switch
 from ..errors import InputError
 
-ELEMENTS, HEAVINESS, ANY_BOND, EXACT_BONDS, MOST_ATOMS = (1 << bit for bit in range(5))
+# Pickles of tables store these flags, so their values must not change.
+MATCH_ELEMENT, ANY_HEAVY, ANY_BOND, EXACT_BONDS, MAXIMIZE_ATOMS = (1 << bit for bit in range(5))
 MATCH_VALENCE, MATCH_CHARGE, MATCH_ISOTOPE, MATCH_CHIRALITY = (1 << bit for bit in range(5, 9))
 RING_MATCHES_RING, COMPLETE_RINGS = 1 << 9, 1 << 10
 
-_CHOICES = {  # the first of each is the default
-    "atoms": {"elements": ELEMENTS, "any": 0, "any_heavy": HEAVINESS, "isotopes": MATCH_ISOTOPE},
+_CHOICES = {  # The first choice of each rule is its default.
+    "atoms": {
+        "elements": MATCH_ELEMENT,
+        "any": 0,
+        "any_heavy": ANY_HEAVY,
+        "isotopes": MATCH_ISOTOPE,
+    },
     "bonds": {"order": 0, "exact": EXACT_BONDS, "any": ANY_BOND},
-    "maximize": {"bonds": 0, "atoms": MOST_ATOMS},
+    "maximize": {"bonds": 0, "atoms": MAXIMIZE_ATOMS},
 }
 _SWITCHES = {
     "match_valence": MATCH_VALENCE,
@@ -26,6 +32,8 @@ _SWITCHES = {
 
 
 class RuleOptions(TypedDict, total=False):
+    """The keywords that `find` and `pairwise` accept as rules. `find` describes them."""
+
     atoms: Literal["elements", "any", "any_heavy", "isotopes"]
     bonds: Literal["order", "exact", "any"]
     maximize: Literal["bonds", "atoms"]
@@ -38,7 +46,9 @@ class RuleOptions(TypedDict, total=False):
     seed: str | None
 
 
-class Rules(NamedTuple):
+class MatchRules(NamedTuple):
+    """The rules after checking."""
+
     flags: int
     seed: str | None
 
@@ -49,8 +59,8 @@ def as_choice(name: str, value: Any, choices: Any) -> str:
     return value
 
 
-def read_rules(options: Any) -> Rules:
-    flags, seed = 0 if "atoms" in options else ELEMENTS, None
+def read_rules(options: Any) -> MatchRules:
+    flags, seed = 0 if "atoms" in options else MATCH_ELEMENT, None
     for name, value in options.items():
         if name in _CHOICES:
             flags |= _CHOICES[name][as_choice(name, value, _CHOICES[name])]
@@ -65,11 +75,11 @@ def read_rules(options: Any) -> Rules:
             close = difflib.get_close_matches(name, known, 1)
             advice = f"did you mean {close[0]}?" if close else f"the rules are {', '.join(known)}"
             raise TypeError(f"there is no rule {name}; {advice}")
-    return Rules(flags, seed)
+    return MatchRules(flags, seed)
 
 
 def spelled_out(options: Any) -> dict[str, Any]:
-    """Every rule with its value as plain data, for options that `read_rules` accepts."""
+    """Every rule with its value as plain data, defaults included. `options` must be valid."""
     rules = {name: options.get(name, next(iter(_CHOICES[name]))) for name in _CHOICES}
     rules |= {name: bool(options.get(name)) for name in _SWITCHES}
     return rules | {"seed": options.get("seed") or None}

@@ -1,24 +1,25 @@
-"""A common substructure as a SMARTS pattern that matches it in each molecule."""
+"""Write a common substructure as a SMARTS pattern that matches it in each molecule."""
 
 import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from . import rdkit_molecules, rules
-from .tables import (
+from . import rules
+from .molecules import rdkit_molecules
+from .molecules.tables import (
     AROMATIC,
+    BOND_TYPE,
     CHARGE,
+    CHIRALITY,
     ELEMENT,
     END,
     FIRST_SPECIAL_TYPE,
-    HAND,
     IN_RING,
     ISOTOPE,
-    TYPE,
     VALENCE,
-    Library,
-    hand_of_ranks,
+    MoleculeTables,
+    permutation_sign,
 )
 
 _BOND_SYMBOLS = {1: "-", 2: "=", 3: "#", 4: "$", AROMATIC: ":"}
@@ -34,38 +35,45 @@ class _Occurrence(NamedTuple):
 
 
 def write_smarts(
-    library: Library, flags: int, members: np.ndarray, atom_map: np.ndarray, bond_map: np.ndarray
+    tables: MoleculeTables,
+    flags: int,
+    members: np.ndarray,
+    atom_map: np.ndarray,
+    bond_map: np.ndarray,
 ) -> str:
-    """The columns of `atom_map` are in the order of a depth-first walk, which the pattern keeps."""
+    """The pattern's atoms follow the columns of `atom_map`, which are in depth-first order."""
     if not atom_map.size:
         return ""
-    found = []
+    occurrences = []
     for member, atoms, bonds in zip(members.tolist(), atom_map, bond_map, strict=True):
         if atoms[0] >= 0:
-            (atom, bond), (atom_end, bond_end) = library.starts[member : member + 2]
-            tables = library.atoms[atom:atom_end], library.bonds[bond:bond_end]
-            found.append(_Occurrence(*tables, atoms, bonds))
-    if any((each.bonds[:, TYPE] >= FIRST_SPECIAL_TYPE).any() for each in found):
-        flags &= ~(rules.RING_MATCHES_RING | rules.COMPLETE_RINGS)  # RDKit sees no ring in those
-    first = found[0]
-    places = np.empty(len(first.atoms), int)
-    places[first.atom_map] = np.arange(len(first.atom_map))
-    ends = places[first.bonds[first.bond_map, : END + 1]].tolist()
-    bonds = {(min(pair), max(pair)): _bond(found, flags, k) for k, pair in enumerate(ends)}
-    atoms = [_atom(found, flags, k) for k in range(len(first.atom_map))]
+            (atom, bond), (atom_end, bond_end) = tables.starts[member : member + 2]
+            own_rows = tables.atoms[atom:atom_end], tables.bonds[bond:bond_end]
+            occurrences.append(_Occurrence(*own_rows, atoms, bonds))
+    if any((each.bonds[:, BOND_TYPE] >= FIRST_SPECIAL_TYPE).any() for each in occurrences):
+        # RDKit sees no ring through such a bond, so a pattern with ring terms would not match.
+        flags &= ~(rules.RING_MATCHES_RING | rules.COMPLETE_RINGS)
+    first = occurrences[0]
+    positions = np.empty(len(first.atoms), int)
+    positions[first.atom_map] = np.arange(len(first.atom_map))
+    ends = positions[first.bonds[first.bond_map, : END + 1]].tolist()
+    bonds = {
+        (min(pair), max(pair)): _bond_pattern(occurrences, flags, k) for k, pair in enumerate(ends)
+    }
+    atoms = [_atom_pattern(occurrences, flags, k) for k in range(len(first.atom_map))]
     if flags & rules.MATCH_CHIRALITY:
         atoms = _with_chirality(first, atoms, bonds)
-    return _joined(atoms, bonds)
+    return _join_pattern(atoms, bonds)
 
 
-def _links(found: _Occurrence, atom: int) -> np.ndarray:
-    return np.flatnonzero((found.bonds[:, : END + 1] == atom).any(axis=1))
+def _bonds_at(occurrence: _Occurrence, atom: int) -> np.ndarray:
+    return np.flatnonzero((occurrence.bonds[:, : END + 1] == atom).any(axis=1))
 
 
-def _atom(found: list[_Occurrence], flags: int, k: int) -> str:
-    first = found[0]
+def _atom_pattern(occurrences: list[_Occurrence], flags: int, k: int) -> str:
+    first = occurrences[0]
     row = first.atoms[first.atom_map[k]].tolist()
-    elements = sorted({int(each.atoms[each.atom_map[k], ELEMENT]) for each in found})
+    elements = sorted({int(each.atoms[each.atom_map[k], ELEMENT]) for each in occurrences})
     terms = [",".join(f"#{element}" for element in elements)]
     if flags & rules.MATCH_ISOTOPE:
         terms.append(f"{row[ISOTOPE]}*")
@@ -74,21 +82,27 @@ def _atom(found: list[_Occurrence], flags: int, k: int) -> str:
     if flags & rules.MATCH_VALENCE:
         terms.append(f"v{row[VALENCE]}")
     if flags & rules.RING_MATCHES_RING:
-        terms.append("R" if first.bonds[_links(first, first.atom_map[k]), IN_RING].any() else "!R")
+        terms.append(
+            "R" if first.bonds[_bonds_at(first, first.atom_map[k]), IN_RING].any() else "!R"
+        )
     return ";".join(terms)
 
 
-def _bond(found: list[_Occurrence], flags: int, k: int) -> str:
-    types = sorted({int(each.bonds[each.bond_map[k], TYPE]) for each in found})
+def _bond_pattern(occurrences: list[_Occurrence], flags: int, k: int) -> str:
+    types = sorted({int(each.bonds[each.bond_map[k], BOND_TYPE]) for each in occurrences})
     known = all(each in _BOND_SYMBOLS for each in types)
     symbol = ",".join(_BOND_SYMBOLS[each] for each in types) if known else "~"
     if flags & (rules.RING_MATCHES_RING | rules.COMPLETE_RINGS):
-        symbol += ";@" if found[0].bonds[found[0].bond_map[k], IN_RING] else ";!@"
+        symbol += ";@" if occurrences[0].bonds[occurrences[0].bond_map[k], IN_RING] else ";!@"
     return symbol
 
 
-def _joined(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
-    """In such a walk an atom comes from its last earlier neighbor; the others close rings."""
+def _join_pattern(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
+    """Join the patterns of atoms and bonds, with branches and ring closures.
+
+    In depth-first order, an atom's parent is the last of its earlier neighbors. Its bonds to the
+    other earlier neighbors close rings.
+    """
     parents = {later: earlier for earlier, later in sorted(bonds)}
     last_children = {parent: child for child, parent in sorted(parents.items())}
     rings: dict[int, list[tuple[int, int]]] = {}
@@ -115,23 +129,30 @@ def _joined(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
 
 
 def _with_chirality(
-    found: _Occurrence, atoms: list[str], bonds: dict[tuple[int, int], str]
+    occurrence: _Occurrence, atoms: list[str], bonds: dict[tuple[int, int], str]
 ) -> list[str]:
-    """RDKit has rules of its own for the sense of an atom with three neighbors, so it is asked."""
+    """Add `@` or `@@` to the stereocentres.
+
+    RDKit has its own conventions for an atom with three neighbors. So the pattern is written with
+    `@` throughout and read back by RDKit, and the centres that came out wrong are flipped.
+    """
     centres = {}
-    for k, atom in enumerate(found.atom_map.tolist()):
-        if found.atoms[atom, HAND] and sum(k in pair for pair in bonds) >= 3:
-            neighbors = found.bonds[_links(found, atom), : END + 1].sum(axis=1) - atom
+    for k, atom in enumerate(occurrence.atom_map.tolist()):
+        if occurrence.atoms[atom, CHIRALITY] and sum(k in pair for pair in bonds) >= 3:
+            neighbors = occurrence.bonds[_bonds_at(occurrence, atom), : END + 1].sum(axis=1) - atom
             if len(neighbors) <= 4:
                 centres[k] = neighbors.tolist()
     if not centres:
         return atoms
     atoms = [text + ";@" * (k in centres) for k, text in enumerate(atoms)]
-    read_atoms, read_bonds = rdkit_molecules.columns_of_pattern(_joined(atoms, bonds))
-    read = _Occurrence(read_atoms, read_bonds, found.atom_map, found.bond_map)
+    read_atoms, read_bonds = rdkit_molecules.pattern_columns(_join_pattern(atoms, bonds))
+    read = _Occurrence(read_atoms, read_bonds, occurrence.atom_map, occurrence.bond_map)
     for k, neighbors in centres.items():
-        written = read_bonds[_links(read, k)[:3], : END + 1].sum(axis=1) - k
-        ranks = [neighbors.index(atom) for atom in found.atom_map[written].tolist()]
-        if hand_of_ranks(*ranks) * found.atoms[found.atom_map[k], HAND] != read_atoms[k, HAND]:
+        written = read_bonds[_bonds_at(read, k)[:3], : END + 1].sum(axis=1) - k
+        ranks = [neighbors.index(atom) for atom in occurrence.atom_map[written].tolist()]
+        if (
+            permutation_sign(*ranks) * occurrence.atoms[occurrence.atom_map[k], CHIRALITY]
+            != read_atoms[k, CHIRALITY]
+        ):
             atoms[k] += "@"
     return atoms

@@ -1,21 +1,28 @@
 """Radial potentials, whose energies and forces are added up while the pairs are found."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+import inspect
+from collections.abc import Callable, Container
+from typing import Any, ClassVar, Unpack, overload
 
-from .._arrays.framework import PYTREES, Array, framework_of, register_pytrees
-from ..errors import InputError, VicinalError
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
 from .bindings import dispatch
-from .calls import DEFAULTS, Arguments
-from .deferred import Deferred, settle
-from .pair_functions import PairFunction
-from .structures import with_systems
+from .inputs.cutoffs import Cutoff
+from .inputs.options import (
+    DEFAULTS,
+    Keywords,
+    PotentialOptions,
+    shows_options,
+    without,
+    without_defaults,
+)
+from .inputs.pair_functions import PairFunction
+from .operations.potential import PotentialSum
+from .results.potential import PotentialResult
 from .verlet import VerletList
 
-_PICKLE_VERSION = 1
-_ARRAYS = ("energy", "atom_energies", "forces", "virial", "ok")
-_OPTIONS = ("batch_ptr", "batch_idx", "num_systems", "exclude", "method", "check")
+_KEYWORDS = Keywords("PairPotential.__call__", PotentialOptions)
 _NO_EFFECT = ("half", "sort")
 _ONE_SIDED = {
     "nearest": "j may be among the nearest of i while i is not among those of j",
@@ -23,116 +30,113 @@ _ONE_SIDED = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PotentialResult:
-    """What a potential returns, as arrays like the positions. It is a pytree.
-
-    Attributes:
-        energy: `(B,)`. It has a first derivative in the positions and the cell.
-        atom_energies: `(N,)`, with half of each pair's energy.
-        forces: `(N, 3)`.
-        virial: `(B, 3, 3)`, `-d(energy)/d(strain)`; the stress is `-virial / volume`.
-        ok: `(B,)` bool. With `check=False`, false for a system whose values are NaN by a fault.
-    """
-
-    energy: Array
-    atom_energies: Array = Deferred()
-    forces: Array = Deferred()
-    virial: Array = Deferred()
-    ok: Array
-
-    def _set(self, name: str, value: Array) -> None:
-        object.__setattr__(self, name, value)
-
-    @classmethod
-    def _from_arrays(cls, arrays: dict[str, Array], _constants: tuple[Any, ...] = ()) -> Self:
-        result = object.__new__(cls)
-        for name in _ARRAYS:
-            result._set(name, arrays.get(name))
-        return result
-
-    def __getstate__(self) -> dict[str, Any]:
-        settle(self)
-        return vars(self) | {"format_version": _PICKLE_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] > _PICKLE_VERSION:
-            raise VicinalError("this result was pickled by a later release; upgrade vicinal")
-        vars(self).update(vars(self._from_arrays(state)))
-        register_pytrees()
-
-
-PYTREES.append(
-    (
-        PotentialResult,
-        lambda result: ({name: getattr(result, name) for name in _ARRAYS}, ()),
-        PotentialResult._from_arrays,
-    )
-)
-
-
 class PairPotential(PairFunction):
-    """What `@pair_potential` makes. The plain function is its `function`."""
+    """What `@pair_potential` makes: call it on positions to get energies and forces.
+
+    The plain function of one pair is its `function`.
+
+    Examples:
+        >>> from vicinal.potentials import lennard_jones
+        >>> energy, derivative = lennard_jones.function(2 ** (1 / 6), (1, 1), (1, 1), 100.0)
+        >>> round(energy, 6), abs(round(derivative, 6))
+        (-1.0, 0.0)
+    """
 
     _leading: ClassVar[tuple[str, ...]] = ("r", "params_i", "params_j")
     _returns: ClassVar[str] = "energy, d(energy)/dr"
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.__signature__ = inspect.signature(self.__call__)  # not that of the plain function
+
+    @overload
     def __call__(
         self,
         positions: Any,
-        cutoff: Any = None,
-        cell: Any = None,
-        pbc: Any = None,
+        cutoff: Cutoff | None = None,
+        cell: ArrayLike | None = None,
+        pbc: ArrayLike | None = None,
         *,
-        params: Any = None,
-        **options: Any,
-    ) -> Any:
+        params: ArrayLike | None = None,
+        **options: Unpack[PotentialOptions],
+    ) -> PotentialResult: ...
+    @overload
+    def __call__(
+        self,
+        positions: Any,
+        cutoff: tuple[float, ...],
+        cell: ArrayLike | None = None,
+        pbc: ArrayLike | None = None,
+        *,
+        params: ArrayLike | None = None,
+        **options: Unpack[PotentialOptions],
+    ) -> tuple[PotentialResult, ...]: ...
+    @shows_options(PotentialOptions)
+    def __call__(
+        self,
+        positions: Any,
+        cutoff: Cutoff | tuple[float, ...] | None = None,
+        cell: ArrayLike | None = None,
+        pbc: ArrayLike | None = None,
+        *,
+        params: ArrayLike | None = None,
+        **options: Unpack[PotentialOptions],
+    ) -> PotentialResult | tuple[PotentialResult, ...]:
         """Add up the energies and forces of all pairs within the cutoff, and store no list.
 
+        The other arguments are those of `neighbor_list`. `half` and `sort` have no effect.
+
         Args:
-            positions: as for `neighbor_list`; or a `VerletList`, which brings all but `params`.
+            positions: as for `neighbor_list`. Or a `VerletList`, which supplies every argument
+                except `params`.
             params: `(N, K)` numbers for the function, or `(1, K)` for all atoms.
-            options: `batch_ptr`, `batch_idx`, `num_systems`, `exclude`, `method` and `check`.
 
         Returns:
             A `PotentialResult`; for a tuple of cutoffs, a tuple of them.
+
+        Examples:
+            >>> import vicinal
+            >>> dimer = [[0, 0, 0], [1.5, 0, 0]]
+            >>> verlet = vicinal.verlet_list(dimer, 5.0, skin=0.5, layout=None)
+            >>> vicinal.potentials.lennard_jones(verlet, params=[[1.0, 1.0]]).energy.round(3)
+            array([-0.32])
         """
-        given = {"cutoff": cutoff, "cell": cell, "pbc": pbc} | options
-        given = {name: value for name, value in given.items() if value is not DEFAULTS.get(name)}
         if isinstance(positions, VerletList):
-            arguments = _over_verlet_list(positions, given)
+            given = {"cutoff": cutoff, "cell": cell, "pbc": pbc, **options}
+            operation = _over_verlet_list(positions, given)
         else:
-            _check_options(given)
-            for name in given:
-                if name not in ("cutoff", "cell", "pbc", *_OPTIONS, *_NO_EFFECT):
-                    raise TypeError(f"a potential got an unexpected keyword argument {name!r}")
-            arguments = {"positions": positions, "cutoff": cutoff}
-            arguments |= {name: given[name] for name in given if name not in _NO_EFFECT}
-            arguments = with_systems(arguments)
+            given = without_defaults(options)
+            _refuse_one_sided(given)
+            arguments = _KEYWORDS.collect(positions, cutoff, cell, pbc, given)
+            operation = PotentialSum(without(arguments, _NO_EFFECT))
+        arguments = operation.arguments
         arguments["pair_fn"] = self
         if params is not None:
             arguments["params"] = params
-        framework = framework_of(arguments["positions"])
-        if framework is None:
-            register_pytrees()
-        cutoff = arguments["cutoff"]
-        if isinstance(cutoff, tuple) and cutoff:
-            make = PotentialResult._from_arrays
-            return tuple(
-                [dispatch.sums(framework, arguments | {"cutoff": c}, make) for c in cutoff]
-            )
-        return dispatch.sums(framework, arguments, PotentialResult._from_arrays)
+        cutoffs = arguments["cutoff"]
+        if not (isinstance(cutoffs, tuple) and cutoffs):
+            result: PotentialResult = dispatch.run(operation)
+            return result
+        state, varied = operation.verlet_state, operation.differentiable_cell
+        return tuple(
+            [
+                dispatch.run(
+                    PotentialSum(arguments | {"cutoff": each}, state, differentiable_cell=varied)
+                )
+                for each in cutoffs
+            ]
+        )
 
     def _general(self) -> Any:
         function = self._plain()
         radial = function if self._takes_cutoff else lambda r, a, b, cutoff: function(r, a, b)
 
         def general(vector: Any, r: float, first: Any, second: Any, cutoff: float) -> Any:
-            # Only the mean of both orders has these forces as its gradient. Where they are the
-            # same expression, the compiler works out just one.
-            energy, slope = radial(r, first, second, cutoff)
-            other_energy, other_slope = radial(r, second, first, cutoff)
-            factor = 0.5 * (slope + other_slope) * (1.0 / r if r > 0.0 else 0.0)
+            # Averaging f(i, j) and f(j, i) makes the forces match the energy even if f is not
+            # symmetric. If it is, the compiler computes it only once.
+            energy, derivative = radial(r, first, second, cutoff)
+            other_energy, other_derivative = radial(r, second, first, cutoff)
+            factor = 0.5 * (derivative + other_derivative) * (1.0 / r if r > 0.0 else 0.0)
             force = factor * vector[0], factor * vector[1], factor * vector[2]
             return 0.5 * (energy + other_energy), force
 
@@ -142,32 +146,44 @@ class PairPotential(PairFunction):
 def pair_potential(function: Callable[..., Any]) -> PairPotential:
     """Make a potential of `function(r, params_i, params_j)`, which returns `energy, d(energy)/dr`.
 
-    Each atom's row of `params` is a tuple of floats. A fourth argument, if it has one, gets the
-    pair's cutoff. Numba compiles it for the CPU or the GPU at first use, with the values that its
-    globals have. The potential also serves as a search's `pair_fn`.
+    Each atom's row of `params` is a tuple of floats. If the function has a fourth argument, that
+    gets the pair's cutoff: use it to shift the energy to zero there. Numba compiles the function
+    for the CPU or the GPU at first use, with the values that its globals have then. The potential
+    also serves as a search's `pair_fn`.
+
+    Examples:
+        >>> import vicinal
+        >>> @vicinal.pair_potential
+        ... def soft_sphere(r, params_i, params_j):
+        ...     overlap = max(params_i[0] + params_j[0] - r, 0.0)
+        ...     return 0.5 * overlap**2, -overlap
+        >>> result = soft_sphere([[0, 0, 0], [1.5, 0, 0]], 2.0, params=[[1.0]])
+        >>> result.energy.tolist(), result.forces[:, 0].tolist()
+        ([0.125], [-0.5, 0.5])
     """
     return PairPotential(function)
 
 
-def _check_options(options: Arguments) -> None:
+def _refuse_one_sided(options: Container[str]) -> None:
     for name, reason in _ONE_SIDED.items():
         if name in options:
             raise InputError(
                 f"a potential cannot be summed with {name}: {reason}, so the forces would not be "
-                "those of the energy; pass it to a search as pair_fn instead"
+                "those of the energy",
+                "pass it to a search as pair_fn instead",
             )
 
 
-def _over_verlet_list(verlet: VerletList, given: Arguments) -> Arguments:
-    for name in given:
-        raise InputError(f"a Verlet list brings its own {name}; pass only params= with it")
+def _over_verlet_list(verlet: VerletList, given: dict[str, Any]) -> PotentialSum:
+    # Even the default of `check` is refused, since the list may have been made without checks.
+    for name, value in given.items():
+        if value is not (None if name == "check" else DEFAULTS.get(name)):
+            raise InputError(f"a Verlet list brings its own {name}", "pass only params= with it")
     if verlet.ok.ndim != 1:
-        raise InputError("this Verlet list holds several, as vmap returns them; use it in vmap")
-    own = verlet._arguments(verlet._positions)
-    _check_options(own)
-    wanted = "positions", "cutoff", "cell", "pbc", *_OPTIONS
-    arguments = {name: own[name] for name in wanted if name in own}
-    arguments["candidates"] = verlet._kept | {"valid": verlet.ok}
-    if verlet._cell is not None:
-        arguments["tied_cell"] = verlet._cell
-    return arguments
+        raise InputError("this Verlet list holds several, as vmap returns them", "use it in vmap")
+    arguments = verlet._arguments(verlet._positions)
+    _refuse_one_sided(arguments)
+    wanted = "positions", "cutoff", "cell", "pbc", *_KEYWORDS.defaults
+    unused = [name for name in arguments if name not in wanted or name in _NO_EFFECT]
+    state = verlet._state | {"valid": verlet.ok}
+    return PotentialSum(without(arguments, unused), state, differentiable_cell=verlet._cell)

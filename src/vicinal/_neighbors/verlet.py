@@ -5,50 +5,71 @@ from typing import Any, Self, Unpack
 
 from numpy.typing import ArrayLike
 
-from .._arrays.framework import PYTREES, Array, Framework, framework_or_numpy, register_pytrees
-from ..errors import VicinalError
-from . import verlet_inputs
-from .api import Cutoff
+from .._arrays.detection import framework_or_numpy, register_pytrees
+from .._arrays.framework import PYTREES, Array, Framework
+from .._runtime.pickles import PickleFormat
 from .bindings import dispatch
-from .bindings.arguments import as_list
-from .calls import Arguments, check_keywords
-from .kept import kept_shapes
-from .pair_functions import function_with_key
-from .procedures import REFRESH, Handover
-from .request import SearchOptions
+from .core.verlet_state import VerletState, state_shapes
+from .inputs import verlet as verlet_inputs
+from .inputs.cutoffs import Cutoff
+from .inputs.leaves import as_list
+from .inputs.options import (
+    SIZE_NAMES,
+    Arguments,
+    Keywords,
+    VerletOptions,
+    shows_options,
+    without,
+)
+from .inputs.pair_functions import function_with_key
+from .operations.search import ListSearch, MatrixSearch
+from .operations.verlet import VerletStep, VerletUpdate
 
-_PICKLE_VERSION = 1
+_PICKLE_FORMAT = PickleFormat("Verlet list", 1)
+_KEYWORDS = Keywords("verlet_list", VerletOptions)
+# Pickles and exported programs store these names.
 _PARTS = ("neighbors", "ok", "_positions", "_cell", "_kept", "_tables")
-_SIZES = ("capacity", "width", "segments")
-_LEFT_TO_THE_SEARCH = (*_SIZES, "fill_value", "exclude", "pair_fn", "params")
+_ONLY_FOR_THE_SEARCH = (*SIZE_NAMES, "exclude", "pair_fn", "params")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class VerletList:
-    """What `verlet_list` returns. It is immutable but for `inplace=True`, and a pytree.
+    """What `verlet_list` returns: the neighbors, and the candidates that make an update cheap.
+
+    It is a pytree, and only `update(..., inplace=True)` changes it.
 
     Attributes:
         neighbors: what a fresh search would return for the positions of the last update.
         ok: `(B,)` bool: the systems whose pairs are all there. Only `check=False` clears any.
+
+    Examples:
+        >>> import vicinal
+        >>> verlet = vicinal.verlet_list([[0, 0, 0], [2, 0, 0]], 3.0, skin=0.5)
+        >>> verlet.neighbors.num_pairs, verlet.ok.tolist()
+        (2, [True])
     """
 
     neighbors: Any
     ok: Array
     _positions: Array
-    _cell: Array  # for gradients; the candidates keep it in float64
-    _kept: dict[str, Array]
+    _cell: Array  # carries the cell's derivatives; the state holds its values in float64
+    _kept: VerletState  # read it as `_state`; this is the name that pickles and programs store
     _tables: dict[str, Array]  # the options that are arrays
     _options: tuple[tuple[str, Any], ...]  # and those that are constants
 
     @property
+    def _state(self) -> VerletState:
+        return self._kept
+
+    @property
     def rebuilt(self) -> Array:
         """`(B,)` bool: the systems that the last update searched afresh."""
-        return self._kept["rebuilt"]
+        return self._state["rebuilt"]
 
     @property
     def skin_required(self) -> Any:
         """The `skin_capacity` that would hold all candidates now."""
-        needed, half = self._kept["needed"], int(dict(self._options).get("half", False))
+        needed, half = self._state["needed"], int(dict(self._options).get("half", False))
         framework = framework_or_numpy(needed)
         total = framework.xp.sum(needed, axis=-1, dtype=framework.index_dtype())
         return framework.total((total + half) // (1 + half))
@@ -56,52 +77,76 @@ class VerletList:
     def update(
         self, positions: Any, cell: Any = None, force: Any = None, inplace: bool = False
     ) -> Self:
-        """The list for new positions. Systems whose candidates no longer hold are searched again.
+        """The list for new positions. Only the systems that have moved too far are rebuilt.
 
         Args:
-            positions: `(N, 3)`, which may have been wrapped; or systems or `ase.Atoms` as at the
-                start.
+            positions: `(N, 3)`, which may have been wrapped into the cell. Or systems or
+                `ase.Atoms`, as at the start.
             cell: the new cell, if it has changed.
-            force: `True`, or `(B,)` flags, to search those systems in any case.
+            force: `True`, or `(B,)` flags, to rebuild those systems in any case.
             inplace: overwrite this list and return it, as the replay of a CUDA graph needs.
+
+        Examples:
+            >>> import vicinal
+            >>> verlet = vicinal.verlet_list([[0, 0, 0], [3.1, 0, 0]], 3.0, skin=0.5)
+            >>> verlet = verlet.update([[0, 0, 0], [2.9, 0, 0]])
+            >>> verlet.neighbors.num_pairs, verlet.rebuilt.tolist()
+            (2, [False])
         """
-        options = dict(self._options)
-        framework = framework_or_numpy(self.ok)
+        options, framework = dict(self._options), framework_or_numpy(self.ok)
         positions, cell, forced = verlet_inputs.read_update(
             framework, self, positions, cell, force, inplace
         )
-        arguments = self._arguments(positions)
-        if options["layout"] is not None and dispatch.is_eager_on_host(framework, positions):
-            arguments["handover"] = Handover()
-        own = {name: arguments[name] for name in arguments if name not in _LEFT_TO_THE_SEARCH}
-        for name in ("skin", "clustered", "grows"):
-            own[name] = options[name]
-        own["force"] = forced
-        if cell is not None:
-            own["cell"] = cell
-        # The search that follows may raise, and must then find this list as it was.
-        kept = dispatch.run(framework, REFRESH, own, inplace and not options.get("check", True))
+        arguments, layout = self._arguments(positions), options["layout"]
+        new_cell: Any = {} if cell is None else {"cell": cell}
+        rule = {name: options[name] for name in ("skin", "clustered", "grows")} | {"force": forced}
+        is_matrix = layout == "matrix"
+        search_class = MatrixSearch if is_matrix else ListSearch
+        is_fixed = "capacity" in arguments or "segments" in arguments or "width" in arguments
+        reuses = inplace and is_fixed and self.neighbors is not None
+        out: Any = {}
+        if reuses and positions.dtype == self._positions.dtype:
+            out["out"] = self.neighbors
 
-        tied = verlet_inputs.tied_cell(
-            framework, self._cell if cell is None else cell, positions, kept
-        )
-        arguments["candidates"], neighbors, ok = kept, None, framework.copy(kept["valid"])
-        if options["layout"] is not None:
-            if tied is not None:
-                arguments["tied_cell"] = tied
-            fixed = any([name in arguments for name in _SIZES])  # noqa: C419
-            # On the host a pair function may raise when half of the pairs are written.
-            reuses = inplace and fixed and not ("pair_fn" in options and "handover" in arguments)
-            if reuses and self.neighbors is not None and positions.dtype == self._positions.dtype:
-                arguments["out"] = self.neighbors
-            neighbors = dispatch.search_any(framework, options["layout"] == "matrix", arguments)
-            for each in as_list(neighbors):
-                ok = ok if each._intact is None else ok & each._intact
-        parts = {"neighbors": neighbors, "ok": ok, "_cell": tied, "_kept": kept}
+        step = VerletStep(arguments | new_cell, self._state, matrix_layout=is_matrix, **rule)
+        if layout is not None and dispatch.is_eager_on_host(step):
+            if "pair_fn" not in arguments:  # one may raise midway, and leave `out` half written
+                step.arguments |= out
+            state, neighbors = dispatch.run(step)
+            varied_cell = self._differentiable_cell(framework, cell, positions)
+            if framework.differentiates:
+                search = search_class(step.arguments, differentiable_cell=varied_cell)
+                dispatch.with_derivatives(framework, search, neighbors)
+        else:
+            update_arguments = without(arguments, _ONLY_FOR_THE_SEARCH) | new_cell
+            in_place = bool(inplace) and _may_overwrite_state(framework, options, positions)
+            update = VerletUpdate(update_arguments, self._state, in_place=in_place, **rule)
+            state, neighbors = dispatch.run(update), None
+            varied_cell = self._differentiable_cell(framework, cell, positions)
+            if layout is not None:
+                search = search_class(arguments | out, state, differentiable_cell=varied_cell)
+                neighbors = dispatch.run(search)
+
+        ok = framework.copy(state["valid"])
+        for each in [] if neighbors is None else as_list(neighbors):
+            ok = ok if each._intact is None else ok & each._intact
+        parts = {"neighbors": neighbors, "ok": ok, "_cell": varied_cell, "_kept": state}
         if inplace and framework.is_traced(ok) == framework.is_traced(self.ok):
             return self._overwritten(framework, parts, positions)
         parts["_positions"], parts["_tables"] = framework.copy(positions), self._tables
         return self._from_parts(parts, self._options)
+
+    def _differentiable_cell(self, framework: Framework, cell: Any, positions: Array) -> Array:
+        """A copy of the cell that passes derivatives on, and that no later change can reach.
+
+        It has one shape and dtype whatever was passed, so that a compiled loop can carry it.
+        """
+        cell = self._cell if cell is None else cell
+        if cell is None or not framework.differentiates:
+            return None
+        real = positions.dtype if framework.is_real_array(positions) else framework.real_dtype()
+        cell = framework.xp.astype(framework.asarray(cell, positions), real, copy=False)
+        return cell + framework.full((self.ok.shape[0], 1, 1), 0, real, positions)
 
     def _overwritten(self, framework: Framework, parts: dict[str, Any], positions: Array) -> Self:
         for name, new in (*parts.items(), ("_positions", positions)):
@@ -111,15 +156,13 @@ class VerletList:
                     old[...] = new
                     continue
                 new = framework.copy(new)
-            if new is not old:
+            # PyTorch 2.11 cannot compile `is` between two dictionaries.
+            if isinstance(new, dict) or new is not old:
                 object.__setattr__(self, name, new)
         return self
 
     def _arguments(self, positions: Array) -> Arguments:
-        """Of a search among the candidates."""
-        arguments = verlet_inputs.search_arguments(positions, dict(self._options), self._tables)
-        arguments["candidates"] = self._kept
-        return arguments
+        return verlet_inputs.search_arguments(positions, dict(self._options), self._tables)
 
     @classmethod
     def _from_parts(cls, parts: dict[str, Any], options: tuple[Any, ...]) -> Self:
@@ -133,19 +176,26 @@ class VerletList:
         options = dict(self._options)
         if "pair_fn" in options:
             options["pair_fn"] = function_with_key(options["pair_fn"])
-        return vars(self) | {"_options": options, "format_version": _PICKLE_VERSION}
+        return _PICKLE_FORMAT.stamp(vars(self) | {"_options": options})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] > _PICKLE_VERSION:
-            raise VicinalError("this Verlet list was pickled by a later release; upgrade vicinal")
-        options = dict(state["_options"])
+        _, parts = _PICKLE_FORMAT.read(state)
+        options = dict(parts["_options"])
         if "pair_fn" in options:
             options["pair_fn"] = options["pair_fn"]._key
-        vars(self).update(vars(self._from_parts(state, tuple(options.items()))))
+        vars(self).update(vars(self._from_parts(parts, tuple(options.items()))))
         register_pytrees()
 
     def __repr__(self) -> str:
         return f"VerletList(skin={dict(self._options)['skin']}, neighbors={self.neighbors!r})"
+
+
+def _may_overwrite_state(framework: Framework, options: dict[str, Any], positions: Array) -> bool:
+    # With checks, the search that follows may raise, and must leave the list as it was.
+    if options.get("check", True) or not framework.writes_in_place:
+        return False
+    # An eager update on the host may need a larger buffer.
+    return not options["grows"] or framework.on_gpu(positions) or framework.is_traced(positions)
 
 
 PYTREES.append(
@@ -157,37 +207,49 @@ PYTREES.append(
 )
 
 
+@shows_options(VerletOptions)
 def verlet_list(
     positions: Any,
-    cutoff: Cutoff,
+    cutoff: Cutoff | tuple[float, ...],
     cell: ArrayLike | None = None,
     pbc: ArrayLike | None = None,
     *,
     skin: float,
     layout: str | None = "pairs",
     skin_capacity: int | None = None,
-    capacity: int | tuple[int, ...] | None = None,
-    segments: ArrayLike | None = None,
-    width: int | tuple[int, ...] | None = None,
-    fill_value: int | None = None,
-    check: bool = True,
-    **options: Unpack[SearchOptions],
+    **options: Unpack[VerletOptions],
 ) -> VerletList:
-    """A neighbor list, with the options of `neighbor_list`, that is cheap to `update`.
+    """A neighbor list for a simulation, which is cheap to `update` at each step.
 
-    It keeps the candidates within `cutoff + skin`. They hold until an atom has moved by half the
-    skin, less what the strain of the cell has taken.
+    It stores the candidates within `cutoff + skin`, and an update tests only those. A system is
+    rebuilt when an atom has moved more than `skin / 2`. Straining the cell lowers that threshold.
+    The other options are those of `neighbor_list` and `neighbor_matrix`.
 
     Args:
-        skin: a length.
-        layout: `"pairs"`, `"matrix"`, or `None` for no `neighbors`, if only potentials use it.
-        skin_capacity: a fixed number of slots for the candidates of all systems, as `capacity`
-            would be at `cutoff + skin`. By default they grow as needed, but in compiled code.
+        skin: the extra distance kept beyond the cutoff. A larger one makes rebuilds rarer and each
+            update slower; the pairs are exact with any. About a tenth of the cutoff suits most
+            liquids.
+        layout: `"pairs"` or `"matrix"`. Pass `None` for no `neighbors`, if only potentials use it.
+        skin_capacity: a fixed number of slots for the candidates of all systems. By default the
+            buffer grows as needed. Under `jax.jit` or `torch.compile` it cannot grow, so pass a
+            quarter more than the `skin_required` of a list made outside them.
+
+    Examples:
+        >>> import numpy as np
+        >>> import vicinal
+        >>> rng, cell = np.random.default_rng(0), 12 * np.eye(3)
+        >>> positions = rng.uniform(0, 12, (100, 3))
+        >>> verlet = vicinal.verlet_list(positions, 4.0, cell, skin=0.4)
+        >>> for step in range(20):
+        ...     positions += rng.normal(0, 0.02, positions.shape)
+        ...     verlet = verlet.update(positions)
+        >>> verlet.neighbors.num_pairs == vicinal.neighbor_list(positions, 4.0, cell).num_pairs
+        True
     """
-    check_keywords("verlet_list", options)
-    given: Arguments = {"cutoff": cutoff, "pbc": pbc, "skin": skin, "layout": layout}
-    given |= {"capacity": capacity, "segments": segments, "width": width, "fill_value": fill_value}
-    given |= {} if check is True else {"check": check}
+    _KEYWORDS.check(options)
+    # This order is a part of the pytree's structure, so it must stay that of stored lists.
+    given: dict[str, Any] = {"cutoff": cutoff, "pbc": pbc, "skin": skin, "layout": layout}
+    given |= dict.fromkeys((*SIZE_NAMES, "check"))
     framework, positions, cell, constants, tables = verlet_inputs.read_start(
         positions, cell, given | options
     )
@@ -196,9 +258,9 @@ def verlet_list(
     systems = verlet_inputs.count_systems(framework, positions, cell, constants | tables)
     if "batch_idx" in tables:
         constants["num_systems"] = systems
-    kept = {
+    state = {
         name: framework.full(shape, 0, framework.dtype_of(kind), positions)
-        for name, (shape, kind) in kept_shapes(positions.shape[0], systems, slots).items()
+        for name, (shape, kind) in state_shapes(positions.shape[0], systems, slots).items()
     }
-    parts = {"ok": kept["valid"], "_kept": kept, "_tables": tables}
+    parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
     return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)

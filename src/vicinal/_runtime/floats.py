@@ -1,6 +1,8 @@
-"""Keeping subnormal numbers, which the definition of a pair does not round to zero.
+"""The floating-point environment of a thread: its rounding mode and its handling of subnormals.
 
-XLA's threads flush them, and a new thread inherits that from the one that starts it.
+The definition of a pair relies on IEEE arithmetic, with subnormal numbers. XLA's threads flush
+those to zero, and a new thread inherits that setting from the thread that starts it. So every
+thread that runs our kernels first switches to the environment that was in force at import.
 """
 
 import ctypes
@@ -9,7 +11,8 @@ from typing import Any
 _ENVIRONMENT_BYTES = 128  # more than any platform's fenv_t
 
 
-def _load() -> tuple[Any, Any]:
+def _load_fenv() -> tuple[Any, Any]:
+    """C's `fegetenv` and `fesetenv`, or functions that do nothing if no library has them."""
     for name in (None, "libm.so.6", "ucrtbase"):
         try:
             library = ctypes.PyDLL(name)
@@ -19,14 +22,14 @@ def _load() -> tuple[Any, Any]:
     return (lambda _: 0,) * 2
 
 
-_get, _set = _load()
+_get, _set = _load_fenv()
 _Environment = ctypes.c_char * _ENVIRONMENT_BYTES
 _AT_IMPORT = _Environment()
 _get(_AT_IMPORT)
 
 
-def use_usual() -> Any:
-    """Make this thread compute as the one that imported vicinal did; returns what to `restore`."""
+def use_default() -> Any:
+    """Give this thread the environment saved at import. Returns the old one, for `restore`."""
     before = _Environment()
     _get(before)
     _set(_AT_IMPORT)

@@ -1,4 +1,8 @@
-"""Copies of Python functions that see other values under the names that they use."""
+"""Copies of Python functions in which global and enclosed names refer to other values.
+
+This is how one plain function serves several targets: the compiler for a GPU, for example, gets a
+copy in which each function that it calls is replaced by the device version.
+"""
 
 import dis
 import functools
@@ -11,12 +15,12 @@ from typing import Any
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    """Of globals. `co_names` has those of attributes too."""
+def _global_names(code: CodeType) -> Iterator[str]:
+    """The globals that the code reads. `co_names` would include the names of attributes."""
     yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _global_names(constant)
 
 
 def _converted(cell: CellType, convert: Callable[[Any], Any]) -> CellType:
@@ -28,9 +32,9 @@ def _converted(cell: CellType, convert: Callable[[Any], Any]) -> CellType:
 
 
 def rebound(function: Any, convert: Callable[[Any], Any]) -> Any:
-    """With `convert` applied to each global and each enclosed variable that the function names."""
+    """A copy of the function, with `convert` applied to each global and enclosed value it uses."""
     known, code = function.__globals__, function.__code__
-    used = {name: convert(known[name]) for name in _names(code) if name in known}
+    used = {name: convert(known[name]) for name in _global_names(code) if name in known}
     cells = [_converted(cell, convert) for cell in function.__closure__ or ()]
     scope = {"__name__": function.__module__} | used
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells))
@@ -39,7 +43,7 @@ def rebound(function: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
-    """A copy in which, and in all that it calls, other functions stand in for some."""
+    """A copy of the function that calls `substitutes[f]` in place of `f`, at any depth of calls."""
 
     @functools.cache
     def copy_of(original: Any) -> Any:
@@ -60,6 +64,7 @@ def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
 
 
 def is_packaged(function: Any) -> bool:
-    """Whether its source is vicinal's, which alone the kernel cache can watch for changes."""
-    is_ours = function.__code__.co_filename.startswith(_PACKAGE)  # `functools.wraps` copies names
+    """Whether the function is part of vicinal. The kernel cache sees changes to no other source."""
+    # The module's name is not enough, since `functools.wraps` copies it to a user's wrapper.
+    is_ours = function.__code__.co_filename.startswith(_PACKAGE)
     return is_ours and str(function.__module__).startswith("vicinal.")

@@ -1,7 +1,7 @@
-"""Large arrays from recycled blocks, and how much memory is left.
+"""A pool that recycles the memory of large arrays, and estimates of the memory that is left.
 
-The page faults of freshly mapped memory cost as much as a search. So when the last view of a
-large array is gone, its block waits in a bounded pool for the next call.
+The page faults of freshly mapped memory take as long as a search. So when the last view of a
+large array is gone, its block is kept in a pool of limited size for the next call.
 """
 
 import collections
@@ -24,10 +24,10 @@ _POOL_BYTES = 2**28
 _POOL_BLOCKS = 128
 _ALIGNMENT = 64
 
-# Finalizers run in any thread and at any moment, so a lock could deadlock. Each operation on
-# this ordered dict is atomic, and whoever pops a block owns it.
+# The pool has no lock: finalizers run in any thread and at any moment, so one could deadlock.
+# Each operation on this ordered dict is atomic, and the thread that pops a block owns it.
 _idle: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
-_last_look = -math.inf, 0  # its time, and the bytes that were available
+_last_look = -math.inf, 0  # when `fits_easily` last asked, and the bytes available then
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -35,18 +35,19 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALL_BYTES:
         return _aligned_bytes(size).view(dtype).reshape(shape)
-    block = _take(size)
-    # NumPy bases every later view on `lease`, as the memoryview hides the block behind it.
+    block = _take_from_pool(size)
+    # The memoryview hides the block from NumPy, so every later view keeps `lease` alive, and the
+    # finalizer runs only when the last view is gone.
     lease = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(lease, _give_back, block).atexit = False
+    weakref.finalize(lease, _return_to_pool, block).atexit = False
     return lease.view(dtype).reshape(shape)
 
 
-def _take(size: int) -> np.ndarray:
+def _take_from_pool(size: int) -> np.ndarray:
     for key, block in reversed(_idle.copy().items()):
         if size <= block.size <= size + size // 4 and _idle.pop(key, None) is not None:
             return block
-    # The margin lets the block serve the next frame of a trajectory, which is a little larger.
+    # The margin lets the block serve the next frame of a trajectory, which may be a little larger.
     return _aligned_bytes(size + size // 16)
 
 
@@ -55,7 +56,7 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return block[-block.ctypes.data % _ALIGNMENT :][:size]
 
 
-def _give_back(block: np.ndarray) -> None:
+def _return_to_pool(block: np.ndarray) -> None:
     if block.size > _POOL_BYTES:
         return
     _idle[id(block)] = block
@@ -69,7 +70,7 @@ def _idle_bytes() -> int:
 
 
 def require(size: int, what: str) -> None:
-    """Refuse an argument that asks for more bytes than there are."""
+    """Raise `InputError` if `size` bytes do not fit in memory. `what` names the argument."""
     if size > _POOL_BYTES and size > available_bytes():
         raise InputError(
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
@@ -78,7 +79,10 @@ def require(size: int, what: str) -> None:
 
 
 def fits_easily(size: float) -> bool:
-    """By a look that may be a second old, as a new one takes a thirtieth of a large search."""
+    """Whether `size` bytes are less than an eighth of the available memory.
+
+    The reading may be a second old, because a new one costs about 3% of a large search.
+    """
     global _last_look
     if not time.monotonic() < _last_look[0] + 1:
         _last_look = time.monotonic(), available_bytes()
@@ -98,6 +102,7 @@ def available_bytes() -> int:
 
 @functools.cache
 def _fixed_limit() -> int:
+    """The smaller of the physical memory and the limits of this process's control groups."""
     limits = [sys.maxsize]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -108,7 +113,7 @@ def _fixed_limit() -> int:
 
 
 def _control_group_limits() -> list[Path]:
-    """Where containers and batch schedulers put the memory limits of this process."""
+    """The files in which containers and batch schedulers put this process's memory limits."""
     paths = []
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

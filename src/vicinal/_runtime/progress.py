@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], object]]:
-    """Gives a function to tell how much is done. With no total it shows only the time."""
+    """Yield a function that takes the amount done so far. With no total, only the time is shown."""
     if not shown:
         yield lambda _done: None
         return

@@ -1,4 +1,9 @@
-"""Waiting without sleeping, and without the GIL. Waking a thread takes longer than many phases."""
+"""Busy waiting without the GIL, for the threads of the pool.
+
+Waking a sleeping thread takes longer than many phases of a search. So a thread that has finished
+its work polls a flag for a short time before it sleeps. The kernel cannot read a clock, so it
+counts polls, and their rate is measured once.
+"""
 
 import functools
 import time
@@ -10,15 +15,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiler import kernel
-from .native import INT64, Span, element_address
+from .numba.compiler import kernel
+from .numba.native import INT64, Span, element_address
 
-_TRIAL_TURNS = 1000
+_CALIBRATION_POLLS = 1000
 
 
 @intrinsic
-def _look_again(_context: Any, flag: Any) -> Any:
-    """Its value now, after a pause that leaves the core to its other thread."""
+def _poll(_context: Any, flag: Any) -> Any:
+    """Read `flag[0]`, after a pause that lets the core's other hardware thread run."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         if builder.module.triple.startswith("x86"):
@@ -33,24 +38,28 @@ def _look_again(_context: Any, flag: Any) -> Any:
 
 
 @kernel
-def spin(flag: Span[np.int64], value: int, turns: int, more_turns: int) -> None:
-    while turns > 0 and _look_again(flag) == value:
-        turns -= 1
-    for _ in range(more_turns):
-        _look_again(flag)
+def spin(flag: Span[np.int64], value: int, polls: int, extra_polls: int) -> None:
+    while polls > 0 and _poll(flag) == value:
+        polls -= 1
+    for _ in range(extra_polls):
+        _poll(flag)
 
 
 @functools.cache
-def turns_per_microsecond() -> int:
+def polls_per_microsecond() -> int:
     run, flag, times = spin.run, np.zeros(1, np.int64), []
     for _ in range(3):
         start = time.perf_counter()
-        run(flag, 0, _TRIAL_TURNS, 0)
+        run(flag, 0, _CALIBRATION_POLLS, 0)
         times.append(time.perf_counter() - start)
-    return 1 + int(_TRIAL_TURNS / (1 + 1e6 * min(times)))
+    return 1 + int(_CALIBRATION_POLLS / (1 + 1e6 * min(times)))
 
 
-def spin_while(flag: np.ndarray, value: int, microseconds: int, then: int) -> None:
-    """For at most so long. In the time `then`, whoever changed the flag can let go of the GIL."""
-    rate = turns_per_microsecond()
-    spin.run(flag, value, rate * microseconds, rate * then)
+def spin_while(flag: np.ndarray, value: int, microseconds: int, extra_microseconds: int) -> None:
+    """Wait while `flag[0] == value`, for at most `microseconds`, and then a little longer.
+
+    The extra time lets the thread that changed the flag release the GIL before this one asks for
+    it. Asking too early would put this thread to sleep after all.
+    """
+    rate = polls_per_microsecond()
+    spin.run(flag, value, rate * microseconds, rate * extra_microseconds)

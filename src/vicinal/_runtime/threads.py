@@ -1,8 +1,10 @@
 """One small pool of threads for kernels that release the GIL.
 
-Numba's `prange` is no option: its OpenMP layer breaks in forked children, and its workqueue
+Numba's `prange` cannot be used: its OpenMP layer breaks in forked children, and its workqueue
 layer aborts when two threads call it at once.
 """
+
+from __future__ import annotations
 
 import operator
 import os
@@ -17,18 +19,35 @@ from ..errors import InputError
 from . import floats
 
 _MAX_THREADS = 1024
-# Microseconds: a thread stays awake so long for the next phase, and leaves the GIL alone so long.
-_AWAKE, _COURTESY = 200, 6
+_SPIN_MICROSECONDS = 200  # how long a thread polls before it goes to sleep
+_GIL_MICROSECONDS = 6  # how long it then waits for the other thread to release the GIL
 _requested: int | None = None
 Spin = Callable[[np.ndarray, int, int, int], None]
 
 
 def set_num_threads(n: int | None) -> None:
-    """Set how many threads a search may use, the calling one included.
+    """Set how many CPU threads one call may use, the calling thread included.
 
-    `None` restores the default: 1 in a worker of a PyTorch `DataLoader`, else `OMP_NUM_THREADS` if
-    that is set, else the number of CPUs that this process may run on. Results never depend on the
-    number of threads.
+    The setting holds for the whole process. Results never depend on it, and a small call uses
+    fewer threads than it may.
+
+    The default suits one process on its own machine. If several processes share the CPUs, as with
+    MPI or `multiprocessing`, give each its share, often 1. More threads than CPUs do not help.
+
+    Args:
+        n: From 1 to 1024, or `None` for the default. That is 1 in a worker of a PyTorch
+            `DataLoader`, else `OMP_NUM_THREADS` if it is set, else the number of CPUs that this
+            process may run on.
+
+    Raises:
+        InputError: If `n` is neither such an integer nor `None`.
+
+    Examples:
+        >>> import vicinal
+        >>> vicinal.set_num_threads(1)
+        >>> vicinal.get_num_threads()
+        1
+        >>> vicinal.set_num_threads(None)  # back to the default
     """
     global _requested
     if n is not None:
@@ -42,12 +61,27 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """How many threads a search may use; see `set_num_threads`."""
+    """Return how many CPU threads one call may use, the calling thread included.
+
+    This is the number given to `set_num_threads`, or else the default that is described there.
+    Look at it first if a large search is slower than expected: clusters and containers often set
+    `OMP_NUM_THREADS=1`.
+
+    Examples:
+        >>> import vicinal
+        >>> vicinal.set_num_threads(3)
+        >>> vicinal.get_num_threads()
+        3
+        >>> vicinal.set_num_threads(None)
+        >>> vicinal.get_num_threads() >= 1
+        True
+    """
     if _requested is not None:
         return _requested
     worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
     if worker_info is not None and worker_info() is not None:
         return 1  # the workers share the CPUs
+    # The variable may list a number for each level of nesting, as in "4,2".
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         return min(int(outermost), _MAX_THREADS)
@@ -61,17 +95,20 @@ def _cpu_count() -> int:
 
 
 class _Share:
-    """One thread's part of a job. Whoever takes `turn` first decides whether it runs."""
+    """One thread's part of a job.
+
+    It runs if a thread of the pool takes `lock` first, and is cancelled if the caller does.
+    """
 
     def __init__(
         self, work: Callable[[int], object], index: int, fail: Callable[[BaseException], None]
     ) -> None:
         self.work: Callable[[int], object] | None = work
         self.index, self.fail = index, fail
-        self.turn, self.ended = threading.Lock(), np.zeros(1, np.int64)
+        self.lock, self.ended = threading.Lock(), np.zeros(1, np.int64)
 
     def run(self) -> None:
-        with self.turn:
+        with self.lock:
             try:
                 if self.work is not None:
                     self.work(self.index)
@@ -81,17 +118,21 @@ class _Share:
         self.ended[0] = 1
 
     def finish(self, spin: Spin | None) -> None:
-        """Wait for the share if it is running, and call it off if it has not begun."""
-        if spin is not None and self.turn.locked():
-            spin(self.ended, 0, _AWAKE, _COURTESY // 2)
-        with self.turn:
+        """Wait for the share if it is running, and cancel it if it has not begun."""
+        if spin is not None and self.lock.locked():
+            spin(self.ended, 0, _SPIN_MICROSECONDS, _GIL_MICROSECONDS // 2)
+        with self.lock:
             self.work = None
 
 
 class _Pool:
+    """Daemon threads that take shares from one queue. They are started when first needed."""
+
     def __init__(self) -> None:
         self.shares: queue.SimpleQueue[_Share] = queue.SimpleQueue()
-        self.offers = np.zeros(1, np.int64)  # changes when shares are put
+        self.generation = np.zeros(
+            1, np.int64
+        )  # grows when shares are queued; idle threads poll it
         self.spin: Spin | None = None
         self._size = 0
         self._growing = threading.Lock()
@@ -99,32 +140,34 @@ class _Pool:
     def grow(self, size: int) -> None:
         if size <= self._size:
             return
-        from . import spinning  # it brings Numba
+        from . import spinning  # imported late, so that `import vicinal` does not load Numba
 
-        spinning.turns_per_microsecond()
+        spinning.polls_per_microsecond()  # compiles and calibrates before any thread needs it
         with self._growing:
             # With more threads than CPUs, one that spins would keep another from its work.
             self.spin = spinning.spin_while if max(size, self._size) < _cpu_count() else None
             while self._size < size:
                 try:
-                    threading.Thread(target=self._serve, name="vicinal", daemon=True).start()
-                except RuntimeError:  # out of threads, or shutting down: callers do the work
+                    threading.Thread(target=self._run_worker, name="vicinal", daemon=True).start()
+                except RuntimeError:
+                    # The system has no more threads, or Python is exiting. Callers do the work.
                     return
                 self._size += 1
 
-    def _serve(self) -> None:
-        floats.use_usual()
+    def _run_worker(self) -> None:
+        floats.use_default()
         while True:
             self.shares.get().run()
-            offers, spin = int(self.offers[0]), self.spin
+            generation, spin = int(self.generation[0]), self.spin
             if spin is not None and self.shares.empty():
-                spin(self.offers, offers, _AWAKE, _COURTESY)
+                spin(self.generation, generation, _SPIN_MICROSECONDS, _GIL_MICROSECONDS)
 
 
 _pool = _Pool()
 
 
 def _replace_pool() -> None:
+    """A forked child has none of its parent's threads, so it starts with an empty pool."""
     global _pool
     _pool = _Pool()
 
@@ -136,10 +179,11 @@ if hasattr(os, "register_at_fork"):
 def share_work(work: Callable[[int], object], threads: int, stop: Callable[[], object]) -> None:
     """Run `work(0)` here, and `work(1)` to `work(threads - 1)` on pool threads that are free.
 
-    Each call must keep claiming tasks from a common supply until none is left. A busy pool then
-    costs speed only, because the caller never waits for a share that has not begun. On an error
-    or Ctrl-C, `stop` must make the others return soon: they are waited for all the same, since
-    they write to memory that the caller is about to let go.
+    Each call of `work` must keep claiming tasks from a common supply until none is left. A busy
+    pool then only costs speed, because the caller never waits for a share that has not begun.
+
+    After an error or Ctrl-C, `stop` is called, and must make the other threads return soon. This
+    function still waits for them, since they write to memory that the caller is about to free.
     """
     pool, errors = _pool, list[BaseException]()
 
@@ -152,7 +196,7 @@ def share_work(work: Callable[[int], object], threads: int, stop: Callable[[], o
     try:
         for share in shares:
             pool.shares.put(share)
-        pool.offers[0] += 1
+        pool.generation[0] += 1
         work(0)
     except BaseException as error:
         fail(error)

@@ -1,1 +1,1 @@
-"""Systems, their units, and the checks of them."""
+"""`System` and `validate`: structures with their unit, and the checks of their arrays."""

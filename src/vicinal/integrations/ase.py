@@ -1,5 +1,7 @@
 """ASE's `neighbor_list`, and a calculator for any pair potential."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -9,25 +11,26 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from ase.data import atomic_numbers, chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 import vicinal
 
 __all__ = ["PairPotentialCalculator", "neighbor_list"]
 
-_Element = str | int
-_Cutoff = ArrayLike | Mapping[tuple[_Element, _Element], float]
 _FIELDS = {"i": "i", "j": "j", "d": "distances", "D": "vectors", "S": "shifts"}
 
 
 def neighbor_list(
     quantities: str,
     a: Atoms,
-    cutoff: _Cutoff,
+    cutoff: ArrayLike | Mapping[Any, float],
     self_interaction: bool = False,
     max_nbins: float = 1e6,
-) -> Any:
+) -> NDArray[Any] | tuple[NDArray[Any], ...]:
     """Stands in for `ase.neighborlist.neighbor_list`.
+
+    Ask only for the letters that you need: `d` and `D` cost extra time and memory. For many
+    structures, one batched call of `vicinal.neighbor_list` is faster than a loop over this.
 
     Args:
         quantities: letters for the arrays to return: `i`, `j`, the distance `d`, the vector `D`
@@ -39,6 +42,13 @@ def neighbor_list(
 
     Returns:
         A tuple with an array for each letter, ordered by `i`; for one letter, that array.
+
+    Examples:
+        >>> import ase.build
+        >>> from vicinal.integrations.ase import neighbor_list
+        >>> i, j, d = neighbor_list("ijd", ase.build.bulk("Cu", a=3.6), 3.0)
+        >>> len(i), round(float(d.max()), 3)
+        (12, 2.546)
     """
     for letter in quantities:
         if letter not in _FIELDS:
@@ -60,13 +70,25 @@ def neighbor_list(
 
 
 class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
-    """The energies, forces and stress of a `vicinal.pair_potential`.
+    """An ASE calculator for the energies, forces and stress of a `vicinal.pair_potential`.
+
+    Choose a cutoff at which the potential is nearly zero, such as 2.5 σ for Lennard-Jones. The
+    arguments are copied, so make a new calculator to change one.
 
     Args:
         potential: such as `vicinal.potentials.lennard_jones`.
         cutoff: a length, a radius for each atom, or a dict such as `{("H", "O"): 1.2}`.
         params: the potential's `(N, K)` or `(1, K)` table, or a dict with each element's row.
         exclude: `(K, 2)` or `(K, 5)` pairs that do not interact.
+
+    Examples:
+        >>> import ase
+        >>> from vicinal.integrations.ase import PairPotentialCalculator
+        >>> from vicinal.potentials import lennard_jones
+        >>> dimer = ase.Atoms("Ar2", [[0, 0, 0], [0, 0, 3.8]])
+        >>> dimer.calc = PairPotentialCalculator(lennard_jones, 8.5, params={"Ar": (0.0104, 3.4)})
+        >>> round(dimer.get_potential_energy(), 3)
+        -0.01
     """
 
     implemented_properties = ("energy", "free_energy", "energies", "forces", "stress")
@@ -74,9 +96,9 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
     def __init__(
         self,
         potential: vicinal.PairPotential,
-        cutoff: _Cutoff,
+        cutoff: ArrayLike | Mapping[Any, float],
         *,
-        params: ArrayLike | Mapping[_Element, ArrayLike] | None = None,
+        params: ArrayLike | Mapping[str | int, ArrayLike] | None = None,
         exclude: ArrayLike | None = None,
     ) -> None:
         if not isinstance(potential, vicinal.PairPotential):
@@ -85,14 +107,17 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
             )
         super().__init__()
         self._potential = potential
-        # ASE reuses results until the atoms change, so nothing else may.
+        # ASE reuses results until the atoms change. Copies keep all other inputs from changing.
         self._cutoff, self._params, self._exclude = deepcopy((cutoff, params, exclude))
 
     def calculate(
         self, atoms: Atoms, properties: Sequence[str] = (), system_changes: Sequence[str] = ()
     ) -> None:
-        """Fill `results` with every property. The stress needs three cell vectors."""
-        sums = self._potential(
+        """Fill `results` with every property. The stress needs three cell vectors.
+
+        ASE calls this when needed, so use `atoms.get_forces()` and the like instead.
+        """
+        result = self._potential(
             atoms.positions,
             _read_cutoff(self._cutoff, atoms),
             _complete_cell(atoms),
@@ -100,15 +125,17 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
             params=_read_params(self._params, atoms),
             exclude=self._exclude,
         )
-        energy = float(sums.energy[0])
+        energy = float(result.energy[0])
         self.results = {
             "energy": energy,
             "free_energy": energy,
-            "energies": sums.atom_energies,
-            "forces": sums.forces,
+            "energies": result.atom_energies,
+            "forces": result.forces,
         }
         if atoms.cell.rank == 3:
-            self.results["stress"] = full_3x3_to_voigt_6_stress(-sums.virial[0] / atoms.cell.volume)
+            self.results["stress"] = full_3x3_to_voigt_6_stress(
+                -result.virial[0] / atoms.cell.volume
+            )
 
 
 def _complete_cell(atoms: Atoms) -> Any:
@@ -116,7 +143,7 @@ def _complete_cell(atoms: Atoms) -> Any:
     return (atoms.cell if atoms.cell.array.any(axis=1).all() else atoms.cell.complete()).array
 
 
-def _atomic_number(element: _Element) -> int:
+def _atomic_number(element: str | int) -> int:
     if not isinstance(element, str):
         return element
     if element not in atomic_numbers:
@@ -132,7 +159,7 @@ def _read_cutoff(cutoff: Any, atoms: Atoms) -> Any:
                 raise vicinal.InputError(
                     f"the keys of cutoff must be two elements, as ('H', 'O'); got {elements!r}"
                 )
-            # As in ASE, the last entry for two elements holds, whatever their order.
+            # As in ASE, the last entry for two elements wins, whatever their order.
             lengths[tuple(sorted(map(_atomic_number, elements)))] = length
         return vicinal.TypeCutoffs(atoms.numbers, lengths)  # type: ignore[arg-type]
     if isinstance(cutoff, vicinal.Radii | vicinal.TypeCutoffs):
@@ -148,8 +175,8 @@ def _read_params(params: Any, atoms: Atoms) -> Any:
     rows = {_atomic_number(element): np.atleast_1d(row) for element, row in params.items()}
     if len({row.shape for row in rows.values()}) != 1:
         raise vicinal.InputError(f"params needs rows of one length; got {params}")
-    present, kinds = np.unique(atoms.numbers, return_inverse=True)
+    present, element_index = np.unique(atoms.numbers, return_inverse=True)
     if missing := [chemical_symbols[number] for number in present if number not in rows]:
         raise vicinal.InputError(f"params has no row for {', '.join(missing)}; add one for each")
     table = np.array(list(rows.values()))[[list(rows).index(number) for number in present]]
-    return table if len(table) == 1 else table[kinds]
+    return table if len(table) == 1 else table[element_index]

@@ -1,8 +1,10 @@
 """JAX MD's `partition.neighbor_list`.
 
-JAX MD stores no shifts: its displacement function picks the one image of a pair. So vicinal finds
-candidates in the box, and that function has the last word on each.
+JAX MD stores no shifts, because its displacement function picks one image of each pair. So vicinal
+finds candidates in the box, and the displacement function decides which of them are pairs.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +19,7 @@ import vicinal
 
 __all__ = ["neighbor_list_fn"]
 
-_product = partial(jnp.matmul, precision="highest")  # a GPU's default has 10 bits
+_matmul = partial(jnp.matmul, precision="highest")  # By default a GPU keeps only 10 bits.
 # The candidates reach this much farther, for the rounding of a float32 box and displacement.
 _MARGIN = 1e-3
 
@@ -38,24 +40,51 @@ def neighbor_list_fn(
     mask_self: bool = True,
     custom_mask_function: Callable[[Any], Any] | None = None,
     fractional_coordinates: bool = False,
-    format: Any = partition.Dense,
+    format: partition.NeighborListFormat = partition.Dense,
     **static_kwargs: Any,
-) -> Any:
+) -> partition.NeighborListFns:
     """Stands in for `jax_md.partition.neighbor_list`, and returns its `allocate` and `update`.
 
-    `displacement_or_metric` must measure the distance in open space or in `box`, as those of
-    `jax_md.space` do. `disable_cell_list` and `static_kwargs` have no effect.
+    Call `allocate` outside `jax.jit` and `update` inside. If a list's `did_buffer_overflow` is
+    set, pairs are missing: allocate a new one and repeat those steps.
+
+    Args:
+        displacement_or_metric: it must measure the distance in open space or in `box`, as the
+            functions of `jax_md.space` do.
+        box: one side length, one for each axis, or a matrix with the box vectors as columns.
+        r_cutoff: the cutoff.
+        dr_threshold: the skin. `update` searches again when a particle has moved by half of it,
+            and at every step if it is 0. About a tenth of the cutoff suits most liquids.
+        capacity_multiplier: the size of the list, relative to the pairs at `allocate`. Raise it if
+            the list overflows often.
+        disable_cell_list: has no effect.
+        mask_self: whether to leave out each particle's pair with itself.
+        custom_mask_function: a function that masks entries of the dense matrix of candidates.
+        fractional_coordinates: whether the positions are fractions of the box.
+        format: `Dense`, `Sparse` or `OrderedSparse`, which lists each pair only once.
+        **static_kwargs: have no effect.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from jax_md import space
+        >>> from vicinal.integrations.jax_md import neighbor_list_fn
+        >>> displacement, _ = space.periodic(10.0)
+        >>> neighbor_fn = neighbor_list_fn(displacement, 10.0, r_cutoff=2.0, dr_threshold=0.2)
+        >>> positions = jnp.array([[0.5, 0.0, 0.0], [9.5, 0.0, 0.0]])
+        >>> neighbors = neighbor_fn.allocate(positions).update(positions + 0.3)
+        >>> neighbors.idx.tolist(), bool(neighbors.did_buffer_overflow)
+        ([[1], [0]], False)
     """
     if not isinstance(format, partition.NeighborListFormat):
         raise vicinal.InputError(f"format is {format!r}; use a partition.NeighborListFormat")
     box, r_cutoff, dr_threshold = jax.lax.stop_gradient((box, r_cutoff, dr_threshold))
-    reach = r_cutoff + dr_threshold
+    list_cutoff = r_cutoff + dr_threshold
     by_rows = format is partition.Dense or custom_mask_function is not None
     half = format is partition.OrderedSparse and not by_rows
 
-    def squares(first: Any, second: Any, kwargs: dict[str, Any]) -> Any:
-        apart = jax.vmap(partial(displacement_or_metric, **kwargs))(first, second)
-        return apart**2 if apart.ndim == 1 else jnp.sum(apart**2, axis=1)
+    def squared_distances(first: Any, second: Any, kwargs: dict[str, Any]) -> Any:
+        separation = jax.vmap(partial(displacement_or_metric, **kwargs))(first, second)
+        return separation**2 if separation.ndim == 1 else jnp.sum(separation**2, axis=1)
 
     def cell_for(position: Any, kwargs: dict[str, Any]) -> Any:
         if "new_box" in kwargs:
@@ -68,53 +97,61 @@ def neighbor_list_fn(
         cell = cell_for(position, kwargs)
         points = jnp.pad(jax.lax.stop_gradient(position), ((0, 0), (0, 3 - position.shape[1])))
         if fractional_coordinates:
-            points = _product(points, cell)
+            points = _matmul(points, cell)
         if kwargs.get("perturbation") is not None:
             strain = _cell(kwargs["perturbation"], position)
-            points, cell = _product(points, strain), _product(cell, strain)
+            points, cell = _matmul(points, strain), _matmul(cell, strain)
         options: dict[str, Any] = {"half": half, "self_pairs": not mask_self, "sort": True}
         options |= {"width" if by_rows else "capacity": slots, "check": slots is None}
         find: Any = vicinal.neighbor_matrix if by_rows else vicinal.neighbor_list
-        return find(points, reach * (1 + _MARGIN), cell, periodic, **options)
+        return find(points, list_cutoff * (1 + _MARGIN), cell, periodic, **options)
 
     @jax.jit
     def pairs_among(found: Any, position: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
-        """Senders, receivers and which of them are pairs: in rows if `Dense`, else in one row."""
+        """Senders, receivers and a mask of the pairs. Only `Dense` has more than one row."""
         atoms = len(position)
-        senders, receivers = _without_images(found, atoms, mask_self)
+        senders, receivers = _drop_repeated_images(found, atoms, mask_self)
         if half:
             senders, receivers = receivers, senders
         if custom_mask_function is not None:
             receivers = custom_mask_function(receivers)
         senders = jnp.broadcast_to(senders, receivers.shape)
-        apart = squares(position[senders.ravel()], position[receivers.ravel()], kwargs)
-        kept = (apart.reshape(senders.shape) < reach**2) & (jnp.maximum(senders, receivers) < atoms)
+        separation = squared_distances(
+            position[senders.ravel()], position[receivers.ravel()], kwargs
+        )
+        is_pair = (separation.reshape(senders.shape) < list_cutoff**2) & (
+            jnp.maximum(senders, receivers) < atoms
+        )
         if format is partition.OrderedSparse:
-            kept &= receivers < senders
-        shape = kept.shape if format is partition.Dense else (1, kept.size)
-        return senders.reshape(shape), receivers.reshape(shape), kept.reshape(shape)
+            is_pair &= receivers < senders
+        shape = is_pair.shape if format is partition.Dense else (1, is_pair.size)
+        return senders.reshape(shape), receivers.reshape(shape), is_pair.reshape(shape)
 
     def allocate(position: Any, extra_capacity: int = 0, **kwargs: Any) -> Any:
         position = jnp.asarray(position)
         cell = cell_for(position, kwargs)
-        unstrained = partial(squares, kwargs={k: kwargs[k] for k in kwargs if k != "perturbation"})
-        periodic = _periodic_axes(unstrained, cell, position, float(reach), fractional_coordinates)
+        unstrained = partial(
+            squared_distances, kwargs={k: kwargs[k] for k in kwargs if k != "perturbation"}
+        )
+        periodic = _periodic_axes(
+            unstrained, cell, position, float(list_cutoff), fractional_coordinates
+        )
         found = search(position, kwargs, periodic, None)
         pairs = pairs_among(found, position, kwargs)
 
-        def with_room(count: Any, per_row: bool) -> int:
+        def with_margin(count: Any, per_row: bool) -> int:
             extra = extra_capacity * (1 if per_row else len(position))
             return int(int(count) * capacity_multiplier + extra)
 
         occupancy = np.asarray(pairs[2]).sum(axis=1).max(initial=0)
         size = min(
-            with_room(occupancy, format is partition.Dense),
-            _most_slots(format, len(position), mask_self),
+            with_margin(occupancy, format is partition.Dense),
+            _max_slots(format, len(position), mask_self),
         )
         # The candidates are a few more than the pairs, and should not be the first to overflow.
-        slots = with_room(found.shifts.shape[-2], by_rows)
+        slots = with_margin(found.shifts.shape[-2], by_rows)
         return _NeighborList(
-            idx=_packed(*pairs, len(position), size, format),
+            idx=_pack_indices(*pairs, len(position), size, format),
             reference_position=position,
             error=_with_overflow(partition.PartitionError(jnp.uint8(0)), occupancy > size),
             cell_list_capacity=None,
@@ -143,21 +180,21 @@ def neighbor_list_fn(
             pairs = pairs_among(found, position, kwargs)
             overflow = ~found.ok | jnp.any(pairs[2].sum(axis=1) > size)
             return neighbors.set(
-                idx=_packed(*pairs, len(position), size, format),
+                idx=_pack_indices(*pairs, len(position), size, format),
                 reference_position=position,
                 error=_with_overflow(neighbors.error, overflow),
             )
 
-        moved = squares(position, neighbors.reference_position, kwargs)
-        holds = jnp.all(moved <= (dr_threshold / 2) ** 2) & (dr_threshold != 0)
-        return jax.lax.cond(holds, lambda: neighbors, rebuilt)
+        moved = squared_distances(position, neighbors.reference_position, kwargs)
+        is_valid = jnp.all(moved <= (dr_threshold / 2) ** 2) & (dr_threshold != 0)
+        return jax.lax.cond(is_valid, lambda: neighbors, rebuilt)
 
     return partition.NeighborListFns(allocate, update)
 
 
 @jax.jit
 def _cell(box: Any, position: Any) -> Any:
-    """`(3, 3)` with the vectors as rows. A JAX MD box is a side, sides, or vectors as columns."""
+    """The `(3, 3)` cell, with vectors as rows. A JAX MD box is a side, sides, or columns."""
     if position.ndim != 2 or not 1 <= position.shape[1] <= 3:
         raise vicinal.InputError(f"position is {position.shape}; vicinal has 1 to 3 dimensions")
     box = jax.lax.stop_gradient(jnp.asarray(0.0 if box is None else box, position.dtype))
@@ -168,22 +205,26 @@ def _cell(box: Any, position: Any) -> Any:
 
 
 def _periodic_axes(
-    squares: Callable[..., Any], cell: Any, position: Any, reach: float, fractional: bool
+    squared_distances: Callable[..., Any],
+    cell: Any,
+    position: Any,
+    list_cutoff: float,
+    fractional: bool,
 ) -> tuple[bool, ...]:
-    """Only the displacement function knows, as open space has a box too. So try it."""
+    """Find the periodic axes by probing the displacement function. Open space has a box too."""
     size = position.shape[1]
     vectors = np.asarray(cell, float)[:size, :size]
-    measure = jax.jit(lambda ends: jnp.sqrt(squares(ends, jnp.zeros_like(ends))))
+    measure = jax.jit(lambda ends: jnp.sqrt(squared_distances(ends, jnp.zeros_like(ends))))
 
     def lengths(steps: np.ndarray, axes: np.ndarray) -> np.ndarray:
         ends = steps @ axes @ np.linalg.pinv(vectors) if fractional else steps @ axes
         return np.asarray(measure(ends.astype(position.dtype)))
 
     unit = np.eye(size)
-    periodic = vectors.any(axis=1) & (lengths(unit, vectors) < 0.5 * _MARGIN * reach)
-    # Steps along each axis, and between axes for the angles. On an open one they go so far that
-    # any other period shows; on a periodic one they also cross the box.
-    axes = np.where(periodic[:, None], vectors, 1e6 * reach * unit)
+    periodic = vectors.any(axis=1) & (lengths(unit, vectors) < 0.5 * _MARGIN * list_cutoff)
+    # Test steps along each axis, and between axes to check the angles. On an open axis the step is
+    # long enough to reveal any other period. On a periodic axis it also crosses the box.
+    axes = np.where(periodic[:, None], vectors, 1e6 * list_cutoff * unit)
     steps = np.concatenate([0.4 * unit, 0.1 * (unit + np.roll(unit, 1, axis=0))])
     expected = np.linalg.norm(steps @ axes, axis=1)
     if not np.allclose(lengths(steps + periodic, axes), expected, rtol=0.5 * _MARGIN, atol=0):
@@ -195,18 +236,18 @@ def _periodic_axes(
     return (*periodic.tolist(), *[False] * (3 - size))
 
 
-def _without_images(found: Any, atoms: int, mask_self: bool) -> tuple[Any, Any]:
-    """A sorted result's `i` and `j`, with `atoms` for the `j` of padding and of further images."""
+def _drop_repeated_images(found: Any, atoms: int, mask_self: bool) -> tuple[Any, Any]:
+    """A sorted result's `i` and `j`. For padding and for repeated images, `j` is `atoms`."""
     if isinstance(found, vicinal.NeighborMatrix):
         i, j = jnp.broadcast_to(found.row_atoms[:, None], found.indices.shape), found.indices
     else:
         i, j = found.i, found.j
     repeats = (i[..., 1:] == i[..., :-1]) & (j[..., 1:] == j[..., :-1])
-    kept = found.mask & ~jnp.zeros(j.shape, bool).at[..., 1:].set(repeats)
-    return i, jnp.where(kept & (i != j) if mask_self else kept, j, atoms)
+    is_pair = found.mask & ~jnp.zeros(j.shape, bool).at[..., 1:].set(repeats)
+    return i, jnp.where(is_pair & (i != j) if mask_self else is_pair, j, atoms)
 
 
-def _most_slots(format: Any, atoms: int, mask_self: bool) -> int:
+def _max_slots(format: Any, atoms: int, mask_self: bool) -> int:
     if format is partition.OrderedSparse:
         return atoms * (atoms - 1) // 2
     partners = max(atoms - 1, 0) if mask_self else atoms
@@ -214,9 +255,14 @@ def _most_slots(format: Any, atoms: int, mask_self: bool) -> int:
 
 
 @partial(jax.jit, static_argnums=(3, 4, 5))
-def _packed(senders: Any, receivers: Any, kept: Any, atoms: int, size: int, format: Any) -> Any:
-    rows, columns = jnp.arange(len(kept))[:, None], jnp.where(kept, kept.cumsum(axis=1) - 1, size)
-    empty = jnp.full((len(kept), size), atoms, jnp.int32)
+def _pack_indices(
+    senders: Any, receivers: Any, is_pair: Any, atoms: int, size: int, format: Any
+) -> Any:
+    rows, columns = (
+        jnp.arange(len(is_pair))[:, None],
+        jnp.where(is_pair, is_pair.cumsum(axis=1) - 1, size),
+    )
+    empty = jnp.full((len(is_pair), size), atoms, jnp.int32)
     sides = [receivers] if format is partition.Dense else [receivers, senders]
     return jnp.concatenate(
         [empty.at[rows, columns].set(side.astype(jnp.int32), mode="drop") for side in sides]

@@ -23,12 +23,25 @@ _SAMPLE_NAMES = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "c
 class NeighborList:
     """Computes one requested list. It has no pair beyond the cutoff, so it is always `strict`.
 
+    For a whole model, use `neighbor_lists_for_model`, which finds its requests for you. Turn
+    `check_consistency` on only to debug, as it costs extra time.
+
     Args:
         options: the request, whose cutoff is in the model's unit.
         length_unit: the unit of the systems, and so of the pair vectors.
         torchscript: must be false; the search cannot run inside TorchScript.
         check_consistency: have metatomic check each list against its system.
         skin: unused. Every call searches anew.
+
+    Examples:
+        >>> import ase.build
+        >>> from metatomic.torch import NeighborListOptions, systems_to_torch
+        >>> from vicinal.integrations.metatomic import NeighborList
+        >>> request = NeighborListOptions(cutoff=3.0, full_list=True, strict=True)
+        >>> system = systems_to_torch(ase.build.bulk("Si"))
+        >>> calculator = NeighborList(request, "angstrom")
+        >>> len(calculator.compute(system).samples)
+        8
     """
 
     def __init__(
@@ -55,6 +68,15 @@ class NeighborList:
         """The list of one system, differentiable in its positions and cell.
 
         `copy` is unused: a later call never overwrites the result.
+
+        Examples:
+            >>> import ase.build
+            >>> from metatomic.torch import NeighborListOptions, systems_to_torch
+            >>> from vicinal.integrations.metatomic import NeighborList
+            >>> request = NeighborListOptions(cutoff=3.0, full_list=True, strict=True)
+            >>> system = systems_to_torch(ase.build.bulk("Si"))
+            >>> NeighborList(request, "angstrom").compute(system).values.shape
+            torch.Size([8, 3, 1])
         """
         pairs = vicinal.neighbor_list(
             system.positions.detach(),
@@ -75,7 +97,20 @@ class NeighborList:
         return block
 
     def add_neighbor_list(self, systems: System | list[System], copy: bool = True) -> None:
-        """Compute the list of each system and store it there. `copy` is unused."""
+        """Compute the list of each system and store it there. `copy` is unused.
+
+        Call it before the model, which reads its lists from the systems.
+
+        Examples:
+            >>> import ase.build
+            >>> from metatomic.torch import NeighborListOptions, systems_to_torch
+            >>> from vicinal.integrations.metatomic import NeighborList
+            >>> request = NeighborListOptions(cutoff=3.0, full_list=True, strict=True)
+            >>> system = systems_to_torch(ase.build.bulk("Si"))
+            >>> NeighborList(request, "angstrom").add_neighbor_list(system)
+            >>> len(system.get_neighbor_list(request).samples)
+            8
+        """
         for system in systems if isinstance(systems, list | tuple) else [systems]:
             system.add_neighbor_list(self.options, self.compute(system))
 
@@ -90,6 +125,8 @@ def neighbor_lists_for_model(
 ) -> list[NeighborList]:
     """One `NeighborList` for each distinct list that the model or its submodules request.
 
+    Call it once for a model. Then call `add_neighbor_list` of each result on every new system.
+
     Args:
         system_length_unit: the unit of the systems.
         model: an `AtomisticModel`, or a module that follows `ModelInterface`.
@@ -97,6 +134,17 @@ def neighbor_lists_for_model(
         torchscript: must be false.
         check_consistency: have metatomic check each list against its system.
         skin: unused.
+
+    Examples:
+        >>> import torch
+        >>> from metatomic.torch import NeighborListOptions
+        >>> from vicinal.integrations.metatomic import neighbor_lists_for_model
+        >>> class Model(torch.nn.Module):
+        ...     def requested_neighbor_lists(self):
+        ...         return [NeighborListOptions(cutoff=0.5, full_list=False, strict=True)]
+        >>> (calculator,) = neighbor_lists_for_model("angstrom", Model(), model_length_unit="nm")
+        >>> round(calculator.options.engine_cutoff("angstrom"), 6)
+        5.0
     """
     if not isinstance(model, torch.nn.Module):
         raise vicinal.InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")

@@ -1,5 +1,7 @@
 """Radius graphs for PyTorch Geometric, open or periodic, with no limit on the neighbors."""
 
+from __future__ import annotations
+
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -45,6 +47,9 @@ def radius_graph(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The edges shorter than `r`, in place of `torch_geometric.nn.radius_graph`.
 
+    Leave `max_num_neighbors` at `None` for a potential, because dropping edges makes the energy
+    discontinuous. With a `cell`, pass `return_shifts=True`: the edge vectors need the shifts.
+
     Args:
         x: `(N, 3)` positions. Without a cell, points in one or two dimensions will do too.
         r: the cutoff.
@@ -62,6 +67,16 @@ def radius_graph(
 
     Returns:
         The `(2, E)` int64 `edge_index`, with one edge for each image of a neighbor.
+
+    Examples:
+        >>> import torch
+        >>> from vicinal.integrations.pyg import radius_graph
+        >>> x = torch.tensor([[0.5, 0.0, 0.0], [3.5, 0.0, 0.0]])
+        >>> radius_graph(x, 1.5).shape
+        torch.Size([2, 0])
+        >>> (j, i), shifts = radius_graph(x, 1.5, cell=4 * torch.eye(3), return_shifts=True)
+        >>> (x[j] - x[i] + shifts @ (4 * torch.eye(3)))[:, 0].tolist()
+        [-1.0, 1.0]
     """
     if flow not in _FLOWS:
         raise vicinal.InputError(f"flow must be one of {_FLOWS}, not {flow!r}")
@@ -75,11 +90,21 @@ def radius_graph(
 class RadiusGraph(BaseTransform):  # type: ignore[misc]
     """In place of `torch_geometric.transforms.RadiusGraph`: sets `edge_index`, clears `edge_attr`.
 
+    As a dataset's `pre_transform`, it builds each graph once. It also takes a `Batch`.
+
     The other arguments are those of `radius_graph`.
 
     Args:
         periodic: use `data.cell`, and `data.pbc` (three flags for each cell) if there is one.
             The shifts are stored as `data.edge_shift`.
+
+    Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from vicinal.integrations.pyg import RadiusGraph
+        >>> crystal = Data(pos=torch.zeros(1, 3), cell=3.35 * torch.eye(3))
+        >>> RadiusGraph(4.0, periodic=True)(crystal).edge_shift.shape
+        torch.Size([6, 3])
     """
 
     def __init__(
@@ -123,7 +148,17 @@ class RadiusGraph(BaseTransform):  # type: ignore[misc]
 class RadiusInteractionGraph(torch.nn.Module):
     """SchNet's `interaction_graph`. The arguments are those of `radius_graph`.
 
-    SchNet passes on no cell, so a periodic batch needs an instance with its own `cell` and `pbc`.
+    Give it the same `cutoff` as the model.
+
+    SchNet passes no cell, so a periodic batch needs an instance with its own `cell` and `pbc`.
+
+    Examples:
+        >>> import torch
+        >>> from vicinal.integrations.pyg import RadiusInteractionGraph
+        >>> pos = torch.tensor([[0.0, 0.0, 0.0], [0.0, 0.0, 1.5]])
+        >>> edge_index, lengths = RadiusInteractionGraph(cutoff=2.0)(pos, None)
+        >>> edge_index.tolist(), lengths.tolist()
+        ([[1, 0], [0, 1]], [1.5, 1.5])
     """
 
     def __init__(
@@ -194,7 +229,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _split_by_graph(joined: Any) -> Any:
-    """Undoes the collation that joins the three rows of each graph; other shapes are left."""
+    """A `Batch` concatenates the three rows of each graph. Undo that, if the shape allows."""
     return joined if len(joined) % 3 else joined.reshape(-1, 3, *joined.shape[1:])
 
 
@@ -202,7 +237,7 @@ def _cell_and_pbc_of(data: Data) -> tuple[Any, Any]:
     cell, pbc = getattr(data, "cell", None), getattr(data, "pbc", None)
     if cell is None:
         raise vicinal.InputError("RadiusGraph(periodic=True) needs the cell in data.cell")
-    # One flag for each of three graphs would pass for one flag for each axis.
+    # One flag for each of three graphs would be mistaken for one flag for each axis.
     if pbc is not None and 3 * len(_as_array(pbc).reshape(-1)) != len(_as_array(cell).reshape(-1)):
         raise vicinal.InputError(
             f"data.pbc must hold three flags for each cell, but has shape "

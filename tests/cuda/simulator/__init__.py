@@ -1,7 +1,7 @@
 """Runs the real kernels, through the real launch code, on arrays that only claim to be on a GPU."""
 
+import functools
 import gc
-import struct
 import weakref
 
 import numpy as np
@@ -10,31 +10,52 @@ import torch
 from vicinal._arrays.device import DeviceArray
 from vicinal._arrays.jax import JAX
 from vicinal._arrays.torch import TORCH
-from vicinal._neighbors.cuda.search import Search
-from vicinal._runtime.cuda import driver
+from vicinal._neighbors.cuda.search import CudaSearch
+from vicinal._runtime.cuda import driver, machine_code
 from vicinal._runtime.cuda.parameters import word_names
 
-from .libcuda import GARBAGE, Driver
+from .kernel import GARBAGE
+from .libcuda import CAPABILITY, Driver
+
+
+@functools.cache
+def stored_ptx(kernel, capability=CAPABILITY):
+    """The PTX from which a user's machine code is assembled, cached on disk like that code."""
+    suffix = "ptx{}{}".format(*capability)
+    code = machine_code.load_or_build(
+        kernel, suffix, lambda: machine_code.ptx_of(kernel, capability).encode()
+    )
+    return code.decode()
 
 
 class Simulator(Driver):
     stream = 0, 7  # the device and the stream that the frameworks pretend to work on
 
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.sources = {}  # the Python function of each kernel, by its name in PTX
+
+    def parameter_names(self, name):
+        (record, _) = self.sources[name].__annotations__.values()
+        return [field for field, _ in word_names(record)]
+
     def reset(self):
         super().reset()
         self.freed = []
 
-    def install(self, patch):
-        """From here on, tensors and JAX arrays count as CUDA arrays."""
-        from .translate import host_address  # numba-cuda must find this driver already loaded
+    def install(self, patch, watch_memory=True):
+        """From here on, tensors and JAX arrays count as CUDA arrays.
 
-        def machine_code(kernel, _capability):
-            (record, _) = kernel.__annotations__.values()
-            sizes = struct.pack("qq", host_address(kernel), len(word_names(record)))
-            return sizes + kernel.__name__.encode() + b"\0"
+        Kernels can use only memory that is watched.
+        """
 
-        patch.setattr(driver, "machine_code", machine_code)
-        self._watch_memory(patch)
+        def image_of(kernel, capability):
+            self.sources[machine_code.entry_name(kernel)] = kernel
+            return stored_ptx(kernel, capability).encode() + b"\0"
+
+        patch.setattr(driver, "machine_code", image_of)
+        if watch_memory:
+            self._watch_memory(patch)
         for framework in (TORCH, JAX):
             patch.setattr(framework, "on_gpu", lambda array, f=framework: not f.is_abstract(array))
             patch.setattr(framework, "gpu_stream", lambda _: self.stream)
@@ -44,16 +65,16 @@ class Simulator(Driver):
         patch.setattr(JAX, "gpu_buffer", _jax_buffer)
 
     def _watch_memory(self, patch):
-        describe, start, empty = DeviceArray.__init__, Search.__init__, TORCH.gpu_empty
+        describe, start, empty = DeviceArray.__init__, CudaSearch.__init__, TORCH.gpu_empty
 
         def describing(array, *arguments):
             describe(array, *arguments)
             if array.owner is not None:
                 self.arrays[array.address] = array.nbytes
 
-        def starting(search, blueprint, arguments, stream, scratch):
-            start(search, blueprint, arguments, stream, scratch)
-            for region in blueprint.regions.values():
+        def starting(search, launch_plan, arguments, stream, scratch):
+            start(search, launch_plan, arguments, stream, scratch)
+            for region in launch_plan.regions.values():
                 self.arrays[scratch + region.offset] = region.size * region.dtype.itemsize
             write = stream.write
 
@@ -72,7 +93,7 @@ class Simulator(Driver):
             return tensor
 
         patch.setattr(DeviceArray, "__init__", describing)
-        patch.setattr(Search, "__init__", starting)
+        patch.setattr(CudaSearch, "__init__", starting)
         patch.setattr(TORCH, "gpu_empty", garbage)
 
     def capture(self, function):

@@ -1,20 +1,19 @@
 """A CUDA driver for two small GPUs whose memory is the host's, with stream capture."""
 
 import ctypes
-import struct
-import subprocess
+import sys
 import threading
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
-from pathlib import Path
 
-import numpy as np
+from . import ptx
+from .kernel import Kernel, garbage
+from .library import engine
 
-GARBAGE = 0xA5
 MEMORY_BYTES = 4 * 10**9
-_ATTRIBUTES = {16: 1, 75: 9, 76: 0}  # processors, and the compute capability
+CAPABILITY = 9, 0
+_PROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76  # a device's attributes
 _INVALID_VALUE, _INVALID_CONTEXT, _INVALID_HANDLE, _LAUNCH_FAILED = 1, 201, 400, 719
-_OUT_OF_MEMORY, _CAPTURE_UNSUPPORTED = 2, 900
-_FAILURES = (None, "an index out of bounds", "an unknown pointer", "a negative index", "a deadlock")
+_OUT_OF_MEMORY, _INVALID_PTX, _NOT_FOUND, _CAPTURE_UNSUPPORTED = 2, 218, 500, 900
 _SIGNATURES = {}
 
 
@@ -27,29 +26,49 @@ def _takes(*kinds):
 
 
 class Driver:
-    def __init__(self, folder):
-        path = Path(folder, "libcuda.so.1")
-        source = Path(__file__).with_name("threads.c")
-        flags = "-O2 -U_FORTIFY_SOURCE -fcf-protection=none -shared -fPIC -Wl,-soname,libcuda.so.1"
-        subprocess.run(["cc", *flags.split(), source, "-lm", "-o", path], check=True)
-        self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-        self.library.sim_allow.argtypes = c_void_p, ctypes.c_int64
-        self.library.sim_launch.argtypes = c_void_p, c_void_p, c_int, c_int, c_uint64
-        self._callbacks = {name: kind(getattr(self, name)) for name, kind in _SIGNATURES.items()}
+    """A process can have only one. The functions named in `stubbed` return at once."""
+
+    def __init__(self, processors=1, stubbed=()):
+        self._attributes = {
+            _PROCESSOR_COUNT: processors,
+            _CAPABILITY_MAJOR: CAPABILITY[0],
+            _CAPABILITY_MINOR: CAPABILITY[1],
+        }
+        self._callbacks = {name: kind(self._guarded(name)) for name, kind in _SIGNATURES.items()}
+        self._callbacks |= dict.fromkeys(stubbed, engine().sim_do_nothing)
         self._find = ctypes.CFUNCTYPE(c_void_p, c_char_p)(
             lambda name: ctypes.cast(self._callbacks.get(name.decode()), c_void_p).value
         )
-        c_void_p.in_dll(self.library, "sim_find_function").value = ctypes.cast(
-            self._find, c_void_p
-        ).value
-        self._local, self._lock, self._modules = threading.local(), threading.Lock(), [None]
+        finder = c_void_p.in_dll(engine(), "sim_find_function")
+        finder.value = ctypes.cast(self._find, c_void_p).value
+        self._local, self._lock = threading.local(), threading.Lock()
+        self._modules, self._functions = [None], [None]  # each with its context, by its handle
         self.arrays = {}  # the sizes of those that kernels may index, by their address
+        self.profiles = None  # or a list, to which each launch adds its own
         self.reset()
 
     def reset(self):
         self.seed, self.failure, self.graph = 0, None, None
         self.waits, self.bytes_read, self.streams, self.kernels = 0, 0, set(), []
         self.allocations, self.peak_bytes, self.free_bytes = {}, 0, MEMORY_BYTES
+
+    def parameter_names(self, name):
+        """Of a kernel, for the text of its faults."""
+        raise NotImplementedError
+
+    def _guarded(self, name):
+        """ctypes would only print an exception, and the call could seem to have succeeded."""
+        function = getattr(self, name)
+
+        def guarded(*arguments):
+            try:
+                return function(*arguments)
+            except Exception as error:
+                self.failure = f"{type(error).__name__}: {error}"
+                print(self.failure, file=sys.stderr)
+                return _INVALID_PTX if isinstance(error, ptx.UnsupportedPtx) else _LAUNCH_FAILED
+
+        return guarded
 
     @property
     def contexts(self):
@@ -80,8 +99,8 @@ class Driver:
 
     @_takes(POINTER(c_int), c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, _device):
-        value[0] = _ATTRIBUTES.get(attribute, 0)
-        return 0 if attribute in _ATTRIBUTES else _INVALID_VALUE
+        value[0] = self._attributes.get(attribute, 0)
+        return 0 if attribute in self._attributes else _INVALID_VALUE
 
     @_takes(POINTER(c_size_t), c_int)
     def cuDeviceTotalMem(self, size, _device):
@@ -103,47 +122,43 @@ class Driver:
         context[0] = self.contexts.pop()
         return 0
 
-    @_takes(POINTER(c_void_p), c_void_p)
+    @_takes(POINTER(c_void_p), c_char_p)
     def cuModuleLoadData(self, module, image):
-        """An image holds the address of host code, the number of its parameters, and its name."""
-        module[0] = len(self._modules)
-        code, words = struct.unpack("qq", ctypes.string_at(image, 16))
-        self._modules.append(
-            (self.contexts[-1], code, words, ctypes.string_at(image + 16).decode())
-        )
+        """The image is PTX, which a real driver takes as well."""
+        self._modules.append((self.contexts[-1], ptx.parse(image.decode())))
+        module[0] = len(self._modules) - 1
         return 0
 
     @_takes(POINTER(c_void_p), c_void_p, c_char_p)
-    def cuModuleGetFunction(self, function, module, _name):
-        function[0] = module
+    def cuModuleGetFunction(self, function, module, name):
+        (context, code), name = self._modules[module], name.decode()
+        if name not in code.functions:
+            return _NOT_FOUND
+        self._functions.append((context, Kernel(code, name, self.parameter_names(name))))
+        function[0] = len(self._functions) - 1
         return 0
 
     @_takes(c_void_p, *[c_uint] * 7, c_void_p, POINTER(POINTER(c_uint64)), c_void_p)
     def cuLaunchKernel(
         self, function, blocks, _y, _z, threads, _ty, _tz, _bytes, stream, table, _more
     ):
-        context, code, count, name = self._modules[function]
+        context, kernel = self._functions[function]
         if self.contexts[-1:] != [context]:
             return _INVALID_HANDLE
-        if not (0 < blocks < 2**31 and 0 < threads <= 1024):
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0):
             return _INVALID_VALUE
-        words = (c_uint64 * count)(*(table[k][0] for k in range(count)))
-        arrays = [(word, self.arrays[word]) for word in {*words} if word in self.arrays]
+        words = {position: table[position][0] for position in kernel.program.parameters.values()}
+        # An empty tensor has the address 0, which must not make a pointer of each zero.
+        sizes = {word: self.arrays[word] for word in words.values() if word and word in self.arrays}
 
         def run():
-            first = ctypes.addressof(words)
-            copied = (c_void_p * count)(*range(first, first + 8 * count, 8))
             with self._lock:
-                self.library.sim_forget()
-                for address, size in arrays:
-                    self.library.sim_allow(address, size)
                 self.seed += 1
-                failure = _FAILURES[
-                    self.library.sim_launch(code, copied, blocks, threads, self.seed)
-                ]
-            self.kernels.append(name)
-            self.failure = (failure and f"{failure} in {name}") or self.failure
-            return failure and _LAUNCH_FAILED
+                self.kernels.append(kernel.name)
+                profiled = self.profiles is not None
+                profile = kernel.run(words, sizes, blocks, threads, self.seed, profiled)
+                if profiled:
+                    self.profiles.append(profile)
 
         return self._enqueue(stream, run)
 
@@ -154,14 +169,15 @@ class Driver:
         used = size + sum(block.size for block in self.allocations.values())
         if used > self.free_bytes:
             return _OUT_OF_MEMORY
-        block = np.full(size + 255, GARBAGE, np.uint8)
-        block = block[-block.ctypes.data % 256 :][:size]
+        block = garbage(size)
         address[0] = block.ctypes.data
+        self.arrays[address[0]] = size
         self.allocations[address[0]], self.peak_bytes = block, max(self.peak_bytes, used)
         return 0
 
     @_takes(c_void_p)
     def cuMemFree(self, address):
+        self.arrays.pop(address, None)
         return _INVALID_VALUE if self.allocations.pop(address, None) is None else 0
 
     @_takes(c_void_p, c_ubyte, c_size_t, c_void_p)

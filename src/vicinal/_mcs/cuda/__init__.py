@@ -1,1 +1,1 @@
-"""The search for pairs on a GPU."""
+"""Running the searches of pairs on a GPU."""

@@ -1,4 +1,9 @@
-"""Pairs on a GPU: by tier, in chunks, and in two passes. What it leaves, the CPU solves."""
+"""Solve pairs on a GPU, and leave the rest to the CPU.
+
+Pairs are sorted into *tiers* by the width of set that they need. Each tier runs in two passes with
+growing budgets, and each pass in chunks that bound the device memory. The CPU solves the pairs that
+are too large for every tier, or that outrun both budgets.
+"""
 
 import bisect
 import contextlib
@@ -14,74 +19,94 @@ from ..._runtime.cuda.driver import THREAD_STREAM, Stream, gpu
 from ..._runtime.cuda.intrinsics import WARP
 from ..._runtime.cuda.parameters import Parameters
 from ...errors import VicinalError
-from .. import solving
-from ..solving import Answers, Problem, new_shared
-from ..tasks import ANSWER, CLAIMED, DROPPED, MAPS_AT, MAPS_USED, OPTIMAL, SHARED, SOLVED
-from .kernels import STEPS_PER_ROUND, TIERS, Job, kernel_for, worker_sizes, workers_per_warp
+from ..cpu import solving
+from ..tasks import (
+    ANSWER_COLUMNS,
+    CLAIMED,
+    DROPPED,
+    MAPS_OFFSET,
+    MAPS_USED,
+    OPTIMAL,
+    SHARED_SIZE,
+    SOLVED,
+    Answers,
+    McsProblem,
+    new_shared,
+    tiers_of,
+)
+from .kernels import STEPS_PER_ROUND, TIERS, PairLaunch, kernel_for, worker_sizes, workers_per_warp
 
-# Steps for a pair in each pass. A pass ends with its longest search, so the few long ones get their
-# own, in which they all begin at once.
+# The steps that a pair gets in each pass. A pass lasts as long as its longest search, so the few
+# long searches get a second pass, in which they all start at once.
 _BUDGETS = {"mapping": (2**12, 2**15), "grow": (2**15, 2**18)}
 _PAIRS_PER_CHUNK = 2**21
-_WARPS_PER_PROCESSOR = 8  # as many as its registers hold
-_MOST_WORKER_BYTES = 2**31
-_SECONDS_PER_LAUNCH = 0.02  # between them Ctrl-C and timeouts take effect
-_SHARE_OF_TIMEOUT = 0.1  # for each pass; a core is far quicker on one pair than a lane is
+_WARPS_PER_PROCESSOR = 8  # This many fit in the registers of a multiprocessor.
+_MAX_WORKER_BYTES = 2**31
+_SECONDS_PER_LAUNCH = 0.02  # Ctrl-C and timeouts take effect only between launches.
+# Each pass gets this share of a timeout, as a CPU core is far faster on one pair than a lane is.
+_SHARE_OF_TIMEOUT = 0.1
 
 Report = Callable[[int], object]
 
 
 def solver_on(ordinal: int) -> Callable[..., Answers]:
-    """Like `solving.solve`. Fails now if there is no such device."""
+    """A function like the CPU's `solve`, for this GPU. Raises now if there is no such device."""
     gpu(ordinal)
     return functools.partial(_solve, ordinal)
 
 
 def _solve(
-    ordinal: int, problem: Problem, tasks: np.ndarray, timeout: float | None, report: Report | None
+    ordinal: int,
+    problem: McsProblem,
+    tasks: np.ndarray,
+    timeout: float | None,
+    report: Report | None,
 ) -> Answers:
-    report, tiers = report or (lambda _: None), problem.molecules.tiers(tasks)
+    report, tiers = report or (lambda _: None), tiers_of(problem.molecules, tasks)
     with Stream(ordinal, THREAD_STREAM) as stream, contextlib.ExitStack() as memory:
-        batch, spent = _Batch(stream, memory, problem, tasks, timeout, report), 0.0
+        run, spent = _GpuRun(stream, memory, problem, tasks, timeout, report), 0.0
         for tier, width in enumerate(TIERS):
-            spent = max(spent, batch.solve_tier(width, np.flatnonzero(tiers == tier)))
-        table, maps = batch.table, batch.read_maps()
+            spent = max(spent, run.solve_tier(width, np.flatnonzero(tiers == tier)))
+        table, maps = run.table, run.read_maps()
     on_gpu = table[:, OPTIMAL] != 0
-    left = np.flatnonzero(~on_gpu)
+    unsolved = np.flatnonzero(~on_gpu)
     timeout = None if timeout is None else max(timeout - spent, timeout / 2)
-    problem = problem._replace(method="mapping")  # far quicker than growth on the long searches
-    rest = solving.solve(
-        problem, tasks[left], timeout, lambda solved: report(batch.solved + solved), maps.size
+    problem = problem._replace(method="mapping")  # It is far faster than `grow` on long searches.
+    on_cpu = solving.solve(
+        problem, tasks[unsolved], timeout, lambda solved: report(run.solved + solved), maps.size
     )
-    rest.table[rest.table[:, MAPS_AT] >= 0, MAPS_AT] += maps.size
-    table[left] = rest.table
-    spare_maps = {int(left[task]): each for task, each in rest.spare_maps.items()}
-    return Answers(table, np.concatenate([maps, rest.maps]), spare_maps, on_gpu)
+    on_cpu.table[on_cpu.table[:, MAPS_OFFSET] >= 0, MAPS_OFFSET] += maps.size
+    table[unsolved] = on_cpu.table
+    spare_maps = {int(unsolved[task]): own for task, own in on_cpu.spare_maps.items()}
+    return Answers(table, np.concatenate([maps, on_cpu.maps]), spare_maps, on_gpu)
 
 
-class _Batch:
+class _GpuRun:
+    """The device memory and the answers of one call."""
+
     def __init__(
         self,
         stream: Stream,
         memory: contextlib.ExitStack,
-        problem: Problem,
+        problem: McsProblem,
         tasks: np.ndarray,
         timeout: float | None,
         report: Report,
     ) -> None:
-        self.stream, self.job, self.method = stream, Parameters(Job), problem.method
-        self.tasks, self.table = tasks, np.zeros((len(tasks), ANSWER), np.int32)
+        self.stream, self.launch, self.method = stream, Parameters(PairLaunch), problem.method
+        self.tasks, self.table = tasks, np.zeros((len(tasks), ANSWER_COLUMNS), np.int32)
         self.report, self.solved = report, 0
-        self.allowance = math.inf if timeout is None else _SHARE_OF_TIMEOUT * timeout
+        self.seconds_per_pass = math.inf if timeout is None else _SHARE_OF_TIMEOUT * timeout
         molecules, self.shared = problem.molecules, new_shared(problem, 2)
-        for name, array in zip(Job._fields, (*molecules.library, *molecules.seed), strict=False):
+        inputs = *molecules.tables, *molecules.seed
+        for name, array in zip(PairLaunch._fields, inputs, strict=False):
             if array is not None:
                 stream.send(self._allocate(memory, name, array.size, array.dtype), array)
         chunk = min(len(tasks), _PAIRS_PER_CHUNK)
-        maps = min(len(tasks) * 4 * molecules.largest, solving.KEPT_MAP_ENTRIES)
+        maps = min(len(tasks) * 4 * molecules.largest, solving.MAX_MAP_ENTRIES)
         self._allocate(memory, "tasks", 2 * chunk, np.int32)
-        self._allocate(memory, "answers", ANSWER * chunk, np.int32)
-        self._allocate(memory, "shared", SHARED, np.int64)
+        self._allocate(memory, "answers", ANSWER_COLUMNS * chunk, np.int32)
+        self._allocate(memory, "shared", SHARED_SIZE, np.int64)
         self._allocate(memory, "maps", maps, np.int16)
 
     def _allocate(self, memory: contextlib.ExitStack, name: str, size: int, dtype: Any) -> int:
@@ -93,64 +118,69 @@ class _Batch:
                 f"cannot take {needed:,} bytes of the GPU's memory ({error}); free some, pass "
                 "fewer molecules at once, or use device='cpu'"
             ) from None
-        self.job[f"{name}.start"], self.job[f"{name}.size"] = address, size
+        self.launch[f"{name}.start"], self.launch[f"{name}.size"] = address, size
         return address
 
     def solve_tier(self, width: int, waiting: np.ndarray) -> float:
-        """Returns the most seconds that a pair can have been searched for in vain."""
+        """Run both passes. Returns the most seconds that they can have spent on any one pair."""
         if not waiting.size:
             return 0.0
         sizes, limits = worker_sizes(self.method, width), self.stream.gpu.limits
-        each = sum(size * np.dtype(kind).itemsize for size, kind in sizes.values())
+        worker_bytes = sum(size * np.dtype(kind).itemsize for size, kind in sizes.values())
         workers = min(
             waiting.size,
             _WARPS_PER_PROCESSOR * limits.processors * workers_per_warp(self.method),
-            min(_MOST_WORKER_BYTES, limits.memory_bytes // 8) // each,
+            min(_MAX_WORKER_BYTES, limits.memory_bytes // 8) // worker_bytes,
         )
         kernel, spent = kernel_for(self.method, width), 0.0
-        self.stream.gpu.function(kernel)  # compiling is no part of a timeout
+        self.stream.gpu.function(kernel)  # Compile now, so that it does not count as search time.
         with contextlib.ExitStack() as memory:
             for name, (size, kind) in sizes.items():
                 self._allocate(memory, name, workers * size, kind)
             for budget in _BUDGETS[self.method]:
-                self.job["budget"], firsts = budget, range(0, waiting.size, _PAIRS_PER_CHUNK)
+                self.launch["budget"], firsts = budget, range(0, waiting.size, _PAIRS_PER_CHUNK)
                 chunks = [waiting[first : first + _PAIRS_PER_CHUNK] for first in firsts]
-                spent += max((self._run(kernel, chunk, workers) for chunk in chunks), default=0)
+                spent += max(
+                    (self._solve_chunk(kernel, chunk, workers) for chunk in chunks), default=0
+                )
                 waiting = waiting[self.table[waiting, OPTIMAL] == 0]
         return spent
 
-    def _run(self, kernel: Callable[[Job], None], chunk: np.ndarray, workers: int) -> float:
-        """Returns the most seconds that a pair can have been in hand."""
-        stream, job, workers = self.stream, self.job, min(workers, chunk.size)
+    def _solve_chunk(
+        self, kernel: Callable[[PairLaunch], None], chunk: np.ndarray, workers: int
+    ) -> float:
+        """Launch until all pairs are solved or dropped. Returns the longest time of a pair."""
+        stream, launch, workers = self.stream, self.launch, min(workers, chunk.size)
         warps = _WARPS_PER_PROCESSOR * stream.gpu.limits.processors
         per_warp = -(-workers // warps)
-        job.set(workers=workers, per_warp=per_warp, rounds=1)["tasks.size"] = 2 * chunk.size
+        launch.set(workers=workers, per_warp=per_warp, rounds=1)["tasks.size"] = 2 * chunk.size
         self.shared[[CLAIMED, SOLVED, DROPPED]] = 0
-        stream.send(job["shared.start"], self.shared)
-        stream.send(job["tasks.start"], np.ascontiguousarray(self.tasks[chunk]))
-        stream.clear(job["answers.start"], 4 * job["answers.size"])
-        stream.clear(job["state.start"], 8 * job["state.size"], 0xFF)
-        begun, longest = [time.monotonic()], 0.0
+        stream.send(launch["shared.start"], self.shared)
+        stream.send(launch["tasks.start"], np.ascontiguousarray(self.tasks[chunk]))
+        stream.clear(launch["answers.start"], 4 * launch["answers.size"])
+        stream.clear(launch["state.start"], 8 * launch["state.size"], 0xFF)
+        start_times, longest = [time.monotonic()], 0.0
         while self.shared[SOLVED] + self.shared[DROPPED] < chunk.size:
-            job["launch"] = launch = len(begun) - 1
-            job["overdue"] = oldest = bisect.bisect_left(begun, begun[-1] - self.allowance)
-            stream.launch(kernel, WARP * -(-workers // per_warp), job)
-            self.shared = stream.read(job["shared.start"], SHARED, np.int64)
-            begun.append(time.monotonic())
-            longest = max(longest, begun[-1] - begun[oldest])
-            self._pace(begun[-1] - begun[launch])
+            launch["number"] = number = len(start_times) - 1
+            oldest = bisect.bisect_left(start_times, start_times[-1] - self.seconds_per_pass)
+            launch["oldest_allowed"] = oldest
+            stream.launch(kernel, WARP * -(-workers // per_warp), launch)
+            self.shared = stream.read(launch["shared.start"], SHARED_SIZE, np.int64)
+            start_times.append(time.monotonic())
+            longest = max(longest, start_times[-1] - start_times[oldest])
+            self._pace(start_times[-1] - start_times[number])
             self.report(self.solved + int(self.shared[SOLVED]))
-        answers = stream.read(job["answers.start"], ANSWER * chunk.size, np.int32)
-        self.table[chunk] = answers.reshape(-1, ANSWER)
+        answers = stream.read(launch["answers.start"], ANSWER_COLUMNS * chunk.size, np.int32)
+        self.table[chunk] = answers.reshape(-1, ANSWER_COLUMNS)
         self.solved += int(self.shared[SOLVED])
         return longest
 
     def _pace(self, seconds: float) -> None:
-        """Fit the next launch to how long the last one took."""
-        wanted, rounds = min(_SECONDS_PER_LAUNCH, self.allowance / 2), self.job["rounds"]
+        """Double or halve the rounds of the next launch, depending on how long the last took."""
+        wanted, rounds = min(_SECONDS_PER_LAUNCH, self.seconds_per_pass / 2), self.launch["rounds"]
         rounds = 2 * rounds if 2 * seconds < wanted else rounds // 2 if seconds > wanted else rounds
-        self.job["rounds"] = min(max(rounds, 1), self.job["budget"] // STEPS_PER_ROUND + 1)
+        self.launch["rounds"] = min(max(rounds, 1), self.launch["budget"] // STEPS_PER_ROUND + 1)
 
     def read_maps(self) -> np.ndarray:
-        used = min(int(self.shared[MAPS_USED]), self.job["maps.size"])
-        return self.stream.read(self.job["maps.start"], used, np.int16)
+        used = min(int(self.shared[MAPS_USED]), self.launch["maps.size"])
+        return self.stream.read(self.launch["maps.start"], used, np.int16)

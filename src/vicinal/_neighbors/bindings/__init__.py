@@ -1,1 +1,1 @@
-"""Searches of arrays that are not NumPy's."""
+"""Running any operation on a framework's arrays: eagerly on either device, or under a trace."""

@@ -1,138 +1,122 @@
-"""The way of a call whose positions come from a framework."""
+"""Choosing the route of an operation from its arrays."""
 
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from ..._arrays.framework import Array, Framework
+import numpy as np
+
+from ..._arrays.detection import framework_of, register_pytrees
+from ..._arrays.framework import Framework
 from ..._arrays.host import is_foreign
-from ..calls import Arguments, host_backend, read_call
-from ..planning import Plan
-from ..procedures import SUMS, run_on_host
+from ..inputs.leaves import map_leaves
+from ..inputs.options import ARRAY_NAMES
+from ..operations.operation import Operation
+from ..operations.search import NeighborSearch
+from ..results.plan import Plan
 from . import eager
-from .arguments import check_arrays, like_cutoff, map_leaves
-from .first_order import other_inputs, tie_pair_values, tie_sums
+from .array_checks import check_arrays
 
-_ARRAY_NAMES = {"positions", "cell", "pbc", "batch_ptr", "batch_idx", "targets", "exclude"}
-
-
-def search(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
-    views = framework.plain_views(arguments, _ARRAY_NAMES)
-    if views is not None:  # the checks below take half as long as searching a molecule
-        found = host_backend().neighbors(*read_call(matrix, views))
-        return _finished(
-            framework, eager.handed_back(framework, found, arguments), arguments, False
-        )
-    traced = check_arrays(framework, arguments) or framework.is_recording()
-    if traced:
-        arguments.pop("handover", None)
-        results = _binding(framework).traced_search(matrix, arguments)
-    else:
-        results = _route(framework, arguments).search(framework, matrix, arguments)
-    return _finished(framework, results, arguments, traced)
+_PLAIN_ARRAYS = frozenset(("positions", "cell", *ARRAY_NAMES))
 
 
-def search_any(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
-    """For NumPy's arrays too."""
-    if is_foreign(arguments["positions"]):
-        return search(framework, matrix, arguments)
-    return host_backend().neighbors(*read_call(matrix, arguments))
-
-
-def is_eager_on_host(framework: Framework, positions: Array) -> bool:
-    return not (framework.is_traced(positions) or framework.on_gpu(positions))
-
-
-def run(
-    framework: Framework | None, procedure: str, arguments: Arguments, inplace: bool = False
-) -> dict[str, Array]:
-    """The arrays of a procedure. With `inplace` they may be those of the candidates."""
-    if framework is None or not is_foreign(arguments["positions"]):
-        return run_on_host(procedure, arguments)
-    if check_arrays(framework, arguments) or framework.is_recording():
-        binding, arguments["grows"] = _binding(framework), False
-        arguments.pop("handover", None)
-        arrays: dict[str, Array] = binding.traced_procedure(procedure, arguments, inplace)
-    else:
-        arrays = _route(framework, arguments).run(framework, procedure, inplace, arguments)
-    return arrays
-
-
-def sums(framework: Framework | None, arguments: Arguments, make_result: Any) -> Any:
+def run(operation: Operation) -> Any:
+    """The operation's result, in the framework of its positions and with its derivatives."""
+    positions = operation.arguments["positions"]
+    framework = None if type(positions) is np.ndarray else framework_of(positions)
     if framework is None:
-        return make_result(run(framework, SUMS, arguments))
-    traced = check_arrays(framework, arguments) or framework.is_recording()
-    inputs, others = _varied_inputs(framework, arguments, traced)
-    if inputs is None:
-        return make_result(run(framework, SUMS, arguments))
-    found = run(framework, SUMS, arguments | {"differentiated": 1 if inputs[1] is None else 2})
-    result = make_result(found)
-    tie_sums(_binding(framework), result, found, inputs, others)
+        register_pytrees()
+        return operation.run_on_host()
+
+    # Ordinary tensors skip the checks, which take half as long as searching a molecule.
+    may_be_plain = operation.verlet_state is None and "pair_fn" not in operation.arguments
+    views = framework.plain_views(operation.arguments, _PLAIN_ARRAYS) if may_be_plain else None
+    is_plain = views is not None
+    is_abstract = not is_plain and check_arrays(framework, operation)
+    traced = not is_plain and (is_abstract or framework.may_be_recording())
+    variables = operation.variables(framework, traced)
+    operation.prepare(variables, traced and (is_abstract or framework.is_recording()))
+    if is_plain:
+        outputs = eager.run_on_views(framework, operation, views)
+    elif traced:
+        outputs = _binding(framework).run_traced(operation)
+    else:
+        outputs = _eager_route(framework, operation).run(framework, operation)
+    result = operation.result(framework, outputs, traced)
+    if variables is not None:
+        operation.add_derivatives(_binding(framework), result, outputs, variables)
     return result
 
 
-def _varied_inputs(framework: Framework, arguments: Arguments, traced: bool) -> tuple[Any, Any]:
-    """The positions and the cell, or `None` if no derivative can be asked for; and the others."""
-    positions, cell = arguments["positions"], arguments.get("tied_cell", arguments.get("cell"))
-    others = other_inputs(framework, arguments, traced)
-    if not (others or framework.may_differentiate(positions, cell, traced)):
-        return None, ()
-    if not framework.is_real_array(positions):
-        positions = framework.xp.astype(positions, framework.real_dtype())
-    varies = framework.is_real_array(cell) and framework.may_differentiate(cell, None, traced)
-    return (positions, cell if varies else None), others
+def is_eager_on_host(operation: Operation) -> bool:
+    framework = framework_of(operation.positions)
+    if framework is None:
+        return True
+    if framework.on_gpu(operation.positions) or framework.may_be_recording():
+        return False
+    return not check_arrays(framework, operation)
 
 
-def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Plan:
-    check_arrays(framework, arguments)
-    chosen: Plan = _route(framework, arguments).plan(framework, matrix, arguments)
+def with_derivatives(framework: Framework, search: NeighborSearch, result: Any) -> Any:
+    """For a result that was found eagerly, as a part of some other call."""
+    variables = search.variables(framework, False)
+    if variables is not None:
+        search.add_derivatives(_binding(framework), result, [], variables)
+    return result
+
+
+def plan(search: NeighborSearch) -> Plan:
+    framework = framework_of(search.positions)
+    if framework is None:
+        return eager.plan(None, search)
+    return framework.untraced(_plan, search.positions)(framework, search)
+
+
+def _plan(framework: Framework, search: NeighborSearch) -> Plan:
+    check_arrays(framework, search)
+    chosen: Plan = _eager_route(framework, search).plan(framework, search)
     return chosen
 
 
-def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[Any]:
-    check_arrays(framework, arguments)
+def chunks(search: NeighborSearch, max_pairs: int) -> Iterator[Any]:
+    framework = framework_of(search.positions)
+    if framework is None:
+        register_pytrees()
+        return eager.host_chunks(search, max_pairs)
+    return framework.untraced(_chunks, search.positions)(framework, search, max_pairs)
+
+
+def _chunks(framework: Framework, search: NeighborSearch, max_pairs: int) -> Iterator[Any]:
+    def copied(leaf: Any) -> Any:
+        return framework.copy(leaf) if is_foreign(leaf) else deepcopy(leaf)
+
+    check_arrays(framework, search)
     # Neither the pairs nor the gradients of later chunks may see the caller's later changes.
-    arguments = map_leaves(arguments, lambda v: framework.copy(v) if is_foreign(v) else deepcopy(v))
-    searches = _route(framework, arguments).chunks(framework, arguments, max_pairs)
-    found = (_finished(framework, results, arguments, False) for results in searches)
-    return iter(lambda: framework.untraced(next, arguments["positions"])(found, None), None)
+    search = search.map_inputs(lambda _, value: map_leaves(value, copied))
+    route = _eager_route(framework, search)
+    plain_chunks = route.chunks(framework, search, max_pairs)
+    found = (with_derivatives(framework, search, chunk) for chunk in plain_chunks)
+    return iter(lambda: framework.untraced(next, search.positions)(found, None), None)
 
 
-def _route(framework: Framework, arguments: Arguments) -> Any:
-    """For arrays whose values are at hand."""
-    if not framework.on_gpu(arguments["positions"]):
+def _eager_route(framework: Framework, operation: Operation) -> Any:
+    if not framework.on_gpu(operation.positions):
         return eager
     from . import gpu
 
     return gpu
 
 
-def _finished(framework: Framework, results: list[Any], arguments: Arguments, traced: bool) -> Any:
-    if "pair_fn" in arguments:
-        inputs, others = _varied_inputs(framework, arguments, traced)
-        for result in results if inputs else ():
-            checked = bool(arguments.get("check", True))
-            tie_pair_values(_binding(framework), result, checked, inputs, others)
-    if results[0].vectors is not None or results[0].distances is not None:
-        if "tied_cell" in arguments:
-            arguments = arguments | {"cell": arguments["tied_cell"]}
-        positions, cell = arguments["positions"], arguments.get("cell")
-        if framework.may_differentiate(positions, cell, traced):
-            for result in results:
-                _binding(framework).add_gradients(result, arguments, traced)
-    return like_cutoff(results, arguments)
-
-
 def _binding(framework: Framework) -> Any:
-    # Import statements, as `torch.compile` cannot follow `importlib`.
+    # These are import statements, as `torch.compile` cannot follow `importlib`.
     if framework.name == "JAX":
-        import vicinal._neighbors.bindings.jax
+        import vicinal._neighbors.bindings.jax.binding
 
-        return vicinal._neighbors.bindings.jax
+        return vicinal._neighbors.bindings.jax.binding
     if framework.name == "MLX":
         import vicinal._neighbors.bindings.mlx
 
         return vicinal._neighbors.bindings.mlx
-    import vicinal._neighbors.bindings.torch
+    import vicinal._neighbors.bindings.torch.binding
 
-    return vicinal._neighbors.bindings.torch
+    return vicinal._neighbors.bindings.torch.binding

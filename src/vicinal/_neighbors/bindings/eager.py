@@ -1,6 +1,5 @@
-"""Calls whose values are at hand: view the arrays on the host, search, and hand back."""
+"""Eager calls on the host: view the arrays as NumPy's, run the operation, and convert back."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,84 +7,106 @@ import numpy as np
 
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import is_foreign
-from ..calls import Arguments, host_backend, read_call
-from ..procedures import run_on_host
-from .arguments import PLAIN_TYPES, as_list, host_result, is_result, map_leaves, present_arrays
-from .host import HostArrays, own_arrays, store
+from ..inputs.leaves import PLAIN_TYPES, as_list, host_result, is_result, map_leaves, present_arrays
+from ..operations.operation import Operation, Outputs, cpu_backend
+from ..operations.search import NeighborSearch
+from ..results.plan import Plan
+from .host import HostArrays, store
 
 
-def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
-    views: list[HostArrays] = []
-    results = host_backend().neighbors(*read_call(matrix, on_host(framework, arguments, views)))
-    if not (views and framework.writes_in_place):
-        return handed_back(framework, results, arguments)
-    outs = as_list(arguments["out"])
-    for out, viewed, result in zip(outs, views, as_list(results), strict=True):
-        _overwrite(framework, out, viewed, own_arrays(result, arguments), result._constants())
-    return outs
+class _Views:
+    """Makes NumPy views of an operation's arrays, and remembers where they came from."""
+
+    def __init__(self, framework: Framework, operation: Operation) -> None:
+        self._framework, self._array_type = framework, type(operation.positions)
+        self.outs: list[tuple[Any, HostArrays]] = []  # each result in `out`, and its views
+        self.sources: dict[int, Array] = {}  # of the views that are nested in an input, by id
+        self.operation = operation.map_inputs(self._of_input)
+
+    def _of_input(self, name: str, value: Any) -> Any:
+        if type(value) is self._array_type:
+            return self._framework.to_host(name, value)
+        if type(value) in PLAIN_TYPES:
+            return value
+        return map_leaves(value, lambda leaf: self._of_leaf(name, leaf))
+
+    def _of_leaf(self, name: str, leaf: Any) -> Any:
+        framework = self._framework
+        if is_result(leaf):
+            views = {n: framework.to_host(name, a) for n, a in present_arrays(leaf).items()}
+            if not framework.writes_in_place:
+                views = {field: np.array(view, order="C") for field, view in views.items()}
+            self.outs.append((leaf, views))
+            return host_result(type(leaf), views, leaf._constants())
+        if not is_foreign(leaf):
+            return leaf
+        view = framework.to_host(name, leaf)
+        self.sources[id(view)] = leaf
+        return view
 
 
-def run(
-    framework: Framework, procedure: str, _inplace: bool, arguments: Arguments
+def run(framework: Framework, operation: Operation) -> Outputs:
+    views, like = _Views(framework, operation), operation.positions
+    outputs = views.operation.host_outputs()
+    outs = views.outs if framework.writes_in_place else []
+    new = len(outputs) - len(outs)  # the outputs for `out` come last
+    converted = [_converted(framework, arrays, views.sources, like) for arrays in outputs[:new]]
+    for (out, out_views), arrays in zip(outs, outputs[new:], strict=True):
+        converted.append(_overwritten(framework, out, out_views, arrays))
+    return converted
+
+
+def run_on_views(framework: Framework, operation: Operation, views: Any) -> Outputs:
+    """For an operation with no nested arrays, whose arguments `plain_views` has viewed."""
+    arguments, operation.arguments = operation.arguments, views
+    try:
+        outputs = operation.host_outputs()
+    finally:
+        operation.arguments = arguments
+    for index, arrays in enumerate(outputs):
+        outputs[index] = framework.from_host(arrays, arguments["positions"])
+    return outputs
+
+
+def _converted(
+    framework: Framework, arrays: HostArrays, sources: dict[int, Array], like: Array
 ) -> dict[str, Array]:
-    viewed = on_host(framework, arguments, [])
-    found, kept = run_on_host(procedure, viewed), viewed.get("candidates", {})
-    changed = {name: array for name, array in found.items() if array is not kept.get(name)}
-    arrays = framework.from_host(changed, arguments["positions"])
-    return {
-        name: arrays[name] if name in arrays else arguments["candidates"][name] for name in found
-    }
+    """An array that is the view of an input is returned as that input."""
+    new = {name: array for name, array in arrays.items() if id(array) not in sources}
+    converted = framework.from_host(new, like)
+    if len(new) == len(arrays):
+        return converted
+    return {n: converted[n] if n in converted else sources[id(a)] for n, a in arrays.items()}
 
 
-def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Any:
-    return host_backend().plan(read_call(matrix, on_host(framework, arguments, []))[0])
+def _overwritten(
+    framework: Framework, out: Any, views: HostArrays, arrays: HostArrays
+) -> dict[str, Array]:
+    """Finish what the search wrote through the views of `out`. Arrays of a new shape are new."""
+    reused = {n: view for n, view in views.items() if n in arrays and view.shape == arrays[n].shape}
+    store(arrays, reused)
+    fields: dict[str, Array] = framework.written({n: getattr(out, n) for n in reused}, reused)
+    resized = {name: array for name, array in arrays.items() if name not in reused}
+    return fields | framework.from_host(resized, out.counts)
 
 
-def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[list[Any]]:
-    request, _ = read_call(False, on_host(framework, arguments, []))
-    found = host_backend().chunks(request, max_pairs)
-    return (handed_back(framework, chunk, arguments) for chunk in found)
+def plan(framework: Framework | None, search: NeighborSearch) -> Plan:
+    viewed = search if framework is None else _Views(framework, search).operation
+    chosen: Plan = cpu_backend().plan(viewed.read()[0])
+    return chosen
 
 
-def on_host(framework: Framework, arguments: Arguments, views: list[HostArrays]) -> Arguments:
-    """The same arguments as NumPy's. Adds the arrays of each `out` to `views`."""
-    viewed, kind = dict(arguments), type(arguments["positions"])
-    for name, value in arguments.items():
-        if type(value) is kind:
-            viewed[name] = framework.to_host(name, value)
-        elif type(value) not in PLAIN_TYPES:
-            viewed[name] = map_leaves(value, functools.partial(_view, framework, name, views))
-    return viewed
+def host_chunks(search: Operation, max_pairs: int) -> Iterator[Any]:
+    found: Iterator[Any] = cpu_backend().chunks(search.read()[0], max_pairs)
+    return found
 
 
-def _view(framework: Framework, name: str, views: list[HostArrays], value: Any) -> Any:
-    if not is_result(value):
-        return framework.to_host(name, value) if is_foreign(value) else value
-    arrays = {n: framework.to_host(name, array) for n, array in present_arrays(value).items()}
-    if not framework.writes_in_place:
-        arrays = {field: np.array(array, order="C") for field, array in arrays.items()}
-    views.append(arrays)
-    return host_result(type(value), arrays, value._constants())
+def chunks(framework: Framework, search: NeighborSearch, max_pairs: int) -> Iterator[Any]:
+    def converted(chunk: Any) -> Any:
+        results = [
+            result._from_arrays(framework.from_host(arrays, search.positions), result._constants())
+            for result, arrays in zip(as_list(chunk), search.outputs_of(chunk), strict=True)
+        ]
+        return tuple(results) if isinstance(chunk, tuple) else results[0]
 
-
-def handed_back(framework: Framework, results: Any, arguments: Arguments) -> list[Any]:
-    """Turns new NumPy results into the framework's."""
-    each = as_list(results)
-    for result in each:
-        arrays = framework.from_host(own_arrays(result, arguments), arguments["positions"])
-        fields = vars(result)
-        fields["_padding"] = None
-        fields.update(arrays)
-    return each
-
-
-def _overwrite(
-    framework: Framework, out: Any, views: HostArrays, arrays: HostArrays, constants: Any
-) -> None:
-    """Finish what the search wrote through the views of `out`."""
-    kept = {n: view for n, view in views.items() if n in arrays and view.shape == arrays[n].shape}
-    store(arrays, kept)
-    fields: dict[str, Array] = framework.written({n: getattr(out, n) for n in kept}, kept)
-    resized = {name: array for name, array in arrays.items() if name not in kept}
-    fields |= framework.from_host(resized, out.counts)
-    out._replace_arrays(fields, constants)
+    return map(converted, host_chunks(_Views(framework, search).operation, max_pairs))

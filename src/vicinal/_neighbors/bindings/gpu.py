@@ -1,103 +1,162 @@
-"""Calls on CUDA arrays. The caller's framework lends the stream and all memory."""
+"""Eager calls on CUDA arrays. The caller's framework lends the stream and all memory."""
 
-import functools
 import itertools
 import weakref
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..._arrays.device import DeviceArray
-from ..._arrays.framework import Array, Framework, Function
+from ..._arrays.framework import Array, Framework
 from ..._arrays.host import is_foreign
 from ..._runtime.cuda.driver import Stream
 from ...errors import CapacityError, InputError
-from ..batch import MOST_UNANNOUNCED_EMPTY_SYSTEMS, stacked_count
-from ..calls import LAYOUT_NAMES, Arguments, choices
 from ..cuda import backend, planner
-from ..cuda.blueprint import Blueprint
-from ..fields import FIELDS, field_shapes
-from ..kept import roomy
-from ..layout import chunk_end, dtype_of
-from ..planning import Plan
-from ..procedures import output_shapes
-from ..results import NeighborList, NeighborMatrix
-from .arguments import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
-from .blueprints import blueprint_of
-from .stand_ins import OUT_DOES_NOT_FIT, result_names
+from ..cuda.launch_plan import LaunchPlan
+from ..inputs.batch import MAX_EMPTY_SYSTEMS_WITHOUT_COUNT, stacked_count
+from ..inputs.layout import chunk_end, dtype_of
+from ..inputs.leaves import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
+from ..inputs.options import LAYOUT_NAMES, REAL_NAMES, Arguments, without
+from ..inputs.shape_check import OUT_DOES_NOT_FIT
+from ..operations.operation import Operation, Outputs
+from ..operations.search import ListSearch, MatrixSearch, NeighborSearch
+from ..results.plan import Plan
+from .launch_plans import launch_plan_of
 
-_REAL_ARGUMENTS = ("positions", "cell", "cutoff", "tie_tolerance", "params")
+AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
 
-def with_kernel_dtypes(framework: Framework, arguments: Arguments) -> Arguments:
-    """Integers as reals where those are meant, and else as int32 or int64. Others are refused."""
-    converted, xp = dict(arguments), framework.xp
-    for name, value in arguments.items():
-        if type(value) in PLAIN_TYPES or name in ("out", "pbc", "rebuild"):
-            continue
-        is_real = name in _REAL_ARGUMENTS and not hasattr(value, "types")
+def run(framework: Framework, operation: Operation, resizes: bool = True) -> Outputs:
+    """With `resizes=False`, every array of `out` must already have the right shape."""
+    with framework.gpu_scope(operation.positions):
+        try:
+            outputs = _run(framework, operation, resizes)
+        except CapacityError as error:
+            enlarged = operation.enlarged(framework, error)
+            if enlarged is None:
+                raise
+            outputs = _run(framework, enlarged, resizes)
+    if resizes and framework.writes_in_place and "out" in operation.arguments:
+        return [framework.written(arrays) for arrays in outputs]
+    return outputs
 
-        def convert(array: Any, is_real: bool = is_real) -> Any:
-            if not is_foreign(array) or array.dtype in (xp.float32, xp.float64):
-                return array
-            usable = not is_real and array.dtype in (xp.int32, xp.int64)
-            if usable or not xp.isdtype(array.dtype, "integral"):
-                return array
-            return xp.astype(array, framework.real_dtype() if is_real else framework.index_dtype())
 
-        converted[name] = map_leaves(value, convert)
-    return converted
+def _run(framework: Framework, operation: Operation, resizes: bool) -> Outputs:
+    like, viewed = operation.positions, _on_device(framework, operation)
+    plan = launch_plan_of(viewed)
+    if not (plan.out_fits or resizes):
+        raise InputError(OUT_DOES_NOT_FIT)
+    overwritten = viewed.replaced_arrays() if viewed.overwrites() else []
+    index_dtype = np.dtype(f"int{framework.xp.iinfo(framework.index_dtype()).bits}")
+    outputs: Outputs = [{} for _ in plan.layouts]
+
+    def allocate(index: int, size: int) -> dict[str, DeviceArray]:
+        if not operation.matrix and size > np.iinfo(index_dtype).max:
+            raise InputError(f"{size} slots cannot be counted in int32", "set jax_enable_x64")
+        views, shapes = {}, viewed.output_shapes(index, plan.extents._replace(size=size))
+        for name, (shape, kind) in shapes.items():
+            view = overwritten[index].get(name) if overwritten else None
+            dtype = index_dtype if kind == "index" else dtype_of(kind, plan.real)
+            if view is None or view.shape != shape or (view.dtype != dtype and name[0] == "_"):
+                view = framework.gpu_view(framework.gpu_empty(shape, dtype, like))
+            views[name], outputs[index][name] = view, view.owner
+        return views
+
+    _launch(framework, viewed, plan, allocate, outputs)
+    return outputs
+
+
+def _launch(
+    framework: Framework,
+    viewed: Operation,
+    plan: LaunchPlan,
+    allocate: backend.Allocator,
+    outputs: Outputs,
+) -> None:
+    like = viewed.positions.owner
+    with Stream(*framework.gpu_stream(like)) as stream:
+        backend.check_launch(plan, stream)
+        # The framework reuses memory in the order of the stream, so this may be dropped at once.
+        scratch = framework.gpu_empty((plan.scratch_bytes,), np.dtype(np.uint8), like)
+        try:
+            viewed.launch(plan, stream, framework.gpu_view(scratch).address, allocate)
+        finally:
+            if not framework.lends_its_stream:
+                stream.wait()
+        if stream.is_capturing:
+            # CuPy gives a graph no memory pool, so an output keeps alive what a replay will use.
+            inputs = viewed.inputs()
+            used = scratch, [inputs[n] for n in inputs if n not in ("out", "verlet_state")]
+            weakref.finalize(next(iter(outputs[0].values())), len, used).atexit = False
+
+
+def with_kernel_dtype(framework: Framework, name: str, value: Any) -> Any:
+    """An input with its integers as reals where those are meant, and else as int32 or int64."""
+    if type(value) in PLAIN_TYPES or name in ("out", "pbc", "rebuild"):
+        return value
+    xp, is_real = framework.xp, name in REAL_NAMES and not hasattr(value, "types")
+
+    def convert(array: Any) -> Any:
+        if not is_foreign(array) or array.dtype in (xp.float32, xp.float64):
+            return array
+        usable = not is_real and array.dtype in (xp.int32, xp.int64)
+        if usable or not xp.isdtype(array.dtype, "integral"):  # the checks refuse other dtypes
+            return array
+        return xp.astype(array, framework.real_dtype() if is_real else framework.index_dtype())
+
+    return map_leaves(value, convert)
+
+
+def _on_device(framework: Framework, operation: AnyOperation) -> AnyOperation:
+    """The operation with a `DeviceArray` for each array."""
+    like = operation.positions
+
+    def moved(leaf: Any) -> Any:
+        return framework.to_device(leaf, like) if is_foreign(leaf) else leaf
+
+    def writable_views(arrays: dict[str, Array], message: str) -> dict[str, DeviceArray]:
+        views = {}
+        for field, array in arrays.items():
+            own = array if framework.writes_in_place else framework.copy(moved(array))
+            views[field] = framework.gpu_view(own)
+            if views[field].owner is not own:
+                raise InputError(message.format(field))
+        return views
+
+    def view(leaf: Any) -> Any:
+        if is_result(leaf):
+            views = writable_views(present_arrays(leaf), "out.{} must be writable and contiguous")
+            return leaf._from_arrays(views, leaf._constants())
+        return framework.gpu_view(leaf) if is_foreign(leaf) else leaf
+
+    def view_input(name: str, value: Any) -> Any:
+        if type(value) in PLAIN_TYPES:
+            return value
+        if name == operation.replaced_input and type(value) is dict and operation.overwrites():
+            return writable_views(value, "a Verlet list must be contiguous to be updated in place")
+        return map_leaves(with_kernel_dtype(framework, name, map_leaves(value, moved)), view)
+
+    viewed = operation.map_inputs(view_input)
+    _count_systems(framework, viewed.arguments)
+    if "out" in viewed.arguments:
+        _refuse_shared_memory(viewed.arguments)
+    return viewed
 
 
 def _count_systems(framework: Framework, arguments: Arguments) -> None:
     """Fill in `num_systems` where only the values of `batch_idx` tell it."""
     labels: Any = arguments.get("batch_idx")
+    labels = labels.owner if isinstance(labels, DeviceArray) else labels
     if not is_foreign(labels) or "num_systems" in arguments:
         return
     if stacked_count(arguments.get("cell"), arguments.get("pbc")) is not None:
         return
-    if arguments.get("check", True) is False:
+    if arguments.get("check") is False:
         raise InputError("check=False never reads from the GPU, so batch_idx needs num_systems=")
     if labels.ndim == 1 and labels.shape[0] and framework.xp.isdtype(labels.dtype, "integral"):
-        most = labels.shape[0] + MOST_UNANNOUNCED_EMPTY_SYSTEMS
+        most = labels.shape[0] + MAX_EMPTY_SYSTEMS_WITHOUT_COUNT
         arguments["num_systems"] = min(max(int(framework.xp.max(labels)) + 1, 1), most)
-
-
-def _in_scope(function: Function) -> Function:
-    """For functions whose first argument is a framework and whose last are a call's arguments."""
-
-    @functools.wraps(function)
-    def scoped(framework: Framework, *rest: Any, **options: Any) -> Any:
-        with framework.gpu_scope(rest[-1]["positions"]):
-            return function(framework, *rest, **options)
-
-    return cast(Function, scoped)
-
-
-def _on_device(framework: Framework, arguments: Arguments) -> Arguments:
-    like = arguments["positions"]
-
-    def view(value: Any) -> Any:
-        if not is_result(value):
-            return framework.gpu_view(value) if is_foreign(value) else value
-        views = {}
-        for name, array in present_arrays(value).items():
-            own = array if framework.writes_in_place else framework.copy(place(array))
-            views[name] = framework.gpu_view(own)
-            if views[name].owner is not own:
-                raise InputError(f"out.{name} must be writable and contiguous")
-        return type(value)._from_arrays(views, value._constants())
-
-    def place(value: Any) -> Any:
-        return framework.beside(value, like) if is_foreign(value) else value
-
-    arguments = with_kernel_dtypes(framework, map_leaves(arguments, place))
-    _count_systems(framework, arguments)
-    viewed: Arguments = map_leaves(arguments, view)
-    if "out" in viewed:
-        _refuse_shared_memory(viewed)
-    return viewed
 
 
 def _refuse_shared_memory(arguments: Arguments) -> None:
@@ -107,161 +166,49 @@ def _refuse_shared_memory(arguments: Arguments) -> None:
     spans = sorted((a.address, a.address + a.nbytes, name) for name, a in arrays if a.nbytes)
     for (_, end, name), (begin, _, other) in itertools.pairwise(spans):
         if begin < end:
-            raise InputError(f"{name} and {other} share memory; each needs its own")
+            raise InputError(f"{name} and {other} share memory", "each needs its own")
 
 
-@_in_scope
-def search_arrays(
-    framework: Framework, matrix: bool, arguments: Arguments, *, resizes: bool
-) -> tuple[list[dict[str, Array]], Blueprint]:
-    """The arrays of each result. Unless it `resizes`, all of those in `out` must fit."""
-    like, viewed = arguments["positions"], _on_device(framework, arguments)
-    blueprint, fits = blueprint_of(matrix, viewed)
-    if not (fits or resizes):
-        raise InputError(OUT_DOES_NOT_FIT)
-    index = np.dtype(f"int{framework.xp.iinfo(framework.index_dtype()).bits}")
-    results: list[dict[str, Array]] = [{} for _ in blueprint.layouts]
-
-    def arrays_for(channel: int, size: int) -> dict[str, DeviceArray]:
-        _, segments, out = choices(matrix, viewed)[channel]
-        if not matrix and size > np.iinfo(index).max:
-            raise InputError(f"{size} slots cannot be counted in int32; set jax_enable_x64")
-        names, views = result_names(viewed, matrix, segments, out), {}
-        for name, shape in field_shapes(names, blueprint.extents._replace(size=size)).items():
-            view = None if out is None else getattr(out, name)
-            dtype = (
-                index if FIELDS[name][1] == "index" else dtype_of(FIELDS[name][1], blueprint.real)
-            )
-            if view is None or view.shape != shape or (view.dtype != dtype and name[0] == "_"):
-                view = framework.gpu_view(framework.gpu_empty(shape, dtype, like))
-            views[name], results[channel][name] = view, view.owner
-        return views
-
-    work = functools.partial(backend.run, arrays_for=arrays_for)
-    _launch(framework, blueprint, viewed, work, lambda: results[0]["counts"])
-    return results, blueprint
-
-
-def _launch(
-    framework: Framework, blueprint: Blueprint, viewed: Arguments, work: Any, keeper: Any
-) -> None:
-    """`keeper()` is an array of the result, which holds on to what a graph goes on using."""
-    like = viewed["positions"].owner
-    with Stream(*framework.gpu_stream(like)) as stream:
-        backend.check_launch(blueprint, stream)
-        # The framework hands this on only in the order of the stream, so it may be dropped at once.
-        scratch = framework.gpu_view(
-            framework.gpu_empty((blueprint.scratch_bytes,), np.dtype(np.uint8), like)
-        )
-        try:
-            work(blueprint, viewed, stream, scratch.address)
-        finally:
-            if not framework.lends_its_stream:
-                stream.wait()
-        if stream.is_capturing:  # CuPy gives a graph no pool of its own
-            used = scratch, {n: v for n, v in viewed.items() if n not in ("out", "candidates")}
-            weakref.finalize(keeper(), len, used).atexit = False
-
-
-@_in_scope
-def run(
-    framework: Framework, procedure: str, inplace: bool, arguments: Arguments
-) -> dict[str, Array]:
-    try:
-        return _run(framework, procedure, inplace and framework.writes_in_place, arguments)
-    except CapacityError as error:
-        if not arguments.get("grows"):
-            raise
-        entries = arguments["candidates"]["entries"]
-        added = roomy(error.required << arguments["half"]) - entries.shape[0]
-        entries = framework.xp.concat(
-            [entries, framework.full((added,), 0, entries.dtype, entries)]
-        )
-        grown = arguments | {"candidates": arguments["candidates"] | {"entries": entries}}
-        return _run(framework, procedure, False, grown)
-
-
-def _run(
-    framework: Framework, procedure: str, inplace: bool, arguments: Arguments
-) -> dict[str, Array]:
-    like, viewed = arguments["positions"], _on_device(framework, arguments)
-    blueprint, _ = blueprint_of(procedure, viewed)
-    if inplace:
-        views = viewed["candidates"]
-        if any(view.owner is not arguments["candidates"][name] for name, view in views.items()):
-            raise InputError("a Verlet list must be contiguous to be updated in place")
-    else:
-        shapes = output_shapes(
-            procedure, viewed, blueprint.extents.atoms, blueprint.extents.systems
-        )
-        views = {
-            name: framework.gpu_view(
-                framework.gpu_empty(shape, dtype_of(kind, blueprint.real), like)
-            )
-            for name, (shape, kind) in shapes.items()
-        }
-    arrays = {name: view.owner for name, view in views.items()}
-    work = functools.partial(backend.run_procedure, arrays=views)
-    _launch(framework, blueprint, viewed, work, lambda: next(iter(arrays.values())))
-    return arrays
-
-
-def search(framework: Framework, matrix: bool, arguments: Arguments) -> list[Any]:
-    found, blueprint = search_arrays(framework, matrix, arguments, resizes=True)
-    atoms = blueprint.extents.atoms if "targets" in arguments else None
-    constants = [(atoms, layout.fill_value) for layout in blueprint.layouts]
-    if "out" not in arguments or not framework.writes_in_place:
-        kind = NeighborMatrix if matrix else NeighborList
-        return [kind._from_arrays(*each) for each in zip(found, constants, strict=True)]
-    outs = as_list(arguments["out"])
-    for out, arrays, fixed in zip(outs, found, constants, strict=True):
-        out._replace_arrays(framework.written(arrays), fixed)
-    return outs
-
-
-@_in_scope
-def _needed_by_row(framework: Framework, arguments: Arguments) -> Array:
-    """Of the longest cutoff."""
+def _count_pairs(framework: Framework, search: NeighborSearch) -> Array:
+    """The pairs of each row, for the longest cutoff, from a matrix that has no slots."""
     left_out = (*LAYOUT_NAMES, "vectors", "distances", "pair_fn", "params")
-    options = {name: value for name, value in arguments.items() if name not in left_out}
-    _count_systems(framework, options)
-    try:
-        counted = search(framework, True, options | {"width": 0})
-    except CapacityError:  # any other fault has been raised before this one
-        counted = search(framework, True, options | {"width": 0, "check": False})
-    return framework.xp.max(framework.xp.stack([each._needed for each in counted]), axis=0)
+    arguments = without(search.arguments, left_out) | {"width": 0}
+    with framework.gpu_scope(search.positions):
+        _count_systems(framework, arguments)
+        try:
+            outputs = run(framework, MatrixSearch(arguments))
+        except CapacityError:  # any other fault has been raised before this one
+            outputs = run(framework, MatrixSearch(arguments | {"check": False}))
+        return framework.xp.max(framework.xp.stack([each["_needed"] for each in outputs]), axis=0)
 
 
-@_in_scope
-def plan(framework: Framework, matrix: bool, arguments: Arguments) -> Plan:
-    viewed, pairs = _on_device(framework, arguments), _needed_by_row(framework, arguments)
-    chosen, limits = (
-        blueprint_of(matrix, viewed)[0],
-        Stream(*framework.gpu_stream(pairs)).gpu.limits,
-    )
-    costs, rejected = planner.costs(chosen.extents, "cell" in arguments), {}
+def plan(framework: Framework, search: NeighborSearch) -> Plan:
+    with framework.gpu_scope(search.positions):
+        viewed, counts = _on_device(framework, search), _count_pairs(framework, search)
+        total = int(framework.xp.sum(counts, dtype=framework.index_dtype()))
+        chosen, limits = launch_plan_of(viewed), Stream(*framework.gpu_stream(counts)).gpu.limits
+    costs, rejected = planner.costs(chosen.extents, "cell" in search.arguments), {}
     for name in planner.STRATEGIES:
-        why = backend.obstacle(blueprint_of(matrix, viewed | {"method": name})[0], limits)
-        if why is not None:
-            rejected[name] = why
+        forced = type(viewed)(viewed.arguments | {"method": name})
+        if (obstacle := backend.obstacle(launch_plan_of(forced), limits)) is not None:
+            rejected[name] = obstacle
             del costs[name]
-    total = int(framework.xp.sum(pairs, dtype=framework.index_dtype()))
-    return Plan(
-        chosen.strategy, (chosen.strategy,) * chosen.extents.systems, costs, rejected, total
-    )
+    methods = (chosen.strategy,) * chosen.extents.systems
+    return Plan(chosen.strategy, methods, costs, rejected, total)
 
 
-def chunks(framework: Framework, arguments: Arguments, max_pairs: int) -> Iterator[list[Any]]:
-    """Each chunk is a search of its own, for its rows as targets."""
-    counts = framework.to_host("counts", _needed_by_row(framework, arguments))
+def chunks(framework: Framework, search: NeighborSearch, max_pairs: int) -> Iterator[Any]:
+    """Each chunk is a search of its own, with its rows as the targets."""
+    counts = framework.to_host("counts", _count_pairs(framework, search))
     ptr = np.concatenate([[0], counts.cumsum(dtype=np.int64)])
-    targets = arguments.get("targets", range(len(counts)))
+    targets: Any = search.arguments.get("targets", range(len(counts)))
 
-    def searches() -> Iterator[list[Any]]:
+    def searches() -> Iterator[Any]:
         begin = 0
         while begin < len(counts):
             end = chunk_end(ptr, begin, max_pairs)
-            yield search(framework, False, arguments | {"targets": targets[begin:end]})
+            chunk = ListSearch(search.arguments | {"targets": targets[begin:end]})
+            yield chunk.result(framework, run(framework, chunk), False)
             begin = end
 
     return searches()

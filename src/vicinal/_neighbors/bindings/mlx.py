@@ -1,4 +1,4 @@
-"""Derivatives under MLX: those of vectors and distances, and a refusal of any other."""
+"""Derivatives under MLX: those of vectors and distances, and an error for any other."""
 
 from typing import Any
 
@@ -7,19 +7,20 @@ import mlx.core as mx
 from ..._arrays.framework import Array
 from ..._arrays.mlx import MLX
 from ...errors import VicinalError
-from ..calls import Arguments
-from .gradients import differentiable
+from ..operations.first_order import Variables
+from ..operations.gradients import differentiable
 
 
-def add_gradients(result: Any, arguments: Arguments, _traced: bool) -> None:
-    positions, cell = arguments["positions"], arguments.get("cell")
+def add_vector_derivatives(
+    result: Any, variables: Variables, checked: bool, _selective_rebuild: bool
+) -> None:
+    positions, cell = variables.positions, variables.cell
     cell = None if cell is None else MLX.asarray(cell, positions)
-    checked = bool(arguments.get("check", True))
     for name, array in differentiable(MLX, result, positions, cell, checked).items():
         result._set(name, array)
 
 
-def may_go_forward() -> bool:
+def may_use_forward_mode() -> bool:
     return False
 
 

@@ -1,1 +1,1 @@
-"""The Numba backend. `search.py` runs its phases: survey, index, scan and fill."""
+"""The CPU backend. `backend.py` is the way in, and `search.py` runs the phases of a search."""

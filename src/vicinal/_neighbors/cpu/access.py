@@ -1,24 +1,24 @@
-"""Small lookups that several kernels share."""
+"""What most kernels need: their next task, and an atom's system and position."""
 
-from ..._runtime.compiler import fetch_add, helper
-from ..._runtime.ranges import ranges
-from ..frame import wrap
-from ..geometry import Matrix, Vector, project
-from ..searching import first_at_least
-from .state import CLAIM_STRIDE, Job, System, Worker
+from ..._runtime.numba.compiler import fetch_add, helper
+from ..._runtime.numba.ranges import ranges
+from ..core.bisection import lower_bound
+from ..core.geometry import Matrix, Vector, project
+from ..core.search_cell import wrap
+from .records import CLAIM_STRIDE, CpuJob, SystemRecord, Worker
 
 Wrapping = tuple[Matrix, tuple[int, int, int], Vector]
 
 
 @helper
-def claim_task(job: Job, worker: Worker) -> tuple[int, int]:
-    """The next range of items for this thread; empty when none is left.
+def claim_task(job: CpuJob, worker: Worker) -> tuple[int, int]:
+    """The next range of items for this thread. It is empty when no item is left.
 
-    A thread works through its own part of the items before it helps with the others. So it meets
-    the same systems in every phase, and finds their data in its own cache.
+    A thread finishes its own part of the items before it helps with the other parts. So it gets the
+    same systems in every phase, and their data is still in its cache.
     """
     for turn in range(job.threads):
-        part = (worker.share + turn) % job.threads
+        part = (worker.thread_index + turn) % job.threads
         begin = job.task_items * part // job.threads
         begin += fetch_add(job.claimed, CLAIM_STRIDE * part, job.task_size)
         end = job.task_items * (part + 1) // job.threads
@@ -28,23 +28,23 @@ def claim_task(job: Job, worker: Worker) -> tuple[int, int]:
 
 
 @helper
-def system_index(job: Job, atom: int, previous: int) -> int:
-    """The system of an atom, or of a slot; mostly it is the one after the `previous`."""
+def system_index(job: CpuJob, atom: int, previous: int) -> int:
+    """The system of an atom or a sorted index. The one after `previous` is tried first."""
     index = previous + 1
     if index < job.system_count and job.systems[index].begin <= atom < job.systems[index].end:
         return index
-    return first_at_least(job.system_ends, 0, job.system_count, atom + 1)
+    return lower_bound(job.system_ends, 0, job.system_count, atom + 1)
 
 
 @ranges
-def tasks(job: Job, worker: Worker, _last: tuple[int, int]) -> tuple[int, int]:
-    """The ranges of items that this thread gets to claim."""
+def tasks(job: CpuJob, worker: Worker, _last: tuple[int, int]) -> tuple[int, int]:
+    """Iterate over the ranges of items that this thread claims."""
     return claim_task(job, worker)
 
 
 @ranges
-def system_parts(job: Job, worker: Worker, last: tuple[int, int, int]) -> tuple[int, int, int]:
-    """The same for atoms or slots, cut where a system ends, and each with its system."""
+def system_parts(job: CpuJob, worker: Worker, last: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Like `tasks` for atoms, but split where a system ends: `(begin, end, system index)`."""
     _, begin, index = last
     if begin == 0 or begin == worker.task_end:
         begin, worker.task_end = claim_task(job, worker)
@@ -55,8 +55,8 @@ def system_parts(job: Job, worker: Worker, last: tuple[int, int, int]) -> tuple[
 
 
 @helper
-def position(job: Job, atom: int) -> Vector:
-    # A branch that never changes within a call is cheaper than compiling each dtype.
+def position(job: CpuJob, atom: int) -> Vector:
+    # One kernel serves both dtypes. The branch is cheap, as it never changes within a call.
     single, double, k = job.positions32, job.positions64, 3 * atom
     if single.size:
         return single[k], single[k + 1], single[k + 2]
@@ -64,7 +64,7 @@ def position(job: Job, atom: int) -> Vector:
 
 
 @helper
-def position_address(job: Job, atom: int) -> int:
+def position_address(job: CpuJob, atom: int) -> int:
     return (
         job.positions32.address + 12 * atom
         if job.positions32.size
@@ -73,16 +73,17 @@ def position_address(job: Job, atom: int) -> int:
 
 
 @helper
-def wrapping_of(system: System) -> Wrapping:
+def wrapping_of(system: SystemRecord) -> Wrapping:
+    """What `wrap_point` needs, so that a loop can keep it in registers."""
     a, b, c = system.axes[0], system.axes[1], system.axes[2]
-    return system.dual, (a.images, b.images, c.images), (a.origin, b.origin, c.origin)
+    return system.inverse_cell, (a.images, b.images, c.images), (a.origin, b.origin, c.origin)
 
 
 @helper
-def located(point: Vector, wrapping: Wrapping) -> tuple[Vector, Vector]:
-    """The whole cells between a point and the home cell, and its place within that."""
-    dual, images, origins = wrapping
-    a, b, c = project(point, dual)
+def wrap_point(point: Vector, wrapping: Wrapping) -> tuple[Vector, Vector]:
+    """The whole cells between a point and the home cell, and its fractional position inside."""
+    inverse_cell, images, origins = wrapping
+    a, b, c = project(point, inverse_cell)
     cells_a, a = wrap(a, images[0], origins[0])
     cells_b, b = wrap(b, images[1], origins[1])
     cells_c, c = wrap(c, images[2], origins[2])
@@ -90,5 +91,5 @@ def located(point: Vector, wrapping: Wrapping) -> tuple[Vector, Vector]:
 
 
 @helper
-def locate(job: Job, system: System, atom: int) -> tuple[Vector, Vector]:
-    return located(position(job, atom), wrapping_of(system))
+def wrap_atom(job: CpuJob, system: SystemRecord, atom: int) -> tuple[Vector, Vector]:
+    return wrap_point(position(job, atom), wrapping_of(system))

@@ -1,4 +1,7 @@
-"""From the hits of finished scans to result objects. Nothing is written before all is checked."""
+"""Making result objects from the hits of finished scans.
+
+All checks come before the first write, so that an error leaves `out` unchanged.
+"""
 
 import math
 from typing import Any
@@ -7,15 +10,17 @@ import numpy as np
 
 from ..._arrays.host import INT32, INT64
 from ..._runtime import memory
-from ..cutoffs import padding_length
-from ..fields import FLOATS, PAIR_VALUES
-from ..frame import SOUND
-from ..layout import EXACT_LIST, Layout
-from ..request import Request
-from ..results import NeighborList, NeighborMatrix
-from . import faults, fill, pairwise
-from .placement import Placement, Slots, place, raise_unless_intact
-from .search import Search
+from ..core.search_cell import NO_FAULT
+from ..inputs.cutoffs import padding_length
+from ..inputs.layout import EXACT_LIST, Layout
+from ..inputs.request import Request
+from ..results.fields import FLOATS, PAIR_VALUES
+from ..results.lists import NeighborList, NeighborMatrix
+from . import faults
+from .phases import fill
+from .phases.placement import Placement, Slots, place, raise_unless_intact
+from .potential import pair_values
+from .search import CpuSearch
 
 # Rough nanoseconds, which only decide whether filling is worth more threads.
 _PER_ROW, _PER_BYTE = 4, 0.07
@@ -24,69 +29,79 @@ LIST_ARRAYS = ("i", "j", "shifts", "vectors", "distances")
 _MATRIX_ARRAYS = ("indices", "shifts", "vectors", "distances")
 
 
-def assemble(request: Request, layouts: list[Layout], searches: list[Search]) -> Any:
+def assemble(request: Request, layouts: list[Layout], searches: list[CpuSearch]) -> Any:
+    """One result for each cutoff. There are several searches only for the rounds of `nearest`."""
     cutoffs = request.cutoffs
-    if request.params is not None:  # it may fail to compile
-        pairwise.storing_kernel(request.pair_fn, request.params.shape[1])
-    falling = sorted(cutoffs, reverse=True)
-    channels = [falling.index(cutoff) for cutoff in cutoffs]
+    if request.params is not None:  # compile first, because that may raise
+        pair_values.storing_kernel(request.pair_fn, request.params.shape[1])
+    descending = sorted(cutoffs, reverse=True)
+    cutoff_indices = [descending.index(cutoff) for cutoff in cutoffs]
     if layouts[0] is EXACT_LIST:
         lists = [
-            _exact_list(request, searches, *each) for each in zip(channels, cutoffs, strict=True)
+            _exact_list(request, searches, *each)
+            for each in zip(cutoff_indices, cutoffs, strict=True)
         ]
-        return tuple(lists) if request.several else lists[0]
+        return tuple(lists) if request.has_many_cutoffs else lists[0]
 
-    sound = np.ones(request.batch.num_systems, bool)
+    usable = np.ones(request.batch.num_systems, bool)
     for search in searches:
         if search.any_faulty:
-            sound &= search.systems()["fault"] == SOUND
-    counted = [count_rows(request, searches, channel) for channel in channels]
+            usable &= search.systems()["fault"] == NO_FAULT
+    counted = [count_rows(request, searches, cutoff_index) for cutoff_index in cutoff_indices]
     placements = [
-        place(request, layout, found, sound)
+        place(request, layout, found, usable)
         for layout, (found, _, _) in zip(layouts, counted, strict=True)
     ]
     if request.check:
         raise_unless_intact(request, layouts, placements)
     results = [
-        _fixed(request, searches, channels[k], cutoffs[k], layouts[k], placements[k], counted[k][2])
+        _fixed_size_result(
+            request,
+            searches,
+            cutoff_indices[k],
+            cutoffs[k],
+            layouts[k],
+            placements[k],
+            counted[k][2],
+        )
         for k in range(len(cutoffs))
     ]
-    return tuple(results) if request.several else results[0]
+    return tuple(results) if request.has_many_cutoffs else results[0]
 
 
 def count_rows(
-    request: Request, searches: list[Search], channel: int
+    request: Request, searches: list[CpuSearch], cutoff_index: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """The pairs of each searched row, their running sum from 0, and their total."""
+    """The number of pairs in each searched row, their cumulative sum from 0, and their total."""
     rows, total = request.searched_count, 0
     empty = np.empty if 8 * rows < memory.SMALL_BYTES else memory.empty
     counts, ptr = empty((rows,), INT32), empty((rows + 1,), INT64)
     for search in searches:
         total = fill.count_rows.run(
-            search.address, channel, request.searched_atoms, counts, ptr, total > 0
+            search.address, cutoff_index, request.searched_atoms, counts, ptr, total > 0
         )
     return counts, ptr, total
 
 
 def call_record(request: Request, cutoff: float) -> dict[str, Any]:
-    """What a result remembers of its call."""
+    """The private fields in which a result stores facts about its call."""
     batch, targets = request.batch, request.targets
     return {
         "_padding": padding_length(cutoff, batch.positions.itemsize),
         "_num_atoms": None if targets is None else len(batch.positions),
         "_targets": targets,
         "_offsets": batch.offsets,
-        "_labels": batch.labels,
+        "_labels": batch.original_indices,
     }
 
 
 def _exact_list(
-    request: Request, searches: list[Search], channel: int, cutoff: float
+    request: Request, searches: list[CpuSearch], cutoff_index: int, cutoff: float
 ) -> NeighborList:
-    counts, ptr, total = count_rows(request, searches, channel)
+    counts, ptr, total = count_rows(request, searches, cutoff_index)
     faults.check_fits(request, total, total)
     arrays = _allocate(request, (total,), False)
-    _fill(request, searches, channel, cutoff, ptr, counts, total, arrays)
+    _fill(request, searches, cutoff_index, cutoff, ptr, counts, total, arrays)
     return NeighborList(**arrays, ptr=ptr, counts=counts, **call_record(request, cutoff))
 
 
@@ -110,8 +125,8 @@ def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[st
 
 def _fill(
     request: Request,
-    searches: list[Search],
-    channel: int,
+    searches: list[CpuSearch],
+    cutoff_index: int,
     cutoff: float,
     ptr: np.ndarray,
     counts: np.ndarray,
@@ -120,32 +135,34 @@ def _fill(
 ) -> None:
     cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
-        _aim(request, search, channel, cutoff, ptr, counts, arrays)
-        search.run(fill.fill, search.share_out(len(counts), cost))
+        _bind_output(request, search, cutoff_index, cutoff, ptr, counts, arrays)
+        search.run(fill.fill, search.split_into_tasks(len(counts), cost))
 
 
-def _aim(
+def _bind_output(
     request: Request,
-    search: Search,
-    channel: int,
+    search: CpuSearch,
+    cutoff_index: int,
     cutoff: float,
     ptr: np.ndarray,
     counts: np.ndarray,
     arrays: dict[str, Any],
 ) -> None:
     """Tell the kernels where a result goes."""
-    # A matrix has no `i`: the kernel writes that into the slots of `j`, just before `j`.
+    # A matrix has no `i`. The kernel writes `i` into the slots of `j`, and then overwrites it.
     i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
-    measurer = fill.aim_measures(search.address, arrays["vectors"], arrays["distances"])
-    rows = request.batch.labels, request.searched_atoms, ptr, counts
-    fill.bind_output.run(search.address, channel, *rows, i, j, arrays["shifts"], measurer)
-    search.job.output.evaluator = 0
+    vectors_kernel = fill.bind_vectors(search.address, arrays["vectors"], arrays["distances"])
+    rows = request.batch.original_indices, request.searched_atoms, ptr, counts
+    fill.bind_output.run(
+        search.address, cutoff_index, *rows, i, j, arrays["shifts"], vectors_kernel
+    )
+    search.job.output.pair_values_kernel = 0
     if request.params is not None:
-        pairwise.aim_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
+        pair_values.bind_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
 
 
 def _arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
-    """A result's arrays by slot."""
+    """The arrays that have one element per slot: those of `out`, given buffers, or new ones."""
     names: tuple[str, ...] = _MATRIX_ARRAYS if layout.matrix else LIST_ARRAYS
     names += PAIR_VALUES * (request.pair_fn is not None)
     if layout.out is not None:
@@ -157,49 +174,52 @@ def _arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
     return _allocate(request, shape, layout.matrix)
 
 
-def _fixed(
+def _fixed_size_result(
     request: Request,
-    searches: list[Search],
-    channel: int,
+    searches: list[CpuSearch],
+    cutoff_index: int,
     cutoff: float,
     layout: Layout,
     placement: Placement,
     found: int,
 ) -> Any:
+    """Write a matrix, or a list with a capacity, with its padding and its row metadata."""
     out, slots, record = layout.out, placement.slots, call_record(request, cutoff)
     arrays = _arrays_for(request, layout, slots.size)
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
-        _move_kept_rows(out, arrays, slots, request.by_row(~request.searched_systems))
-    _fill(request, searches, channel, cutoff, slots.starts, slots.written, found, arrays)
+        _move_reused_rows(out, arrays, slots, request.by_row(~request.searched_systems))
+    _fill(request, searches, cutoff_index, cutoff, slots.starts, slots.written, found, arrays)
     index = layout.padding_index(len(request.batch.positions))
     _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
-        _poison(layout, arrays, placement.intact)
+        _fill_with_nan(layout, arrays, placement.intact)
 
-    books = (
+    row_metadata = (
         {"counts": slots.counts} if layout.matrix else {"counts": slots.counts, "ptr": slots.ptr}
     )
     record["_needed"], record["_intact"] = placement.needed, placement.intact
     if layout.matrix:
         record["_fill_value"], record["_written_counts"] = layout.fill_value, slots.counts.copy()
     if layout.segment_ptr is not None:
-        books |= {"segment_ptr": layout.segment_ptr, "segment_counts": slots.segment_counts}
-        record |= {f"_written_{name}": np.array(array) for name, array in books.items()}
+        row_metadata |= {"segment_ptr": layout.segment_ptr, "segment_counts": slots.segment_counts}
+        record |= {f"_written_{name}": np.array(array) for name, array in row_metadata.items()}
         record["_segments_needed"] = placement.required
     if out is None:
-        return (NeighborMatrix if layout.matrix else NeighborList)(**arrays, **books, **record)
-    for name, array in books.items():
+        return (NeighborMatrix if layout.matrix else NeighborList)(
+            **arrays, **row_metadata, **record
+        )
+    for name, array in row_metadata.items():
         getattr(out, name)[:] = array
-    return renewed(out, record)
+    return with_call_record(out, record)
 
 
-def renewed(out: Any, record: dict[str, Any]) -> Any:
-    """`out`, with what it remembered of its last call replaced."""
+def with_call_record(out: Any, record: dict[str, Any]) -> Any:
+    """Replace the call record of `out`, and return `out`."""
     fields = vars(out)
     fields["_needed"] = fields["_intact"] = None
     fields.update(record)
     if out._segments_needed is None:
-        for name in ("segment_ptr", "segment_counts"):  # `dataclasses.replace` may have pinned them
+        for name in ("segment_ptr", "segment_counts"):  # `dataclasses.replace` may have set them
             fields.pop(name, None)
     return out
 
@@ -212,13 +232,14 @@ def _slots_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return slots
 
 
-def _move_kept_rows(
-    out: NeighborList, arrays: dict[str, Any], slots: Slots, kept: np.ndarray
+def _move_reused_rows(
+    out: NeighborList, arrays: dict[str, Any], slots: Slots, reused: np.ndarray
 ) -> None:
-    """A list without segments stays packed, so kept rows make way for the rebuilt ones."""
+    """Move the rows that are not rebuilt, because a list without segments has no gaps."""
     assert slots.ptr is not None
-    counts = slots.counts[kept]
-    source, target = _slots_of(out.ptr[:-1][kept], counts), _slots_of(slots.ptr[:-1][kept], counts)
+    counts = slots.counts[reused]
+    source = _slots_of(out.ptr[:-1][reused], counts)
+    target = _slots_of(slots.ptr[:-1][reused], counts)
     for array in arrays.values():
         if array is not None:
             array[target] = array.take(source, axis=0)
@@ -226,31 +247,33 @@ def _move_kept_rows(
 
 def _pad(
     request: Request,
-    search: Search,
+    search: CpuSearch,
     begins: np.ndarray,
     ends: np.ndarray,
     index: int,
-    cutoff: float,
+    length: float,
 ) -> None:
     """Pad ranges of the arrays that were just filled."""
-    if len(begins) == 1:  # a list's tail, which threads can share
+    if len(begins) == 1:  # split the padding at the end of a list, so that threads can share it
         cuts = np.arange(_TAIL_PIECES + 1) * (ends[0] - begins[0]) // _TAIL_PIECES + begins[0]
         begins, ends = cuts[:-1], cuts[1:]
-    fill.bind_padding.run(search.address, begins, ends, index, cutoff)
+    fill.bind_padding.run(search.address, begins, ends, index, length)
     cost = (
         _PER_ROW * len(begins) + _PER_BYTE * int(ends.sum() - begins.sum()) * request.bytes_per_pair
     )
-    search.run(fill.pad, search.share_out(len(begins), cost))
+    search.run(fill.pad, search.split_into_tasks(len(begins), cost))
 
 
-def _poison(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
-    """Turn the floats of an incomplete result into NaN, so that its use cannot go unseen."""
-    spoiled: Any = ...
+def _fill_with_nan(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:
+    """Set the floats of an incomplete result to NaN, so that it cannot be used unnoticed."""
+    incomplete: Any = ...
     if layout.segment_ptr is not None:
         systems = ~intact if layout.usable_segments is None else ~intact & layout.usable_segments
-        spoiled = _slots_of(layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems])
+        incomplete = _slots_of(
+            layout.segment_ptr[:-1][systems], np.diff(layout.segment_ptr)[systems]
+        )
     for name in FLOATS:
         if arrays.get(name) is not None:
-            arrays[name][spoiled] = np.nan
+            arrays[name][incomplete] = np.nan
             if layout.segment_ptr is None:
-                intact[:] = False  # no system can be kept by a later rebuild
+                intact[:] = False  # a later partial rebuild cannot reuse any system

@@ -1,4 +1,4 @@
-"""What the public functions ask of the CPU."""
+"""The CPU's entry points, which the operations call."""
 
 import copy
 from collections.abc import Iterator
@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ..layout import EXACT_LIST, Layout, chunk_end
-from ..planning import Plan, make_plan
-from ..request import Request
-from . import faults, nearest, potential, small, verlet
+from ..core.verlet_state import RebuildRule, VerletState
+from ..inputs.layout import EXACT_LIST, Layout, chunk_end
+from ..inputs.request import Request
+from ..results.plan import Plan, make_plan
+from . import faults, nearest, small
 from .assemble import assemble, count_rows
+from .potential import evaluate
 from .sampling import sampled_pairs
-from .search import Search
+from .search import CpuSearch
+from .verlet import update
 
 _BLOCK_GROWTH = 4
-refresh = verlet.refresh
 
 
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
@@ -23,7 +25,23 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
         pairs = small.neighbor_list(request, layouts[0])
         if pairs is not None:
             return pairs
-    search = _among_candidates(request)
+    return _neighbors(request, layouts, update.verlet_search(request))
+
+
+def update_verlet(request: Request, rule: RebuildRule) -> VerletState:
+    return update.update_state(request, rule, prepares_scan=False)[0]
+
+
+def update_and_search(
+    request: Request, layouts: list[Layout], rule: RebuildRule
+) -> tuple[VerletState, Any]:
+    state, search = update.update_state(request, rule, prepares_scan=True)
+    request.verlet_state = state
+    return state, _neighbors(request, layouts, search or update.verlet_search(request))
+
+
+def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None) -> Any:
+    """Scan the Verlet list that `search` was prepared for. With `None`, do a new search."""
     fresh, search = search is None, search or _surveyed(request)
     if (
         fresh
@@ -44,30 +62,25 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
     return result
 
 
-def sums(request: Request, options: dict[str, Any]) -> dict[str, np.ndarray]:
-    search = _among_candidates(request)
+def sum_potential(request: Request, differentiated: int) -> dict[str, np.ndarray]:
+    search = update.verlet_search(request)
     if search is None:
         search = _surveyed(request)
-        faults.refuse_if_endless(request, search.job.expected_pairs)
+        faults.refuse_if_too_slow(request, search.job.expected_pairs)
         search.build_index(False)
-    return potential.sums(request, search, options.get("differentiated", 0))
+    return evaluate.sums(request, search, differentiated)
 
 
-def compile_sums(request: Request) -> None:
-    potential.kernel_of(request, False)
-
-
-def _among_candidates(request: Request) -> Search | None:
-    kept = request.candidates
-    return None if kept is None else verlet.among_candidates(request, kept)
+def compile_potential(request: Request) -> None:
+    evaluate.kernel_of(request, False)
 
 
 def plan(request: Request) -> Plan:
-    search = _surveyed(request, explains=True)
+    search = _surveyed(request, wants_all_costs=True)
     systems, pairs = search.systems(), search.job.expected_pairs
     if request.nearest:
         pairs = min(pairs, request.nearest * request.rows)
-    elif request.rule and pairs:
+    elif request.pair_cutoffs and pairs:
         pairs = sampled_pairs(request, systems, pairs)[0]
     chosen = make_plan(request.methods, systems["method"], systems["costs"], pairs)
     search.release()
@@ -75,6 +88,7 @@ def plan(request: Request) -> Plan:
 
 
 def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
+    """The list in parts of about `max_pairs` pairs. The index is built once for all of them."""
     # The caller may change its arrays between two chunks.
     batch = request.batch
     batch.positions, batch.cells, batch.pbc = (
@@ -88,8 +102,9 @@ def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
     return _chunks(request, search, max_pairs)
 
 
-def _chunks(request: Request, search: Search, max_pairs: int) -> Iterator[Any]:
-    # Counting many rows at once is faster per row, but the first chunk should not wait for all.
+def _chunks(request: Request, search: CpuSearch, max_pairs: int) -> Iterator[Any]:
+    # Rows are counted in blocks that grow. Large blocks are faster per row, but the first chunk
+    # should not have to wait until all rows are counted.
     first, layouts = 0, [EXACT_LIST] * len(request.cutoffs)
     rows = 1 + int(2 * request.rows * min(max_pairs / max(search.job.expected_pairs, 1), 1))
     while first < request.rows:
@@ -104,15 +119,15 @@ def _chunks(request: Request, search: Search, max_pairs: int) -> Iterator[Any]:
         first, rows = first + rows, _BLOCK_GROWTH * rows
 
 
-def _surveyed(request: Request, explains: bool = False) -> Search:
-    search = Search.acquire()
-    search.job.explains = explains
+def _surveyed(request: Request, wants_all_costs: bool = False) -> CpuSearch:
+    search = CpuSearch.acquire()
+    search.job.wants_all_costs = wants_all_costs
     radius = nearest.first_radius(request, search) if request.nearest else max(request.cutoffs)
     search.check_systems(search.survey(request, radius, request.searched_systems, request.rows))
     return search
 
 
-def _scan(searches: list[Search], atoms: np.ndarray | None, count_only: bool) -> list[Search]:
+def _scan(searches: list[CpuSearch], atoms: np.ndarray | None, count_only: bool) -> list[CpuSearch]:
     if searches[0].request.nearest:
         return nearest.scan_rounds(searches, atoms, count_only)
     searches[0].scan(atoms, count_only)

@@ -1,49 +1,54 @@
-"""How crowded a system is. This tunes grids, costs and buffers; it never decides a pair."""
+"""Estimating a system's density. It tunes grids, costs and buffers, but never decides a pair."""
 
 import math
 
-from ..._runtime.compiler import helper
-from ..frame import bit_length
-from ..lattice import volume
-from .access import locate
-from .state import Job, System, Worker
+from ..._runtime.numba.compiler import helper
+from ..core.lattice import volume
+from ..core.search_cell import bit_length
+from .access import wrap_atom
+from .records import CpuJob, SystemRecord, Worker
 
 BALL_VOLUME = 4.0 * math.pi / 3.0
 MAX_SAMPLES = 8192
 SAMPLE_TABLE_SIZE = 4 * MAX_SAMPLES
 SAMPLE_FROM_ATOMS = 200
-_MIXER = 0x2545F4914F6CDD1D
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @helper
-def estimate_density(job: Job, system: System, worker: Worker) -> None:
+def estimate_density(job: CpuJob, system: SystemRecord, worker: Worker) -> None:
+    """Set the density around the average atom, and the expected neighbors per atom."""
     atoms = system.end - system.begin
     open_axes = (
         (system.axes[0].images == 0) + (system.axes[1].images == 0) + (system.axes[2].images == 0)
     )
-    # A thin open axis counts as thick enough to make a sheet, a wire or a point come out right.
+    # An open axis has a least thickness, chosen so that a sheet, a wire and a point get the right
+    # number of neighbors.
     thinnest = 1.2 + 0.137 * open_axes
-    room = abs(volume(system.upright))
+    occupied_volume = abs(volume(system.rotated_cell))
     boxes = 1.0
     for k in range(3):
         axis = system.axes[k]
         thickness = axis.extent / axis.per_unit
         if not axis.images:
-            room *= max(thickness + 0.375, thinnest) * axis.per_unit
+            occupied_volume *= max(thickness + 0.375, thinnest) * axis.per_unit
         axis.bins = int(thickness) + (axis.images == 0 or thickness < 1.0)
         axis.bin_scale = axis.bins / (axis.extent + 1e-9 * (axis.extent + axis.per_unit))
         boxes *= axis.bins
-    density = atoms / room
+    density = atoms / occupied_volume
     if atoms >= SAMPLE_FROM_ATOMS and boxes > 8.0:
-        density *= max(1.0, boxes * _chance_to_share_a_box(job, system, worker))
+        density *= max(1.0, boxes * _same_box_probability(job, system, worker))
     most = min(float(atoms) * system.image_count, job.most_neighbors)
     system.neighbors = min(density * BALL_VOLUME, most)
     system.density = system.neighbors / BALL_VOLUME
 
 
 @helper
-def _chance_to_share_a_box(job: Job, system: System, worker: Worker) -> float:
-    """For two random atoms and boxes of about one unit; this is what reveals clumps in a vacuum."""
+def _same_box_probability(job: CpuJob, system: SystemRecord, worker: Worker) -> float:
+    """The probability that two random atoms lie in the same box of about one unit.
+
+    It reveals dense clusters in a vacuum. A sample of atoms is counted in a hash table of boxes.
+    """
     atoms = system.end - system.begin
     wanted = min(4 * int(math.sqrt(atoms)), MAX_SAMPLES - 1)
     bits = bit_length(wanted) + 2
@@ -54,9 +59,11 @@ def _chance_to_share_a_box(job: Job, system: System, worker: Worker) -> float:
     atom, random, samples, collisions = system.begin, 1, 0, 0
     mean_gap = -1.0 / math.log(1.0 - wanted / atoms)
     while atom < system.end and samples < 2 * wanted:
-        _, (a, b, c) = locate(job, system, atom)
-        box = int(a * system.axes[0].bin_scale) * _MIXER + int(b * system.axes[1].bin_scale)
-        box = (box * _MIXER + int(c * system.axes[2].bin_scale)) * _MIXER
+        _, (a, b, c) = wrap_atom(job, system, atom)
+        box = int(a * system.axes[0].bin_scale) * _HASH_MULTIPLIER + int(
+            b * system.axes[1].bin_scale
+        )
+        box = (box * _HASH_MULTIPLIER + int(c * system.axes[2].bin_scale)) * _HASH_MULTIPLIER
         entry = (box >> (64 - bits)) & last
         while counts[entry] and boxes[entry] != box:
             entry = (entry + 1) & last
@@ -64,9 +71,9 @@ def _chance_to_share_a_box(job: Job, system: System, worker: Worker) -> float:
         boxes[entry] = box
         counts[entry] += 1
         samples += 1
-        # Geometric gaps draw each atom independently, however the atoms are ordered.
-        random = random * _MIXER + 1
+        # Gaps with a geometric distribution pick each atom independently, in any order of atoms.
+        random = random * _HASH_MULTIPLIER + 1
         uniform = (((random >> 32) & 0xFFFFFFFF) + 0.5) * 2.0**-32
         atom += 1 + int(-math.log(uniform) * mean_gap)
-    # One or two collisions happen by luck in a dilute gas.
+    # One or two collisions happen by chance even in a dilute gas.
     return 2.0 * (collisions - 2) / (samples * samples)

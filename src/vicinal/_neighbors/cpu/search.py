@@ -6,91 +6,85 @@ import math
 import numpy as np
 
 from ..._runtime import memory
-from ..._runtime.compiler import Kernel
-from ..._runtime.native import point_at
-from ..._runtime.simd import LANES
+from ..._runtime.numba.compiler import Kernel
+from ..._runtime.numba.simd import LANES
 from ..._runtime.threads import share_work
-from ..frame import LARGEST_SHIFT, TOO_FAR
-from ..methods import CLUSTER_TILE, NAIVE, cost_weights
-from ..request import Request
-from . import (
-    candidates,
-    cell_list,
-    cluster_tile,
-    faults,
-    index,
-    naive,
-    refine,
-    row_filter,
-    scan,
-    sorting,
-    survey,
-)
+from ..core.methods import CLUSTER_TILE, NAIVE, cost_weights
+from ..core.search_cell import LARGEST_SHIFT, TOO_FAR
+from ..inputs.request import Request
+from . import faults
 from .density import SAMPLE_FROM_ATOMS, SAMPLE_TABLE_SIZE
-from .state import SKIPPED, Rules, Worker
+from .methods import candidates, cell_list, cluster_tile, naive
+from .phases import index, row_filter, scan, selection, sorting, survey
+from .records import SKIPPED, SelectionRules, Worker
 from .workspace import Workspace
 
-_GATHERERS = (naive.gather, cell_list.gather, cluster_tile.gather)
+_GATHER_KERNELS = (naive.gather, cell_list.gather, cluster_tile.gather)
 _HILBERT_STEPS = cluster_tile.hilbert_steps()
 SITE_FIELDS = ("x", "y", "z", "codes")
 _UINT32 = np.dtype(np.uint32)
 _NO_BLOCK = np.empty(0, _UINT32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
-_KEPT_SEARCHES = 8
+_MAX_IDLE_SEARCHES = 8
 
 # Rough nanoseconds per item, which only decide whether a phase is worth more threads.
 _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4
 _KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE = 6, 5, 10, 3
 
-_NO_REQUEST = Request([], 1.0, None, None)
-_idle: list["Search"] = []
+_NO_REQUEST = Request({"positions": [], "cutoff": 1.0})
+_idle: list["CpuSearch"] = []
 _weights = functools.cache(cost_weights)
 
 
-class Search(Workspace):
+class CpuSearch(Workspace):
     """Call `survey`, then `build_index`, then `scan` as often as needed."""
 
     request: Request
-    scanner: Kernel
-    cutoffs: list[float] | tuple[float, ...]  # falling; the hits of each are one "channel"
+    scan_kernel: Kernel
+    cutoffs: list[float] | tuple[float, ...]  # in descending order; a cutoff index refers to this
 
     def __init__(self) -> None:
         super().__init__()
         self.job.weights[:] = _weights()  # type: ignore[index, assignment]
         self.job.hilbert_steps[:] = _HILBERT_STEPS  # type: ignore[index, assignment]
         self.any_faulty = False
-        self._system_room = self._atom_room = self._image_room = self._methods_ready = 0
+        self._system_capacity = self._atom_capacity = self._image_capacity = self._methods_ready = 0
         self._blocks: list[np.ndarray] = []
 
     @staticmethod
-    def acquire() -> "Search":
+    def acquire() -> "CpuSearch":
+        """An idle search if there is one, or else a new one."""
         try:
             search = _idle.pop()
         except IndexError:
-            search = Search()
+            search = CpuSearch()
         search.most_threads = 0
-        search.job.explains, search.job.most_neighbors = False, math.inf
-        search.scanner, search.job.pairing.summer, search.job.layerer = scan.scan, 0, 0
+        search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
+        search.scan_kernel, search.job.pair_values.sum_kernel, search.job.shell_sorter = (
+            scan.scan,
+            0,
+            0,
+        )
         return search
 
     @staticmethod
-    def surveyed(request: Request) -> "Search":
-        """At the whole cutoff. Raises for a faulty system, or for pairs that cannot fit."""
-        search, radius = Search.acquire(), max(request.cutoffs)
+    def surveyed(request: Request) -> "CpuSearch":
+        """A search surveyed at the largest cutoff. Raises for a fault, or for too many pairs."""
+        search, radius = CpuSearch.acquire(), max(request.cutoffs)
         search.check_systems(search.survey(request, radius, request.searched_systems, request.rows))
         if search.job.expected_pairs > faults.SURELY_FITS:
             faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
         return search
 
     def release(self) -> None:
-        """Offer it to later calls. After an error, drop it: a thread may still be at work in it."""
-        self.request = _NO_REQUEST  # lets go of the caller's arrays
+        """Let later calls reuse this search. Not after an error: a thread may still be using it."""
+        self.request = _NO_REQUEST  # drops the references to the caller's arrays
         self._blocks.clear()
-        if not self.worth_keeping():  # the blocks of hits are most of it
+        if not self.is_reusable():  # it may become so without its largest buffers
             for worker in self.workers:
                 self.attach(worker, "block", _NO_BLOCK)
-        if self.worth_keeping() and len(_idle) < _KEPT_SEARCHES:
+        if self.is_reusable() and len(_idle) < _MAX_IDLE_SEARCHES:
             _idle.append(self)
 
     def systems(self) -> np.ndarray:
@@ -98,40 +92,40 @@ class Search(Workspace):
         return self.buffer(self.job, "systems")[: self.job.system_count]
 
     def hit_counts(self) -> np.ndarray:
-        """`(channels, atoms)`, as a view."""
+        """A view of the number of hits, with shape `(cutoffs, atoms)`."""
         shape = len(self.cutoffs), len(self.request.batch.positions)
         return self.buffer(self.job, "hits")["count"][: shape[0] * shape[1]].reshape(shape)
 
     def survey(
         self, request: Request, radius: float, searched: np.ndarray | None, rows: int
     ) -> int:
-        """Look at the flagged systems, for cutoffs of at most `radius` and so many rows.
+        """Survey the systems flagged in `searched`, for `rows` rows and cutoffs up to `radius`.
 
-        Returns the first faulty system, or -1.
+        Returns the first system with a fault, or -1.
         """
-        self.describe(request, radius, searched, rows)
+        self.set_request(request, radius, searched, rows)
         atoms, count = len(request.batch.positions), request.batch.num_systems
-        threads = self.share_out(count, _SURVEY_SYSTEM * count + _SURVEY_ATOM * atoms)
+        threads = self.split_into_tasks(count, _SURVEY_SYSTEM * count + _SURVEY_ATOM * atoms)
         if atoms >= SAMPLE_FROM_ATOMS:
             for worker in self.workers[:threads]:
                 self.reserve(worker, SAMPLE_TABLE_SIZE, "keys", "table")
         self.run(survey.survey, threads)
-        faulty: int = survey.add_up.run(self.address)
+        faulty: int = survey.assign_offsets.run(self.address)
         return faulty
 
-    def describe(
+    def set_request(
         self, request: Request, radius: float, searched: np.ndarray | None, rows: int
     ) -> None:
-        """Tell the kernels of the request and its systems."""
+        """Copy the request's options and systems into the records."""
         job, batch = self.job, request.batch
         positions, count = batch.positions, batch.num_systems
         atoms = len(positions)
-        self._take_options(request, radius)
-        if count > self._system_room:
+        self._set_options(request, radius)
+        if count > self._system_capacity:
             self.reserve(job, count, "systems", "system_ends")
-            self._system_room = count
+            self._system_capacity = count
         job.system_count, job.atom_count = count, atoms
-        job.row_share = rows / atoms if rows < atoms else 1.0
+        job.row_fraction = rows / atoms if rows < atoms else 1.0
         single, double = (positions, None) if positions.itemsize == 4 else (None, positions)
         survey.bind_request.run(
             self.address,
@@ -144,24 +138,17 @@ class Search(Workspace):
             searched,
         )
 
-    def take_over(self, request: Request) -> None:
-        """Go on with another request for the same systems."""
-        self._take_options(request, max(request.cutoffs))
-        # The earlier request may have held the only reference to a copy of the positions.
-        positions = request.batch.positions
-        point_at(self.job, f"positions{8 * positions.itemsize}", positions)
-
-    def _take_options(self, request: Request, radius: float) -> None:
+    def _set_options(self, request: Request, radius: float) -> None:
         job, self.request, self.cutoffs = self.job, request, (radius,)
-        if request.several:
+        if request.has_many_cutoffs:
             self.cutoffs = sorted((min(cutoff, radius) for cutoff in request.cutoffs), reverse=True)
         job.cutoff, job.half, job.self_pairs = radius, request.half, request.self_pairs
         job.sorts = request.sort or request.nearest > 0
-        job.refines = bool(request.nearest or request.rule or request.exclusions)
+        job.selects = bool(request.nearest or request.pair_cutoffs or request.exclusions)
         job.bytes_per_pair = request.bytes_per_pair
 
     def check_systems(self, faulty: int) -> None:
-        """Raise for the survey's first faulty system, or leave all such out if checks are off."""
+        """Raise for the first system with a fault. With `check=False`, skip all such systems."""
         request, self.any_faulty = self.request, faulty >= 0
         if faulty >= 0 and request.check:
             raise faults.fault_error(request, self.systems(), faulty)
@@ -173,111 +160,129 @@ class Search(Workspace):
                 self.any_faulty = True
 
     def build_index(self, for_subsets: bool) -> None:
+        """Sort the atoms and make their sites. `for_subsets` allows scans of only some atoms."""
         job, request = self.job, self.request
         atoms, images, methods = job.atom_count, job.image_total, job.methods_used
-        if atoms > self._atom_room:
+        if atoms > self._atom_capacity:
             self.reserve(job.sites, atoms + LANES, *SITE_FIELDS)
             self.reserve(job, atoms, "queue", "hits")
-            self._atom_room = atoms
-        if images > self._image_room:
+            self._atom_capacity = atoms
+        if images > self._image_capacity:
             self.reserve(job, 4 * images, "images")
-            self._image_room = images
+            self._image_capacity = images
         if job.any_unwrapped:
             self.reserve(job, 4 * atoms, "wraps")
-        job.records_slots = for_subsets
+        job.stores_sorted_indices = for_subsets
         if for_subsets:
-            self.reserve(job, atoms, "slots")
+            self.reserve(job, atoms, "sorted_indices")
 
         sorted_atoms = job.sorted_atoms
         if methods & ~(1 << NAIVE):
-            self.reserve(job, atoms, "keys", "order", "spare_order", "slot_keys")
+            self.reserve(job, atoms, "keys", "order", "spare_order", "sorted_keys")
             self.reserve(job, job.table_total, "table")
-            self.run(index.assign_keys, self.share_out(atoms, _KEY_ATOM * sorted_atoms))
-            self.run(index.sort_atoms, self.share_out(job.system_count, _SORT_ATOM * sorted_atoms))
+            self.run(index.assign_keys, self.split_into_tasks(atoms, _KEY_ATOM * sorted_atoms))
+            self.run(
+                index.sort_atoms, self.split_into_tasks(job.system_count, _SORT_ATOM * sorted_atoms)
+            )
         cost = _PLACE_ATOM * job.searched_atoms + _PLACE_IMAGE * images
-        self.run(index.place_sites, self.share_out(atoms, cost))
+        self.run(index.place_sites, self.split_into_tasks(atoms, cost))
         if methods >> CLUSTER_TILE & 1:
             self.reserve(job, job.box_total, "boxes")
             self.run(
                 cluster_tile.build_boxes,
-                self.share_out(job.system_count, _SORT_ATOM * sorted_atoms),
+                self.split_into_tasks(job.system_count, _SORT_ATOM * sorted_atoms),
             )
         if job.any_reduced and (request.half or job.sorts):
             index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
-        self.link_options()
+        self.bind_options()
 
-    def link_options(self) -> None:
-        """Give the scan the kernels and tables of what this request uses, and no others."""
+    def bind_options(self) -> None:
+        """Give the scan the kernels and tables that this request uses. No others are compiled."""
         job = self.job
         if job.methods_used & ~self._methods_ready:
-            for method, gather in enumerate(_GATHERERS):
+            for method, gather in enumerate(_GATHER_KERNELS):
                 if job.methods_used >> method & 1:
-                    job.gatherers[method] = gather.address
+                    job.gather_kernels[method] = gather.address
             self._methods_ready |= job.methods_used
-        job.channels = len(self.cutoffs)
+        job.cutoff_count = len(self.cutoffs)
         if len(self.cutoffs) > 1:
-            job.narrower = row_filter.narrow_row.address
+            job.smaller_cutoff_kernel = row_filter.filter_smaller_cutoff.address
             self.attach(job, "cutoffs", np.array(self.cutoffs))
             self.reserve(job, len(self.cutoffs) * job.atom_count, "hits")
         if job.sorts:
-            job.sorter = sorting.sort_candidates.address
-        if job.refines:
-            job.refiner = refine.refine_row.address
+            job.sort_kernel = sorting.sort_candidates.address
+        if job.selects:
+            job.select_kernel = selection.select_row.address
             self._bind_rules()
-        job.rules.has_limits = self.request.rule is not None
+        job.rules.has_pair_cutoffs = self.request.pair_cutoffs is not None
         if (params := self.request.params) is not None:
-            self.attach(job.pairing, "params", params)
-            job.pairing.columns = params.shape[1]
-            job.pairing.stride = params.shape[1] * (len(params) > 1)
+            self.attach(job.pair_values, "params", params)
+            job.pair_values.columns = params.shape[1]
+            job.pair_values.stride = params.shape[1] * (len(params) > 1)
 
     def _bind_rules(self) -> None:
         request = self.request
-        self.job.rules = Rules()
+        self.job.rules = SelectionRules()
         rules = self.job.rules
-        tables = request.rule._asdict() if request.rule else {}
+        tables = request.pair_cutoffs._asdict() if request.pair_cutoffs else {}
         if request.exclusions:
             tables["exclusion_keys"], tables["exclusion_shifts"] = request.exclusions
         for field, table in tables.items():
             if table is not None:
                 self.attach(rules, field, np.ascontiguousarray(table))
-        if request.rule and request.rule.table is not None:
-            rules.type_count = len(request.rule.table)
+        if request.pair_cutoffs and request.pair_cutoffs.table is not None:
+            rules.type_count = len(request.pair_cutoffs.table)
         rules.nearest = request.nearest
         rules.tie_tolerance = -1.0 if request.tie_tolerance is None else request.tie_tolerance
         if request.nearest:
-            self.reserve(rules, self.job.atom_count, "reach")
+            self.reserve(rules, self.job.atom_count, "kth_distances")
 
     def scan(self, atoms: np.ndarray | None, count_only: bool) -> None:
-        """Find the hits of these atoms, dropping earlier ones. Only a first scan may be of all."""
+        """Find the hits of these atoms, and drop earlier hits.
+
+        `None` means all atoms. It is not allowed after a scan of a subset, which overwrites the
+        queue.
+        """
         job = self.job
         rows, cost = job.atom_count, job.expected_cost
         if atoms is not None and rows:
-            slots = np.sort(self.buffer(job, "slots")[atoms])
-            slots = slots[np.diff(slots, prepend=-1) > 0]
-            self.buffer(job, "queue")[: len(slots)] = slots
-            rows, cost = len(slots), cost * len(slots) / max(rows * job.row_share, 1)
+            sorted_indices = np.sort(self.buffer(job, "sorted_indices")[atoms])
+            sorted_indices = sorted_indices[np.diff(sorted_indices, prepend=-1) > 0]
+            self.buffer(job, "queue")[: len(sorted_indices)] = sorted_indices
+            rows, cost = (
+                len(sorted_indices),
+                cost * len(sorted_indices) / max(rows * job.row_fraction, 1),
+            )
         job.count_only = count_only
         self._blocks.clear()
-        threads = self.share_out(rows, cost)
+        threads = self.split_into_tasks(rows, cost)
         if threads == 1:
-            self._scan_share(0, 1)
+            self._scan_on_thread(0, 1)
             return
         for worker in self.workers:
             worker.found = 0
-        share_work(lambda share: self._scan_share(share, threads), threads, self.abandon)
+        share_work(
+            lambda thread_index: self._scan_on_thread(thread_index, threads), threads, self.abandon
+        )
 
-    def _scan_share(self, share: int, threads: int) -> None:
-        job, worker, address = self.job, self.workers[share], self.worker_addresses[share]
+    def _scan_on_thread(self, thread_index: int, threads: int) -> None:
+        """Run the scan kernel until it is done, and give it more memory whenever it asks."""
+        job = self.job
+        worker = self.workers[thread_index]
+        address = self.worker_addresses[thread_index]
         worker.found = worker.used = 0
-        if job.pairing.summer:
-            self.reserve(worker, job.pairing.scratch, "columns")
-        if job.sorts or job.refines or job.channels > 1 or job.layerer:
+        if job.pair_values.sum_kernel:
+            self.reserve(worker, job.pair_values.scratch, "columns")
+        if job.sorts or job.selects or job.cutoff_count > 1 or job.shell_sorter:
             self.reserve_candidates(worker, worker.candidates.x.size)
         while (
-            status := self.scanner.run(self.address, address)
+            status := self.scan_kernel.run(self.address, address)
         ) != scan.DONE and not self.abandoned:
             if status == scan.NEEDS_CANDIDATES:
-                size = max(worker.wanted + worker.wanted // 4 + candidates.STEP, _FEWEST_CANDIDATES)
+                size = max(
+                    worker.needed_size + worker.needed_size // 4 + candidates.STEP,
+                    _FEWEST_CANDIDATES,
+                )
                 self.reserve_candidates(worker, size)
             elif status == scan.NEEDS_BLOCK:
                 self._add_block(worker, threads)
@@ -286,26 +291,29 @@ class Search(Workspace):
         job = self.job
         faults.check_fits(self.request, size, size)
         self.reserve(worker.candidates, size, *SITE_FIELDS)
-        if self.scanner is not scan.scan or job.layerer:
+        if self.scan_kernel is not scan.scan or job.shell_sorter:
             self.reserve(worker, size, "site_list", "image_list")
         if job.methods_used >> CLUSTER_TILE & 1:
-            self.reserve(worker, size, "trail")
+            self.reserve(worker, size, "near_nodes")
         if job.sorts:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
-        if job.channels > 1 or job.layerer:
+        if job.cutoff_count > 1 or job.shell_sorter:
             self.reserve(worker, size, "excesses")
-        if job.refines:
+        if job.selects:
             self.reserve(worker, size, "lengths", "heap")
 
     def _add_block(self, worker: Worker, threads: int) -> None:
+        """Give a worker a new block for hits. The old one is kept for the hits that it holds."""
         job = self.job
         found = sum(other.found for other in self.workers[:threads])
-        faults.check_fits(self.request, found, found / self.claimed_share())
+        faults.check_fits(self.request, found, found / self.claimed_fraction())
         if worker.used:
             self._blocks.append(self.buffer(worker, "block"))
-        share = 0 if job.count_only else max(1.2 * job.expected_pairs, found) / threads
+        pairs_per_thread = 0 if job.count_only else max(1.2 * job.expected_pairs, found) / threads
         # Powers of two, so that the pool can hand the same blocks to the next call.
-        size = max(int(min(share, _LARGEST_BLOCK)), 2 * worker.wanted, _SMALLEST_BLOCK)
+        size = max(
+            int(min(pairs_per_thread, _LARGEST_BLOCK)), 2 * worker.needed_size, _SMALLEST_BLOCK
+        )
         self.attach(worker, "block", memory.empty((1 << (size - 1).bit_length(),), _UINT32))
         worker.used = 0

@@ -1,39 +1,41 @@
-"""A plain list of a few atoms in two native calls, as Python would take ten times their work.
+"""The fast path for a plain list of a few atoms: the whole search in two native calls.
 
-These kernels only run the usual phases one after the other, in buffers of fixed size. Whatever
-needs more, a fault included, is declined and goes the usual way.
+For so few atoms, the Python between the phases would take ten times as long as the phases. These
+kernels call the usual phases in order, with buffers of fixed size. A request that needs more, or
+has a fault, is declined and takes the general path.
 """
 
 import numpy as np
 
 from ..._arrays.host import INT32, INT64
-from ..._runtime.compiler import call, helper, kernel
-from ..._runtime.native import Span, address_of, struct
-from ..._runtime.simd import LANES
-from ..frame import LARGEST_SHIFT
-from ..layout import Layout
-from ..methods import NAIVE
-from ..request import Request
-from ..results import NeighborList
-from . import fill, index, naive, scan, survey
-from .assemble import LIST_ARRAYS, call_record, renewed
+from ..._runtime.numba.compiler import call, helper, kernel
+from ..._runtime.numba.native import Span, address_of, struct
+from ..._runtime.numba.simd import LANES
+from ..core.methods import NAIVE
+from ..core.search_cell import LARGEST_SHIFT
+from ..inputs.layout import Layout
+from ..inputs.request import Request
+from ..results.lists import NeighborList
+from .assemble import LIST_ARRAYS, call_record, with_call_record
 from .density import SAMPLE_FROM_ATOMS
-from .search import SITE_FIELDS, Search
-from .state import Job, Worker
+from .methods import naive
+from .phases import fill, index, scan, survey
+from .records import CpuJob, Worker
+from .search import SITE_FIELDS, CpuSearch
 
-_MOST_ATOMS = SAMPLE_FROM_ATOMS - 1
-_MOST_SYSTEMS, _MOST_IMAGES, _MOST_CANDIDATES, _BLOCK = 16, 2**11, 2**12, 2**16
-_MOST_SLOTS = 2**16
+_MAX_ATOMS = SAMPLE_FROM_ATOMS - 1
+_MAX_SYSTEMS, _MAX_IMAGES, _MAX_CANDIDATES, _BLOCK = 16, 2**11, 2**12, 2**16
+_MAX_SLOTS = 2**16
 _DECLINED = -1
 
 
 @struct
 class _Phases:
-    """The addresses of the kernels, and empty spans for the options that a plain list lacks."""
+    """The addresses of the kernels, and empty spans to pass for unused options."""
 
     bind_request: int
     survey: int
-    add_up: int
+    assign_offsets: int
     place_sites: int
     scan: int
     count_rows: int
@@ -44,7 +46,7 @@ class _Phases:
 
 
 @helper
-def _run_alone(phase: int, job: Job, worker: Worker, items: int) -> int:
+def _run_on_one_thread(phase: int, job: CpuJob, worker: Worker, items: int) -> int:
     job.claimed[0], job.task_size, job.task_items = 0, items, items
     status: int = call(phase, (job, worker))
     return status
@@ -52,7 +54,7 @@ def _run_alone(phase: int, job: Job, worker: Worker, items: int) -> int:
 
 @kernel
 def _search(
-    job: Job,
+    job: CpuJob,
     worker: Worker,
     phases: _Phases,
     positions32: Span[np.float32],
@@ -65,7 +67,7 @@ def _search(
     half: bool,
     bytes_per_pair: int,
 ) -> int:
-    """Survey, index and scan; returns the number of pairs."""
+    """Survey, index and scan. Returns the number of pairs, or `_DECLINED`."""
     atoms = job.atom_count = (positions32.size + positions64.size) // 3
     job.system_count, job.cutoff, job.half, job.bytes_per_pair = (
         systems,
@@ -75,23 +77,23 @@ def _search(
     )
     request = job, positions32, positions64, offsets, cells, pbc, phases.no_numbers, phases.no_flags
     call(phases.bind_request, request)
-    _run_alone(phases.survey, job, worker, systems)
-    if call(phases.add_up, (job,)) >= 0 or job.methods_used != 1 << NAIVE:
+    _run_on_one_thread(phases.survey, job, worker, systems)
+    if call(phases.assign_offsets, (job,)) >= 0 or job.methods_used != 1 << NAIVE:
         return _DECLINED
     if job.expected_pairs > _BLOCK // 4:
         return _DECLINED
-    if job.any_reduced or job.largest_shift >= LARGEST_SHIFT or job.image_total > _MOST_IMAGES:
+    if job.any_reduced or job.largest_shift >= LARGEST_SHIFT or job.image_total > _MAX_IMAGES:
         return _DECLINED
-    _run_alone(phases.place_sites, job, worker, atoms)
+    _run_on_one_thread(phases.place_sites, job, worker, atoms)
     worker.next = worker.stop = worker.found = worker.used = 0
-    if _run_alone(phases.scan, job, worker, atoms) != scan.DONE:
+    if _run_on_one_thread(phases.scan, job, worker, atoms) != scan.DONE:
         return _DECLINED
     return worker.found
 
 
 @kernel
 def _write(
-    job: Job,
+    job: CpuJob,
     worker: Worker,
     phases: _Phases,
     ptr: Span[np.int64],
@@ -99,59 +101,66 @@ def _write(
     i: Span[np.int32],
     j: Span[np.int32],
     shifts: Span[np.int32],
-    measurer: int,
+    vectors_kernel: int,
     padding_length: float,
 ) -> None:
+    """Count the rows, fill the result, and pad the slots that remain."""
     none = phases.no_numbers
     call(phases.count_rows, (job, 0, none, counts, ptr, False))
-    call(phases.bind_output, (job, 0, none, none, ptr, counts, i, j, shifts, measurer))
-    _run_alone(phases.fill, job, worker, counts.size)
+    call(phases.bind_output, (job, 0, none, none, ptr, counts, i, j, shifts, vectors_kernel))
+    _run_on_one_thread(phases.fill, job, worker, counts.size)
     fill.pad_slots(job.output, ptr[counts.size], i.size, 0, padding_length)
 
 
-class _SmallSearch(Search):
+class _SmallSearch(CpuSearch):
     def __init__(self) -> None:
         super().__init__()
         job, worker, self.phases = self.job, self.workers[0], _Phases()
-        self.reserve(job, _MOST_SYSTEMS, "systems", "system_ends")
-        self.reserve(job, _MOST_ATOMS, "queue", "hits")
-        self.reserve(job, 4 * _MOST_ATOMS, "wraps")
-        self.reserve(job, 4 * _MOST_IMAGES, "images")
-        self.reserve(job.sites, _MOST_ATOMS + LANES, *SITE_FIELDS)
-        self.reserve(worker.candidates, _MOST_CANDIDATES, *SITE_FIELDS)
+        self.reserve(job, _MAX_SYSTEMS, "systems", "system_ends")
+        self.reserve(job, _MAX_ATOMS, "queue", "hits")
+        self.reserve(job, 4 * _MAX_ATOMS, "wraps")
+        self.reserve(job, 4 * _MAX_IMAGES, "images")
+        self.reserve(job.sites, _MAX_ATOMS + LANES, *SITE_FIELDS)
+        self.reserve(worker.candidates, _MAX_CANDIDATES, *SITE_FIELDS)
         self.reserve(worker, _BLOCK, "block")
-        job.threads, job.channels, job.row_share, job.most_neighbors = 1, 1, 1.0, np.inf
-        job.gatherers[NAIVE] = naive.gather.address
+        job.threads, job.cutoff_count, job.row_fraction, job.most_neighbors = 1, 1, 1.0, np.inf
+        job.gather_kernels[NAIVE] = naive.gather.address
         for phase in (
-            *(survey.bind_request, survey.survey, survey.add_up, index.place_sites, scan.scan),
+            *(
+                survey.bind_request,
+                survey.survey,
+                survey.assign_offsets,
+                index.place_sites,
+                scan.scan,
+            ),
             *(fill.count_rows, fill.bind_output, fill.fill),
         ):
             setattr(self.phases, phase.name, phase.address)
-        self.records = self.address, self.worker_addresses[0], address_of(self.phases)
+        self.addresses = self.address, self.worker_addresses[0], address_of(self.phases)
 
 
 _idle: list[_SmallSearch] = []
 
 
 def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
-    """The list of a plain request, with no segments and no rebuild, or `None` if it is declined."""
+    """The list, or `None` if the request is declined. Not for segments or partial rebuilds."""
     batch = request.batch
     positions, cutoff = batch.positions, request.cutoffs[0]
     atoms, dtype = len(positions), positions.dtype
-    if atoms > _MOST_ATOMS or batch.num_systems > _MOST_SYSTEMS:
+    if atoms > _MAX_ATOMS or batch.num_systems > _MAX_SYSTEMS:
         return None
     try:
         search = _idle.pop()
     except IndexError:
         search = _SmallSearch()
-    job, worker, phases = search.records
+    job, worker, phases = search.addresses
     single, double = (positions, None) if dtype.itemsize == 4 else (None, positions)
     pairs = _search.run(
         job, worker, phases, single, double, batch.offsets, batch.cells, batch.pbc,
         batch.num_systems, cutoff, request.half, request.bytes_per_pair,
     )  # fmt: skip
     size = pairs if layout.size is None else layout.size
-    if not 0 <= pairs <= size <= _MOST_SLOTS:
+    if not 0 <= pairs <= size <= _MAX_SLOTS:
         _idle.append(search)
         return None
 
@@ -166,11 +175,12 @@ def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
         ptr, counts = np.empty(atoms + 1, INT64), np.empty(atoms, INT32)
     else:
         ptr, counts = layout.out.ptr, layout.out.counts
-    measurer, record = fill.aim_measures(job, vectors, distances), call_record(request, cutoff)
-    _write.run(job, worker, phases, ptr, counts, i, j, shifts, measurer, record["_padding"])
+    vectors_kernel = fill.bind_vectors(job, vectors, distances)
+    record = call_record(request, cutoff)
+    _write.run(job, worker, phases, ptr, counts, i, j, shifts, vectors_kernel, record["_padding"])
     _idle.append(search)
     if layout.out is not None:
-        return renewed(layout.out, record)
+        return with_call_record(layout.out, record)
     return NeighborList(
         i=i, j=j, shifts=shifts, ptr=ptr, counts=counts, vectors=vectors, distances=distances,
         **record,

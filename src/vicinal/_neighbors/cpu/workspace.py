@@ -1,4 +1,4 @@
-"""The records and scratch buffers of one search, and how its kernels are run over threads."""
+"""The records and scratch buffers of one search, and running its kernels on threads."""
 
 from typing import Any
 
@@ -6,38 +6,38 @@ import numpy as np
 from numba.core import config
 
 from ..._runtime import memory
-from ..._runtime.compiler import Kernel
-from ..._runtime.native import address_of, element_dtype, point_at
+from ..._runtime.numba.compiler import Kernel
+from ..._runtime.numba.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
-from .state import CLAIM_STRIDE, Job, Worker
+from .records import CLAIM_STRIDE, CpuJob, Worker
 
-# Handing a thread its share takes 10 to 50 µs, so each must get at least this much work.
+# Waking a thread takes 10 to 50 µs, so each must get at least this much work.
 _NANOSECONDS_PER_THREAD = 40_000
 _TASKS_PER_THREAD = 16
-_KEPT_BYTES = 2**24
+_MAX_REUSED_BYTES = 2**24
 
 
 class Workspace:
-    """Small searches reuse a workspace, buffers and all; large ones return theirs to the pool."""
+    """A small search leaves its workspace and buffers to the next. A large one frees them."""
 
     def __init__(self) -> None:
-        self.job = Job()
+        self.job = CpuJob()
         self.address = address_of(self.job)
         self.workers: list[Worker] = []
         self.worker_addresses: list[int] = []
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self.abandoned = False
-        self.most_threads = 0  # until a phase asks
+        self.most_threads = 0  # looked up when a phase first needs it
         self._bytes = 0
         self._add_workers(1)
         self.reserve(self.job, 1, "systems")
 
-    def worth_keeping(self) -> bool:
-        # A roomier buffer from an earlier call would hide an overrun from the bounds check.
-        return self._bytes <= _KEPT_BYTES and not config.BOUNDSCHECK
+    def is_reusable(self) -> bool:
+        # A larger buffer from an earlier call would hide an overrun from the bounds check.
+        return self._bytes <= _MAX_REUSED_BYTES and not config.BOUNDSCHECK
 
     def reserve(self, owner: Any, size: int, *fields: str) -> None:
-        """Make these spans of a record at least so long. Their content is lost if they grow."""
+        """Give these spans of a record at least `size` elements. Growing discards the content."""
         for field in fields:
             if getattr(owner, field).size < size:
                 self.attach(
@@ -45,7 +45,7 @@ class Workspace:
                 )
 
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:
-        """Aim a span at an array, and keep that alive."""
+        """Point a record's span at an array, and keep the array alive."""
         point_at(owner, field, array)
         key = address_of(owner), field
         self._bytes += array.nbytes - (self._buffers[key].nbytes if key in self._buffers else 0)
@@ -54,8 +54,8 @@ class Workspace:
     def buffer(self, owner: Any, field: str) -> np.ndarray:
         return self._buffers[address_of(owner), field]
 
-    def share_out(self, items: int, nanoseconds: float) -> int:
-        """Cut a phase of about this cost into tasks; returns how many threads should work on it."""
+    def split_into_tasks(self, items: int, nanoseconds: float) -> int:
+        """Split a phase of about this cost into tasks. Returns how many threads to use."""
         job, threads = self.job, 1
         job.task_size = job.task_items = items
         if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
@@ -68,7 +68,7 @@ class Workspace:
         return threads
 
     def run(self, kernel: Kernel, threads: int, *more: Any) -> None:
-        """Run a kernel that claims the tasks of `share_out`."""
+        """Run a kernel that claims the tasks made by `split_into_tasks`."""
         run = kernel.run
         if threads == 1:
             run(self.address, self.worker_addresses[0], *more)
@@ -80,12 +80,12 @@ class Workspace:
             )
 
     def abandon(self) -> None:
-        """Leave no task to claim. The workspace is of no use afterwards."""
+        """Mark all tasks as claimed, so that the threads stop. The workspace cannot be reused."""
         self.abandoned = True
         self._claimed.fill(self.job.task_items)
 
-    def claimed_share(self) -> float:
-        """About how much of the running phase has been begun."""
+    def claimed_fraction(self) -> float:
+        """About what fraction of the running phase's items the threads have claimed."""
         claimed = int(self._claimed[: CLAIM_STRIDE * self.job.threads].sum())
         return min(max(claimed, 1) / self.job.task_items, 1.0)
 
@@ -94,8 +94,8 @@ class Workspace:
             return
         self._claimed = np.zeros(CLAIM_STRIDE * count, np.int64)
         self.attach(self.job, "claimed", self._claimed)
-        for share in range(len(self.workers), count):
+        for thread_index in range(len(self.workers), count):
             worker = Worker()
-            worker.share = share
+            worker.thread_index = thread_index
             self.workers.append(worker)
             self.worker_addresses.append(address_of(worker))

@@ -1,1 +1,4 @@
-"""The search on CUDA devices."""
+"""The neighbor search on CUDA devices.
+
+Start with `search.py`, which launches the kernels in order, and `records.py`, which they share.
+"""

@@ -1,20 +1,20 @@
-"""Reading and writing the records' arrays."""
+"""Reading and writing the arrays of the records, whatever their dtype."""
 
 import numpy as np
 
 from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of, int64
-from ..geometry import Matrix, Vector
+from ..core.geometry import Matrix, Vector
 from .records import (
-    FIRST_REFUSAL,
-    INTEGERS,
-    REALS,
-    REFUSAL_BITS,
+    BAD_INDEX_BITS,
+    FIRST_BAD_INPUT,
+    INTEGERS_SIZE,
+    REALS_SIZE,
     UNBOUNDED,
     Batch,
     Flags,
     Integers,
     Reals,
-    Systems,
+    SystemRecords,
 )
 
 _SIGN = -(2**63)
@@ -59,48 +59,48 @@ def read_flag(array: Flags, k: int) -> bool:
 
 
 def is_flag(array: Flags, k: int) -> bool:
-    """Whether an integer that stands for a flag is 0 or 1."""
+    """Whether an integer that is used as a flag is 0 or 1."""
     excess = int64(array.bytes[k * array.width]) >> 1
     for byte in range(1, array.width):
         excess |= int64(array.bytes[k * array.width + byte])
     return excess == 0
 
 
-def real(systems: Systems, system: int, field: int) -> float:
-    return systems.reals[REALS * system + field]
+def real(systems: SystemRecords, system: int, field: int) -> float:
+    return systems.reals[REALS_SIZE * system + field]
 
 
-def vector(systems: Systems, system: int, field: int) -> Vector:
-    reals, k = systems.reals, REALS * system + field
+def vector(systems: SystemRecords, system: int, field: int) -> Vector:
+    reals, k = systems.reals, REALS_SIZE * system + field
     return reals[k], reals[k + 1], reals[k + 2]
 
 
-def matrix(systems: Systems, system: int, field: int) -> Matrix:
+def matrix(systems: SystemRecords, system: int, field: int) -> Matrix:
     first, second = vector(systems, system, field), vector(systems, system, field + 3)
     return first, second, vector(systems, system, field + 6)
 
 
-def integer(systems: Systems, system: int, field: int) -> int:
-    return systems.integers[INTEGERS * system + field]
+def integer(systems: SystemRecords, system: int, field: int) -> int:
+    return systems.integers[INTEGERS_SIZE * system + field]
 
 
-def set_real(systems: Systems, system: int, field: int, value: float) -> None:
-    systems.reals[REALS * system + field] = value
+def set_real(systems: SystemRecords, system: int, field: int, value: float) -> None:
+    systems.reals[REALS_SIZE * system + field] = value
 
 
-def set_matrix(systems: Systems, system: int, field: int, rows: Matrix) -> None:
+def set_matrix(systems: SystemRecords, system: int, field: int, rows: Matrix) -> None:
     for k in range(3):
         set_real(systems, system, field + k, rows[0][k])
         set_real(systems, system, field + 3 + k, rows[1][k])
         set_real(systems, system, field + 6 + k, rows[2][k])
 
 
-def set_integer(systems: Systems, system: int, field: int, value: int) -> None:
-    systems.integers[INTEGERS * system + field] = value
+def set_integer(systems: SystemRecords, system: int, field: int, value: int) -> None:
+    systems.integers[INTEGERS_SIZE * system + field] = value
 
 
 def raise_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> None:
-    """Floats are stored so that their order is that of unsigned integers, from zero up."""
+    """An atomic maximum of floats. They are stored as unsigned integers of the same order."""
     bits = bits_of(value)
     atomic_max(maxima, k, np.uint64(~bits if bits < 0 else bits | _SIGN))
 
@@ -110,17 +110,18 @@ def read_maximum(maxima: Pointer[np.uint64], k: int) -> float:
     return float_of(stored ^ _SIGN if stored < 0 else ~stored)
 
 
-def note_first(status: Pointer[np.int64], k: int, index: int) -> None:
+def record_first(status: Pointer[np.int64], k: int, index: int) -> None:
+    """Keep the lowest index that any thread records in `status[k]`."""
     if status[k] < UNBOUNDED - index:
         atomic_max(status, k, UNBOUNDED - index)
 
 
-def refuse(status: Pointer[np.int64], kind: int, index: int) -> None:
-    note_first(status, FIRST_REFUSAL, kind << REFUSAL_BITS | index)
+def flag_bad_input(status: Pointer[np.int64], kind: int, index: int) -> None:
+    record_first(status, FIRST_BAD_INPUT, kind << BAD_INDEX_BITS | index)
 
 
 def row_atom(batch: Batch, row: int) -> int:
-    """In range even if the target is not, in which case the call is refused."""
+    """Always a valid atom. A target that is out of range is flagged by `read_inputs`."""
     if not batch.targets.width:
         return row
     return min(max(read_integer(batch.targets, row), 0), batch.atoms - 1)

@@ -1,7 +1,7 @@
-"""From a call's arguments to the fields of a `Job` that hold them."""
+"""Putting a call's arguments into the fields of a `CudaJob`."""
 
 import functools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,31 +9,28 @@ from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_array, as_flags, as_floats, as_integers
 from ..._runtime.cuda.parameters import Parameters
 from ...errors import InputError
-from ..calls import Arguments, cell_of, choices
-from ..cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
-from ..kept import kept_shapes
-from ..procedures import REFRESH
-from .records import (
-    Job,
-)
+from ..core.verlet_state import kernel_name, state_shapes
+from ..inputs.call import Call
+from ..inputs.cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
+from ..inputs.options import Arguments
+from .records import CudaJob, EntryRanges
 
 _BATCH_ARGUMENTS = ("positions", "batch_ptr", "batch_idx", "targets", "rebuild")
-KEPT_FIELDS = {
-    name: f"kept.places.{name}" if name in ("begins", "needed", "valid") else f"kept.{name}"
-    for name in kept_shapes(0, 0, 0)
+STATE_FIELDS = {
+    key: f"verlet.ranges.{key}" if key in EntryRanges._fields else f"verlet.{kernel_name(key)}"
+    for key in state_shapes(0, 0, 0)
 }
-_THINNING = ("half", "sort", "nearest", "tie_tolerance", "vectors", "distances")
 _READERS = {
     **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),
-    **dict.fromkeys(("rules.tolerance", "out.cutoff", "pairing.params"), as_floats),
+    **dict.fromkeys(("rules.tolerance", "out.cutoff", "pair_values.params"), as_floats),
     **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
 }
 
 
 @functools.cache
 def parts_of(field: str) -> tuple[tuple[str, ...], str | None]:
-    """The pointers of a field, and its width if it takes any dtype."""
-    blank = Parameters(Job)
+    """The names of a field's pointers, and that of its width if it takes several dtypes."""
+    blank = Parameters(CudaJob)
     if field in blank:
         return (field,), None
     names = [f"{field}.{part}" for part in ("single", "double", "words", "bytes")]
@@ -41,6 +38,7 @@ def parts_of(field: str) -> tuple[tuple[str, ...], str | None]:
 
 
 def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
+    """Point a field at an array."""
     pointers, width = parts_of(field)
     for name in pointers:
         job[name] = address
@@ -48,24 +46,22 @@ def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
         job[width] = dtype.itemsize
 
 
-def as_search(procedure: str, arguments: Arguments) -> Arguments:
-    """A procedure's call as one for a matrix with no slots."""
-    if procedure != REFRESH:
-        return arguments | {"width": 0}
-    cutoff = arguments["cutoff"]
-    return {name: value for name, value in arguments.items() if name not in _THINNING} | {
-        "cutoff": max(cutoff) if isinstance(cutoff, tuple) else cutoff,
-        "halved": arguments.get("half", False),
-        "width": 0,
-    }
+class ZeroWidthCall(Call):
+    """A search for a matrix of width 0, on which a Verlet update or a potential is built."""
+
+    matrix = True
+
+    @classmethod
+    def of(cls, arguments: Arguments, call: Call) -> Self:
+        return cls(arguments | {"width": 0}, call.verlet_state)
 
 
-def fields_of(matrix: bool, arguments: Arguments) -> list[dict[str, Any]]:
-    """For each cutoff, the arguments that kernels read, by their field."""
-    cutoff, cell = arguments["cutoff"], cell_of(arguments)
+def fields_of(call: Call) -> list[dict[str, Any]]:
+    """For each cutoff, the arguments that the kernels read, by the name of their field."""
+    arguments, cutoff, cell = call.arguments, call.arguments["cutoff"], call.cell
     shared = {f"batch.{name}": arguments.get(name) for name in _BATCH_ARGUMENTS}
-    shared |= {KEPT_FIELDS[name]: array for name, array in arguments.get("candidates", {}).items()}
-    shared["kept.force"], shared["pairing.params"] = arguments.get("force"), arguments.get("params")
+    shared |= {STATE_FIELDS[name]: array for name, array in (call.verlet_state or {}).items()}
+    shared["pair_values.params"] = arguments.get("params")
     shared["batch.cell"] = cell
     shared["batch.pbc"] = arguments.get("pbc", cell is not None)
     shared["rules.exclude"] = arguments.get("exclude")
@@ -77,7 +73,7 @@ def fields_of(matrix: bool, arguments: Arguments) -> list[dict[str, Any]]:
     cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
     return [
         shared | {"out.cutoff": length, "out.segments": segments}
-        for length, (_, segments, _) in zip(cutoffs, choices(matrix, arguments), strict=True)
+        for length, (_, segments, _) in zip(cutoffs, call.layout_arguments(), strict=True)
     ]
 
 
@@ -90,19 +86,20 @@ def rank_of(value: Any) -> int:
 
 
 def type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
+    """The arrays in which the kernels look up the cutoff of two types."""
     if any(isinstance(v, DeviceArray) for v in (cutoff.default, *cutoff.cutoffs.values())):
         raise InputError("on a GPU, the lengths of TypeCutoffs must be plain numbers")
     lengths = read_type_lengths(cutoff, None)
-    listed = sorted({first for first, _ in lengths})
-    rows = {name: row for row, name in enumerate([*listed, None])}
+    named_types = sorted({first for first, _ in lengths})
+    rows = {name: row for row, name in enumerate([*named_types, None])}
     tables = {"rules.type_table": type_table(cutoff, lengths, rows)}
     if isinstance(cutoff.types, DeviceArray):
-        return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", listed)}
+        return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", named_types)}
     present, types = np.unique(as_array("types", cutoff.types), return_inverse=True)
-    numbers = np.array([rows.get(name, len(listed)) for name in present.tolist()], np.int64)
-    return tables | {"rules.type_names": np.arange(len(listed)), "rules.types": numbers[types]}
+    numbers = np.array([rows.get(name, len(named_types)) for name in present.tolist()], np.int64)
+    return tables | {"rules.type_names": np.arange(len(named_types)), "rules.types": numbers[types]}
 
 
 def host_values(field: str, value: Any) -> np.ndarray:
-    """An argument that is not on the device, as it is sent there."""
+    """An argument that is on the host, in the form in which it is sent to the device."""
     return np.atleast_1d(_READERS.get(field, as_integers)(field, value))

@@ -1,83 +1,122 @@
-"""What the bindings ask of a GPU."""
+"""What the operations ask of a GPU: a launch plan, made from shapes alone, and the launches."""
 
 from collections.abc import Callable
 
 from ..._arrays.device import DeviceArray
 from ..._runtime.cuda.driver import Limits, Stream
 from ...errors import InputError, VicinalError
-from ..calls import Arguments
-from ..procedures import REFRESH
-from . import procedures
-from .arguments import as_search
-from .blueprint import Blueprint
+from ..inputs import messages
+from ..inputs.call import Call
+from ..inputs.layout import Layout
+from ..inputs.request import Request
+from ..inputs.shape_check import read_stand_ins
+from .arguments import ZeroWidthCall
 from .faults import checked_sizes
-from .search import Search
+from .launch_plan import LaunchPlan
+from .potential import evaluate
+from .potential.evaluate import PotentialPlan as PotentialPlan
+from .search import CudaSearch
+from .verlet import update
+from .verlet.update import VerletUpdatePlan as VerletUpdatePlan
 
-_OLDEST_CAPABILITY = (7, 0)  # whose lanes can vote and wait for each other
+DeviceArrays = dict[str, DeviceArray]
+# Returns the arrays of an output, given its index and its size. It is called once for each output.
+Allocator = Callable[[int, int], DeviceArrays]
+_OLDEST_CAPABILITY = (7, 0)  # the first with synchronizing warp intrinsics
 
 
-def obstacle(blueprint: Blueprint, limits: Limits) -> str | None:
-    """Why such a search cannot be launched on a device, if it cannot."""
-    if blueprint.scratch_bytes > limits.memory_bytes:
+def obstacle(plan: LaunchPlan, limits: Limits) -> str | None:
+    """Why the search cannot run on a device, or `None` if it can."""
+    if plan.scratch_bytes > limits.memory_bytes:
         return (
-            f"needs {blueprint.scratch_bytes / 1e9:.3g} GB of scratch memory, "
+            f"needs {plan.scratch_bytes / 1e9:.3g} GB of scratch memory, "
             f"but the GPU has {limits.memory_bytes / 1e9:.3g} GB"
         )
     return None
 
 
-def check_launch(blueprint: Blueprint, stream: Stream) -> None:
+def check_launch(plan: LaunchPlan, stream: Stream) -> None:
     limits = stream.gpu.limits
     if limits.capability < _OLDEST_CAPABILITY:
         raise VicinalError(
             "this GPU has compute capability {}.{}, but 7.0 is needed".format(*limits.capability)
         )
-    if (why := obstacle(blueprint, limits)) is not None:
-        remedy = "lower nearest" if blueprint.nearest else "split the batch, or use another method"
-        raise InputError(f"{blueprint.strategy} {why}; {remedy}")
-    for layout in blueprint.layouts:
-        slots = (layout.size or 0) * (blueprint.extents.rows if layout.matrix else 1)
-        if slots * blueprint.bytes_per_pair > limits.memory_bytes:
+    if (why := obstacle(plan, limits)) is not None:
+        remedy = "lower nearest" if plan.nearest else "split the batch, or use another method"
+        raise InputError(f"{plan.strategy} {why}", remedy)
+    for layout in plan.layouts:
+        slots = (layout.size or 0) * (plan.extents.rows if layout.matrix else 1)
+        if slots * plan.bytes_per_pair > limits.memory_bytes:
             raise InputError(f"{layout.size_name} of {layout.size} slots does not fit in memory")
 
 
-def run(
-    blueprint: Blueprint,
-    arguments: Arguments,
-    stream: Stream,
-    scratch: int,
-    arrays_for: Callable[[int, int], dict[str, DeviceArray]],
+def plan_search(call: Call) -> LaunchPlan:
+    request, layouts = read_stand_ins(call)
+    plan = LaunchPlan(call, request, layouts)
+    for layout in plan.layouts:
+        if layout.size is None and not plan.check:
+            size = "a list or a NumPy array as segments" if "segments" in call.arguments else None
+            raise InputError(
+                "check=False never reads from the GPU, so the result needs a fixed shape",
+                f"pass {size or layout.size_name + '='}",
+            )
+    if "rebuild" in call.arguments:
+        _check_same_rows(plan, request, layouts)
+    return plan
+
+
+def _check_same_rows(plan: LaunchPlan, request: Request, layouts: list[Layout]) -> None:
+    """Check that a selective rebuild has the shapes of `out`. The kernels compare the values."""
+    atoms = len(request.batch.positions)
+    for layout in layouts:
+        if layout.out._atom_count() != atoms:
+            raise messages.other_rows("number of atoms")
+        if layout.matrix and layout.out.fill_value != layout.padding_index(atoms):
+            raise messages.other_rows("fill_value")
+        if (layout.out._targets is None) != (request.targets is None):
+            raise messages.other_rows("targets")
+    if not plan.out_fits:
+        raise messages.other_rows("batch")
+
+
+def neighbors(
+    plan: LaunchPlan, call: Call, stream: Stream, scratch: int, allocate: Allocator
 ) -> None:
-    """`arrays_for(channel, size)` is asked once for the arrays of each cutoff's result."""
-    search, layouts = _search(blueprint, arguments, stream, scratch), blueprint.layouts
-    for channel, layout in enumerate(layouts):
+    search, layouts = _search(plan, call, stream, scratch), plan.layouts
+    for cutoff_index, layout in enumerate(layouts):
         if layout.out is not None:
-            search.attach(channel, arrays_for(channel, layout.size or 0))
+            search.attach(cutoff_index, allocate(cutoff_index, layout.size or 0))
     search.count()
-    sizes = checked_sizes(search) if blueprint.check else [each.size or 0 for each in layouts]
-    for channel, layout in enumerate(layouts):
+    sizes = checked_sizes(search) if plan.check else [each.size or 0 for each in layouts]
+    for cutoff_index, layout in enumerate(layouts):
         if layout.out is None:
-            search.attach(channel, arrays_for(channel, sizes[channel]))
+            search.attach(cutoff_index, allocate(cutoff_index, sizes[cutoff_index]))
     search.write(sizes)
 
 
-def run_procedure(
-    blueprint: Blueprint,
-    arguments: Arguments,
+def update_verlet(
+    plan: LaunchPlan,
+    call: Call,
     stream: Stream,
     scratch: int,
-    arrays: dict[str, DeviceArray],
+    state: DeviceArrays,
+    force: DeviceArray,
 ) -> None:
-    assert blueprint.procedure is not None
-    arguments = as_search(blueprint.procedure, arguments)
-    launch_all = procedures.refresh if blueprint.procedure == REFRESH else procedures.sums
-    launch_all(_search(blueprint, arguments, stream, scratch), arguments, arrays)
+    search = _search(plan, update.candidate_search(call), stream, scratch)
+    update.update_state(search, call, state, force)
 
 
-def _search(blueprint: Blueprint, arguments: Arguments, stream: Stream, scratch: int) -> Search:
-    if blueprint.check and stream.is_capturing:
+def sum_potential(
+    plan: LaunchPlan, call: Call, stream: Stream, scratch: int, sums: DeviceArrays
+) -> None:
+    search = _search(plan, ZeroWidthCall.of(call.arguments, call), stream, scratch)
+    evaluate.sum_potential(search, sums)
+
+
+def _search(plan: LaunchPlan, call: Call, stream: Stream, scratch: int) -> CudaSearch:
+    if plan.check and stream.is_capturing:
         raise InputError(
-            "a CUDA graph cannot wait for a check; pass check=False, with capacity=, width= or "
-            "segments=, and read .ok after the replay"
+            "a CUDA graph cannot wait for a check",
+            "pass check=False, with capacity=, width= or segments=, and read .ok after the replay",
         )
-    return Search(blueprint, arguments, stream, scratch)
+    return CudaSearch(plan, call, stream, scratch)

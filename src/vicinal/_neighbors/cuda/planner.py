@@ -1,12 +1,12 @@
-"""Choosing a strategy from shapes alone, since reading values would wait for the device.
+"""Choosing a strategy from shapes alone, because reading values would wait for the device.
 
 The weights are rough counts of each kernel's work. They have not been fitted on a GPU.
 """
 
 from typing import Any
 
-from ..fields import Extents
-from ..planning import Plan
+from ..results.fields import Extents
+from ..results.plan import Plan
 
 STRATEGIES = (
     "naive_scalar",
@@ -16,12 +16,12 @@ STRATEGIES = (
     "cluster_tile",
 )
 _FAMILIES = {"naive": STRATEGIES[:2], "cell_list": STRATEGIES[2:4], "auto": STRATEGIES}
-_SECONDS_PER_LAUNCH, _SECONDS_PER_TEST = 4e-6, 4e-9  # the latter for one thread
+_SECONDS_PER_LAUNCH, _SECONDS_PER_TEST = 4e-6, 4e-9  # a test is one distance, in one thread
 _THREADS_AT_ONCE = 2**15
 
 
 def costs(extents: Extents, periodic: bool) -> dict[str, float]:
-    """Estimated seconds, cheapest first."""
+    """The estimated seconds of each strategy, cheapest first."""
     size = extents.atoms / max(extents.systems, 1)
     whole = size * (1.0 + periodic * 15.0 / (1.0 + size / 100.0))  # small cells have many images
     launches_and_tests = (
@@ -40,7 +40,7 @@ def costs(extents: Extents, periodic: bool) -> dict[str, float]:
 
 
 def choose(method: Any, extents: Extents, periodic: bool) -> str:
-    """The same on every GPU, so that the order of the pairs is too."""
+    """The choice is the same on every GPU, so the order of the pairs is too."""
     name = method.method if isinstance(method, Plan) else method
     allowed = _FAMILIES.get(name, (name,))
     return next(each for each in costs(extents, periodic) if each in allowed)

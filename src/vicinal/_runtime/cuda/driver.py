@@ -1,6 +1,7 @@
-"""A GPU, and work on one of its streams, through the driver's own interface.
+"""Devices, streams and kernel launches, through the CUDA driver API.
 
-A launch here is one call. Where a framework calls, memory and streams are its own.
+A launch is a single call of the driver. When the arrays come from a framework, the framework also
+provides the memory and the stream.
 """
 
 import contextlib
@@ -13,22 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import VicinalError
-from .. import cache
-from ..compiler import announce_compilation
-from ..functions import is_packaged
 from .intrinsics import BLOCK, Pointer, thread_index
+from .machine_code import entry_name, machine_code
 from .parameters import Parameters
 
 THREAD_STREAM = 2  # the handle of the calling thread's own stream
-_ENTRY = "vicinal_kernel"
 _BLOCKS_PER_PROCESSOR = 32
 _UPLOAD_WORDS = 64
-_MOST_UPLOAD_LAUNCHES = 4
+_MAX_UPLOAD_LAUNCHES = 4
 _compiling, _per_thread = threading.Lock(), threading.local()
 
 
 @functools.cache
 def require_extra() -> Any:
+    """The bindings of the driver API. Raises if vicinal's `cuda` extra is not installed."""
     try:
         version("numba-cuda")
         from cuda.bindings import driver
@@ -41,6 +40,7 @@ def require_extra() -> Any:
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
+    """The value that a call of the driver returned after its status. Raises if the call failed."""
     if returned[0]:
         raise VicinalError(f"the CUDA driver reports {returned[0].name}")
     return returned[-1]
@@ -53,12 +53,12 @@ class Limits(NamedTuple):
 
 
 def describe_device(ordinal: int) -> tuple[Any, Limits]:
-    """Its handle and its limits, which take no context."""
+    """A device's handle and limits. This creates no context, so it takes no device memory."""
     api = require_extra()
     try:
         _checked(api.cuInit(0))
         handle = _checked(api.cuDeviceGet(ordinal))
-    except Exception as error:  # the bindings have several for a missing driver
+    except Exception as error:  # the bindings raise several types if the driver is missing
         cause = str(error).partition("\n")[0]
         raise VicinalError(f"there is no usable CUDA device {ordinal}: {cause}") from None
 
@@ -82,36 +82,19 @@ class Gpu:
         self._functions: dict[Callable[..., None], Any] = {}
 
     def function(self, kernel: Callable[..., None]) -> Any:
-        """Needs this device's context to be current."""
+        """The handle of a kernel, which is loaded on first use. `context` must be current."""
         if kernel not in self._functions:
             with _compiling:
                 module = _checked(
                     require_extra().cuModuleLoadData(machine_code(kernel, self.limits.capability))
                 )
                 self._functions[kernel] = _checked(
-                    require_extra().cuModuleGetFunction(module, _ENTRY.encode())
+                    require_extra().cuModuleGetFunction(module, entry_name(kernel).encode())
                 )
         return self._functions[kernel]
 
 
 gpu = functools.cache(Gpu)
-
-
-@functools.cache
-def machine_code(kernel: Callable[..., None], capability: tuple[int, int]) -> bytes:
-    target = "sm{}{}-{}".format(*capability, version("numba-cuda"))
-    name = f"{kernel.__module__}.{kernel.__name__}-{target}"
-    cached = is_packaged(kernel)
-    code = cache.read(name) if cached else None
-    if code is None:
-        if cached:
-            announce_compilation()
-        from . import compiler
-
-        code, _ = compiler.to_cubin(compiler.to_ptx(kernel, capability, _ENTRY), capability)
-        if cached:
-            cache.write(name, code)
-    return code
 
 
 class Upload(NamedTuple):
@@ -121,40 +104,42 @@ class Upload(NamedTuple):
 
 
 def upload(words: Upload) -> None:
+    """A kernel that copies its own parameters to device memory; see `Stream.write`."""
     if thread_index() < words.size:
         words.target[thread_index()] = words.values[thread_index()]
 
 
 class Stream:
-    """Use it in a `with` block, which makes its device the current one."""
+    """A CUDA stream. Use it in a `with` block, which makes its device the current one."""
 
     def __init__(self, ordinal: int, handle: int) -> None:
         self.gpu, self._api = gpu(ordinal), require_extra()
         self._handle = self._api.CUstream(handle)
-        self._most_blocks = _BLOCKS_PER_PROCESSOR * self.gpu.limits.processors
+        self._max_blocks = _BLOCKS_PER_PROCESSOR * self.gpu.limits.processors
 
     def __enter__(self) -> "Stream":
         _checked(self._api.cuCtxPushCurrent(self.gpu.context))
         status, capture = self._api.cuStreamIsCapturing(self._handle)
-        self.is_capturing = bool(status or capture)  # the default stream fails beside a capture
+        # For the default stream, the query itself fails while another stream is being captured.
+        self.is_capturing = bool(status or capture)
         return self
 
     def __exit__(self, *_error: object) -> None:
         self._api.cuCtxPopCurrent()
 
     def parameters(self, kind: Any) -> Parameters:
-        """A record for the next launch, which this thread's later ones reuse."""
-        kept = vars(_per_thread)
-        if kind not in kept:
-            kept[kind] = Parameters(kind)
-        found: Parameters = kept[kind]
+        """Parameters to fill for the next launch. Each thread reuses one object for each kind."""
+        by_kind = vars(_per_thread)
+        if kind not in by_kind:
+            by_kind[kind] = Parameters(kind)
+        found: Parameters = by_kind[kind]
         return found
 
     def launch(self, kernel: Callable[..., None], threads: int, parameters: Parameters) -> None:
-        """With about so many threads, or as many as fill the device."""
+        """Launch enough blocks for `threads` threads, but no more than fill the device."""
         if threads > 0:
             blocks, function = (
-                min(-(-threads // BLOCK), self._most_blocks),
+                min(-(-threads // BLOCK), self._max_blocks),
                 self.gpu.function(kernel),
             )
             table = parameters.address_table
@@ -166,7 +151,7 @@ class Stream:
 
     @contextlib.contextmanager
     def allocated(self, size: int) -> Iterator[int]:
-        """The address of so many bytes, for work that has no framework to ask."""
+        """Yield the address of `size` bytes of device memory, where no framework can provide it."""
         address = int(_checked(self._api.cuMemAlloc(max(size, 1))))
         try:
             yield address
@@ -175,7 +160,10 @@ class Stream:
             self._api.cuMemFree(address)
 
     def send(self, address: int, values: np.ndarray) -> None:
-        """A contiguous array. The driver has read pageable memory by the time that it returns."""
+        """Copy a contiguous array to the device.
+
+        The array may be freed afterwards, as the driver reads pageable memory before it returns.
+        """
         if values.size:
             _checked(
                 self._api.cuMemcpyHtoDAsync(
@@ -192,8 +180,12 @@ class Stream:
             _checked(self._api.cuMemcpyDtoDAsync(target, source, size, self._handle))
 
     def write(self, address: int, words: np.ndarray) -> None:
-        """Send int64 words. As kernel parameters they wait for nothing, and a graph keeps them."""
-        if len(words) > _UPLOAD_WORDS * _MOST_UPLOAD_LAUNCHES and not self.is_capturing:
+        """Copy int64 words to the device.
+
+        A few words travel as the parameters of a kernel. Unlike a copy, a launch never makes the
+        host wait, and a CUDA graph stores its parameters. During a capture all words go that way.
+        """
+        if len(words) > _UPLOAD_WORDS * _MAX_UPLOAD_LAUNCHES and not self.is_capturing:
             self.gpu.function(upload)  # loaded now, in case the same call is captured next
             self.send(address, words)
             return
@@ -205,7 +197,7 @@ class Stream:
             self.launch(upload, len(part), parameters)
 
     def read(self, address: int, count: int, dtype: Any) -> np.ndarray:
-        """Wait for the stream, and fetch so many values."""
+        """Copy `count` values to the host, and wait for the stream."""
         values = np.empty(count, dtype)
         if count:
             _checked(

@@ -1,4 +1,4 @@
-"""What a kernel may tell the optimizer."""
+"""Hints that a CUDA kernel can give to the optimizer."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def keep_loops_rolled(_context: Any) -> Any:
-    """For a kernel with many short loops, whose unrolled counters would fill the registers."""
+    """Forbid loop unrolling, which uses up the registers in a kernel with many short loops."""
 
     def emit(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
         builder.function.attributes.add("optsize")

@@ -1,7 +1,7 @@
-"""What a CUDA kernel can ask of the hardware. `compiler.py` supplies the bodies.
+"""The operations of the hardware that a CUDA kernel can call. `compiler.py` supplies their bodies.
 
-Kernels are plain functions of named tuples of ints, floats and pointers. All 32 lanes of a warp
-must reach a vote or a shuffle together, and all threads of a block a barrier.
+A kernel is a plain function of one named tuple of integers, floats and pointers. All 32 lanes of a
+warp must reach a vote or a shuffle together, and all threads of a block must reach a barrier.
 """
 
 from collections.abc import Callable
@@ -12,22 +12,24 @@ import numpy as np
 
 Element = TypeVar("Element")
 WARP = 32
-BLOCK = 128  # threads, in every launch
+BLOCK = 128  # threads per block, in every launch
 
 
 @dataclass(frozen=True)
 class Intrinsic:
+    """A placeholder, which the compiler replaces by the device function of this name."""
+
     name: str
 
 
 class Pointer(Generic[Element]):
-    """Device memory, with no bounds and no wrap-around. Annotation only."""
+    """A raw pointer to device memory, with no bounds check. It serves only in annotations."""
 
     def __getitem__(self, index: int) -> Any: ...
     def __setitem__(self, index: int, value: float) -> None: ...
 
 
-# Casts. `int` would leave a loaded int32 as narrow as it is.
+# Casts for kernels. Python's `int` would not widen an int32 that was loaded from memory.
 int32 = cast(Callable[[Any], int], np.int32)
 int64 = cast(Callable[[Any], int], np.int64)
 
@@ -36,15 +38,15 @@ block_index: Any = Intrinsic("block_index")
 block_count: Any = Intrinsic("block_count")
 sync_block: Any = Intrinsic("sync_block")
 sync_warp: Any = Intrinsic("sync_warp")
-shared_tile: Any = Intrinsic("shared_tile")  # (): a float32 for each thread of the block
-ballot: Any = Intrinsic("ballot")  # (flag): a bit for each lane
+shared_tile: Any = Intrinsic("shared_tile")  # (): shared memory, a float32 for each thread
+ballot: Any = Intrinsic("ballot")  # (flag): a mask of the lanes whose flag is true
 shuffle: Any = Intrinsic("shuffle")  # (value, lane): that lane's value
-count_bits: Any = Intrinsic("count_bits")  # of a uint32
-lowest_bit: Any = Intrinsic("lowest_bit")  # its place, in a uint32 that is not zero
-fused: Any = Intrinsic("fused")  # a * b + c, rounded once
-bits_of: Any = Intrinsic("bits_of")  # a float64 as an int64
-float_of: Any = Intrinsic("float_of")  # and the reverse
-# (pointer, index, value): these return the former value.
+count_bits: Any = Intrinsic("count_bits")  # (bits): the number of ones in a uint32
+lowest_bit: Any = Intrinsic("lowest_bit")  # (bits): the index of the lowest one; there must be one
+fused: Any = Intrinsic("fused")  # (a, b, c): a * b + c, rounded once
+bits_of: Any = Intrinsic("bits_of")  # (value): the bit pattern of a float64, as an int64
+float_of: Any = Intrinsic("float_of")  # (bits): the inverse of `bits_of`
+# These take `(pointer, index, value)` and return the old value.
 atomic_add: Any = Intrinsic("atomic_add")
 atomic_max: Any = Intrinsic("atomic_max")
 atomic_exchange: Any = Intrinsic("atomic_exchange")
@@ -55,7 +57,7 @@ def lane() -> int:
 
 
 def thread_index() -> int:
-    """In 64 bits, as are all indices. Kernels stride by `thread_count`, so any grid will do."""
+    """The thread's index in the grid. Kernels step by `thread_count`, so any grid size works."""
     return int(block_index() * BLOCK + thread_in_block())
 
 
@@ -79,7 +81,7 @@ def warp_max(value: Any) -> Any:
 
 
 def warp_running_sum(value: int) -> int:
-    """Of the lanes up to and including this one."""
+    """The inclusive prefix sum: the sum of `value` over the lanes up to and including this one."""
     for step in range(5):
         earlier = shuffle(value, (lane() - (1 << step)) & (WARP - 1))
         value += earlier if lane() >= 1 << step else 0

@@ -1,4 +1,4 @@
-"""A kernel's parameters as 64-bit words, which cost no conversion when it is launched."""
+"""A kernel's parameters as an array of 64-bit words, so that a launch converts nothing."""
 
 import functools
 from typing import Any, get_args, get_origin
@@ -23,41 +23,44 @@ def word_names(kind: Any, path: str = "") -> tuple[tuple[str, Any], ...]:
 
 
 @functools.cache
-def _places(kind: Any) -> dict[str, int]:
-    return {name: place for place, (name, _) in enumerate(word_names(kind))}
+def _word_indices(kind: Any) -> dict[str, int]:
+    return {name: index for index, (name, _) in enumerate(word_names(kind))}
 
 
 @functools.cache
 def pointed_dtype(kind: Any, name: str) -> np.dtype:
+    """The dtype of the elements that a record's pointer refers to."""
     element: type = get_args(dict(word_names(kind))[name])[0]
     return np.dtype(element)
 
 
 class Parameters:
-    """The value of a record. The driver copies it at a launch, so it may change afterwards."""
+    """The values of a kernel's record. A launch copies them, so they may be changed afterwards."""
 
     def __init__(self, kind: Any, words: np.ndarray | None = None) -> None:
-        self.kind, self._places = kind, _places(kind)
-        self.words = np.zeros(len(self._places), np.int64) if words is None else words
+        self.kind, self._word_indices = kind, _word_indices(kind)
+        self.words = np.zeros(len(self._word_indices), np.int64) if words is None else words
         first = self.words.__array_interface__["data"][0]
         self._table = np.arange(first, first + self.words.nbytes, 8)
-        # Where the addresses of the words lie, as `cuLaunchKernel` wants them.
+        # `cuLaunchKernel` takes a pointer to a table with the address of each parameter.
         self.address_table: int = self._table.__array_interface__["data"][0]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._word_indices
 
     def __getitem__(self, name: str) -> int:
-        return int(self.words[self._places[name]])
+        return int(self.words[self._word_indices[name]])
 
     def __setitem__(self, name: str, value: float) -> None:
-        """A float field needs a float, and any other an integer."""
+        """The value's type decides its bits: pass a float for a float field, else an integer."""
         words = self.words.view(np.float64) if isinstance(value, float) else self.words
-        words[self._places[name]] = value
+        words[self._word_indices[name]] = value
 
     def set_record(self, name: str, values: tuple[int, ...]) -> None:
-        """All words of a nested record that has no floats."""
-        first = next(place for word, place in self._places.items() if word.startswith(f"{name}."))
+        """Set all words of a nested record, which must have no float fields."""
+        first = next(
+            index for word, index in self._word_indices.items() if word.startswith(f"{name}.")
+        )
         self.words[first : first + len(values)] = values
 
     def set(self, **values: float) -> "Parameters":

@@ -11,12 +11,12 @@ from numba.core import cgutils
 from numba.core.datamodel import default_manager
 from numba.extending import intrinsic, lower_builtin, register_model
 
-from ..native import SpanType, emit_store, make_span
+from ..numba.native import SpanType, emit_store, make_span
 from .intrinsics import Pointer
 
 
 class Region(NamedTuple):
-    """A span as a kernel's parameter."""
+    """How a span is passed to a CUDA kernel. `spans_of` turns it into a span."""
 
     start: Pointer[np.uint8]
     size: int  # in elements
@@ -44,7 +44,7 @@ def _lower_store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @functools.cache
 def spans_of(element: type, of_a_warp: bool = False) -> Any:
-    """A function that takes a `Region` as a span of such elements."""
+    """A device function that turns a `Region` into a span of this element type."""
     kind = (_WarpSpanType if of_a_warp else SpanType)(from_dtype(np.dtype(element)))
 
     @intrinsic
@@ -59,5 +59,5 @@ def spans_of(element: type, of_a_warp: bool = False) -> Any:
 
 @intrinsic
 def of_one_lane(_context: Any, span: Any) -> Any:
-    """A warp's span without the waiting, for lanes that go their own ways."""
+    """A warp's span as a plain one, whose stores do not wait. Use it where lanes diverge."""
     return SpanType(span.element)(span), lambda _context, _builder, _signature, args: args[0]

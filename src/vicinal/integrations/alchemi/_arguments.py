@@ -1,4 +1,7 @@
-"""The package's arguments as vicinal's. A call is a dict of those that are not `None`."""
+"""Translates the arguments of nvalchemi-toolkit-ops ("the package") into those of vicinal.
+
+A `Call` is a dict of the arguments that are not `None`, under the package's names.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,15 +15,17 @@ _METHODS = (
     *("auto", "naive", "naive_scalar", "naive_tile", "cluster_tile"),
     *("cell_list", "cell_list_atom_centric", "cell_list_pair_centric"),
 )
-_OWN_STATE = "to keep pairs between steps use vicinal.verlet_list, or out= and rebuild="
-_SEGMENTS = "for a slice of the list per system use vicinal.neighbor_list(segments=, rebuild=)"
+_STATE_REMEDY = "to keep pairs between steps use vicinal.verlet_list, or out= and rebuild="
+_SEGMENTS_REMEDY = (
+    "for a slice of the list per system use vicinal.neighbor_list(segments=, rebuild=)"
+)
 _UNSUPPORTED = {
-    "state": _OWN_STATE,
-    "return_state": _OWN_STATE,
-    "pair_offsets": _SEGMENTS,
-    "pair_counts": _SEGMENTS,
+    "state": _STATE_REMEDY,
+    "return_state": _STATE_REMEDY,
+    "pair_offsets": _SEGMENTS_REMEDY,
+    "pair_counts": _SEGMENTS_REMEDY,
 }
-PAIR_VALUES = {  # vicinal's names for them, in the order in which they end a tuple
+PAIR_VALUES = {  # vicinal's name for each, in the order in which they end a result.
     "neighbor_distances": "distances",
     "neighbor_vectors": "vectors",
     "pair_energies": "pair_energies",
@@ -28,11 +33,12 @@ PAIR_VALUES = {  # vicinal's names for them, in the order in which they end a tu
 }
 
 
-class Framework(ABC):
-    """What differs between the package's two flavours."""
+class FrameworkAdapter(ABC):
+    """What differs between the package's PyTorch and JAX modules."""
 
     xp: Any
-    overwrites: bool  # whether results go into the caller's buffers
+    array_type: str  # As `help()` shows it.
+    writes_to_buffers: bool  # Whether results go into the caller's buffers.
 
     @abstractmethod
     def arange(self, size: int, like: Any) -> Any:
@@ -53,16 +59,16 @@ class Framework(ABC):
         """The array to return for `values`, given the caller's buffer of their shape."""
 
     @abstractmethod
-    def usual_width(self, call: Call, tiled: bool) -> int:
-        """Of a matrix whose own `max_neighbors` and buffers are not given."""
+    def default_width(self, call: Call, tiled: bool) -> int:
+        """The width of a matrix that has neither buffers nor its own `max_neighbors`."""
 
 
 def estimated_width(call: Call) -> int:
     """The package's guess: 0.2 atoms per volume within the longer cutoff, in blocks of 16."""
-    reach = max(float(call["cutoff"]), float(call.get("cutoff2", 0.0)))
-    if not 0.0 < reach < math.inf:
-        return 16  # the search will refuse this cutoff
-    return 16 * max(1, math.ceil(0.2 * (4 / 3) * math.pi * reach**3 / 16))
+    cutoff = max(float(call["cutoff"]), float(call.get("cutoff2", 0.0)))
+    if not 0.0 < cutoff < math.inf:
+        return 16  # The search will reject this cutoff.
+    return 16 * max(1, math.ceil(0.2 * (4 / 3) * math.pi * cutoff**3 / 16))
 
 
 def returned_values(call: Call) -> list[str]:
@@ -72,7 +78,7 @@ def returned_values(call: Call) -> list[str]:
 
 
 def computed_values(call: Call) -> list[str]:
-    """Those, and the ones that only go into a buffer."""
+    """The per-pair arrays that are returned, and those that only go into a buffer."""
     return [name for name in PAIR_VALUES if name in call or name in returned_values(call)]
 
 
@@ -100,7 +106,7 @@ def read_method(call: Call) -> str:
 
 def refuse_unsupported(call: Call) -> None:
     for name in call:
-        remedy = _OWN_STATE if name.startswith("previous_") else _UNSUPPORTED.get(name)
+        remedy = _STATE_REMEDY if name.startswith("previous_") else _UNSUPPORTED.get(name)
         if remedy is not None and call[name] is not False:
             raise vicinal.InputError(f"{name} is not supported; {remedy}")
     if "cutoff" not in call:
@@ -148,7 +154,7 @@ def search_options(call: Call) -> Call:
     if "batch_idx" not in call:
         options["batch_ptr"] = call.get("batch_ptr")
         return options
-    # Given both, the labels hold: the offsets are wrong for systems that interleave.
+    # If both are given, `batch_idx` wins, because offsets cannot describe interleaved systems.
     options["batch_idx"] = call["batch_idx"]
     if "batch_ptr" in call:
         options["num_systems"] = len(call["batch_ptr"]) - 1

@@ -7,7 +7,7 @@ import vicinal
 from ._arguments import (
     PAIR_VALUES,
     Call,
-    Framework,
+    FrameworkAdapter,
     computed_values,
     read_method,
     refuse_unsupported,
@@ -15,14 +15,27 @@ from ._arguments import (
     search_options,
 )
 
-_Arrays = dict[str, Any]  # by the package's names
+_Arrays = dict[str, Any]  # The keys are the package's names.
 _MATRIX = ("neighbor_matrix", "num_neighbors", "neighbor_matrix_shifts")
 _LIST = ("neighbor_list", "neighbor_ptr", "neighbor_list_shifts")
 _PER_CUTOFF = ("cutoff", "max_neighbors", *_MATRIX)
 
 
 class NeighborOverflowError(vicinal.CapacityError):
-    """There are `num_neighbors` pairs for `max_neighbors` slots."""
+    """There are `num_neighbors` pairs, but only `max_neighbors` slots.
+
+    Repeat the call with at least `num_neighbors` slots, plus a margin if the atoms move. It is a
+    `vicinal.CapacityError`, and is the same class in the PyTorch and JAX modules.
+
+    Examples:
+        >>> import torch
+        >>> from vicinal.integrations.alchemi.torch import NeighborOverflowError, neighbor_list
+        >>> try:
+        ...     neighbor_list(torch.eye(3), 2.0, max_neighbors=1)
+        ... except NeighborOverflowError as error:
+        ...     print(error.num_neighbors)
+        2
+    """
 
     def __init__(
         self, max_neighbors: int, num_neighbors: int, system_index: int | None = None
@@ -39,7 +52,7 @@ class NeighborOverflowError(vicinal.CapacityError):
         return type(self), (self.max_neighbors, self.num_neighbors, self.system_index)
 
 
-def search(framework: Framework, call: Call) -> tuple[Any, ...]:
+def search(framework: FrameworkAdapter, call: Call) -> tuple[Any, ...]:
     refuse_unsupported(call)
     options = search_options(call)
     options["method"] = read_method(call)
@@ -51,13 +64,13 @@ def search(framework: Framework, call: Call) -> tuple[Any, ...]:
     elif (shifts := "pbc" in call) != ("cell" in call):
         raise vicinal.InputError("cell and pbc go together; pass both, or neither")
     parts: tuple[Any, ...] = ()
-    for own in _by_cutoff(call):
-        parts += _for_one_cutoff(framework, call, own, options, 3 if shifts else 2)
+    for cutoff_call in _split_by_cutoff(call):
+        parts += _search_one_cutoff(framework, call, cutoff_call, options, 3 if shifts else 2)
     return parts
 
 
-def _by_cutoff(call: Call) -> list[Call]:
-    """The call as each of its cutoffs sees it."""
+def _split_by_cutoff(call: Call) -> list[Call]:
+    """One call for each cutoff. In the second, `max_neighbors2` becomes `max_neighbors`, etc."""
     calls = [dict(call)]
     if "cutoff2" in call:
         calls.append({name: call[name] for name in call if name not in _PER_CUTOFF})
@@ -66,34 +79,35 @@ def _by_cutoff(call: Call) -> list[Call]:
     if isinstance(capacities, (tuple, list)):
         if len(capacities) != len(calls):
             raise vicinal.InputError(f"coo_capacity is {capacities}; pass one size for each cutoff")
-        for own, capacity in zip(calls, capacities, strict=True):
-            own["coo_capacity"] = capacity
+        for cutoff_call, capacity in zip(calls, capacities, strict=True):
+            cutoff_call["coo_capacity"] = capacity
     return calls
 
 
-def _for_one_cutoff(
-    framework: Framework, call: Call, own: Call, options: Call, leading: int
+def _search_one_cutoff(
+    framework: FrameworkAdapter, call: Call, cutoff_call: Call, options: Call, num_arrays: int
 ) -> tuple[Any, ...]:
     tiled = options["method"] == "cluster_tile"
-    as_list = own.get("return_neighbor_list") or own.get("format") == "coo"
+    as_list = cutoff_call.get("return_neighbor_list") or cutoff_call.get("format") == "coo"
     # For a list the package fills the matrix buffers first; only its tile functions have flat ones.
-    names = [*_MATRIX[:leading], *computed_values(own)]
-    fills_matrix = framework.overwrites and not tiled and any([name in own for name in names])  # noqa: C419
-    if as_list and not (fills_matrix or "rebuild_flags" in own):
-        arrays = _list(framework, own, options)
-        if framework.overwrites:
-            _store_list(framework, own, arrays)
+    names = [*_MATRIX[:num_arrays], *computed_values(cutoff_call)]
+    has_buffers = any([name in cutoff_call for name in names])  # noqa: C419
+    fills_matrix = framework.writes_to_buffers and not tiled and has_buffers
+    if as_list and not (fills_matrix or "rebuild_flags" in cutoff_call):
+        arrays = _search_list(framework, cutoff_call, options)
+        if framework.writes_to_buffers:
+            _store_list(framework, cutoff_call, arrays)
     else:
-        arrays = _matrix(framework, call, own, options, names)
+        arrays = _search_matrix(framework, call, cutoff_call, options, names)
         if as_list:
-            arrays = _flattened(framework, arrays)
-    names = list((_LIST if as_list else _MATRIX)[:leading])
-    if "coo_capacity" in own:
+            arrays = _matrix_to_list(framework, arrays)
+    names = list((_LIST if as_list else _MATRIX)[:num_arrays])
+    if "coo_capacity" in cutoff_call:
         names += ["num_neighbors", "metadata_valid"]
-    return tuple([arrays[name] for name in names + returned_values(own)])
+    return tuple([arrays[name] for name in names + returned_values(cutoff_call)])
 
 
-def _list(framework: Framework, call: Call, options: Call) -> _Arrays:
+def _search_list(framework: FrameworkAdapter, call: Call, options: Call) -> _Arrays:
     xp, capacity = framework.xp, call.get("coo_capacity")
     try:
         pairs = vicinal.neighbor_list(
@@ -118,16 +132,16 @@ def _list(framework: Framework, call: Call, options: Call) -> _Arrays:
     return arrays
 
 
-def _pair_values(framework: Framework, call: Call, found: Any, padded: bool) -> _Arrays:
+def _pair_values(framework: FrameworkAdapter, call: Call, found: Any, padded: bool) -> _Arrays:
     arrays = {name: getattr(found, PAIR_VALUES[name]) for name in computed_values(call)}
     for name in ("neighbor_distances", "neighbor_vectors"):
-        if padded and name in arrays:  # vicinal pads with the cutoff, the package with zeros
+        if padded and name in arrays:  # vicinal pads with the cutoff, the package with 0.
             mask = found.mask if name == "neighbor_distances" else found.mask[..., None]
             arrays[name] = framework.xp.where(mask, arrays[name], 0.0)
     return arrays
 
 
-def _store_list(framework: Framework, call: Call, arrays: _Arrays) -> None:
+def _store_list(framework: FrameworkAdapter, call: Call, arrays: _Arrays) -> None:
     """Write the pairs to the start of any flat buffers."""
     count, starts = arrays["neighbor_list"].shape[1], {}
     for name in [name for name in arrays if name in call]:
@@ -142,19 +156,19 @@ def _store_list(framework: Framework, call: Call, arrays: _Arrays) -> None:
         framework.store(call["pair_counter"], arrays["neighbor_ptr"][-1:])
 
 
-def _matrix(
-    framework: Framework, call: Call, own: Call, options: Call, names: list[str]
+def _search_matrix(
+    framework: FrameworkAdapter, call: Call, cutoff_call: Call, options: Call, names: list[str]
 ) -> _Arrays:
-    cutoff, searched = own["cutoff"], None
-    if "rebuild_flags" in own:
-        if missing := [name for name in names if name not in own]:
+    cutoff, searched = cutoff_call["cutoff"], None
+    if "rebuild_flags" in cutoff_call:
+        if missing := [name for name in names if name not in cutoff_call]:
             raise vicinal.InputError(
                 f"rebuild_flags keeps rows of an earlier result; pass its {', '.join(missing)} too"
             )
-        flagged = _flagged_atoms(framework, own, options)
+        flagged = _flagged_atoms(framework, cutoff_call, options)
         traced = framework.is_traced(flagged)
         if not (traced or flagged.any()):
-            return {name: own[name] for name in names}
+            return {name: cutoff_call[name] for name in names}
         if traced or not flagged.all():
             # The other systems get a cutoff of zero, which leaves every shape as it is.
             cutoff = vicinal.TypeCutoffs(framework.int32(flagged), {(1, 1): cutoff})
@@ -162,14 +176,22 @@ def _matrix(
 
     def within(width: int) -> Any:
         return vicinal.neighbor_matrix(
-            own["positions"], cutoff, width=width, fill_value=own.get("fill_value"), **options
+            cutoff_call["positions"],
+            cutoff,
+            width=width,
+            fill_value=cutoff_call.get("fill_value"),
+            **options,
         )
 
-    widths = [own[name].shape[1] for name in names if name in own and own[name].ndim > 1]
-    fixed = widths[0] if widths else own.get("max_neighbors")
+    widths = [
+        cutoff_call[name].shape[1]
+        for name in names
+        if name in cutoff_call and cutoff_call[name].ndim > 1
+    ]
+    fixed = widths[0] if widths else cutoff_call.get("max_neighbors")
     tiled = options["method"] == "cluster_tile"
     try:
-        found = within(framework.usual_width(call, tiled) if fixed is None else fixed)
+        found = within(framework.default_width(call, tiled) if fixed is None else fixed)
     except vicinal.CapacityError as error:
         if fixed is not None:
             raise NeighborOverflowError(fixed, int(error.required)) from None
@@ -178,20 +200,20 @@ def _matrix(
     if searched is not None:
         searched = searched[found.row_atoms]
     arrays = dict(zip(_MATRIX, (found.indices, found.counts, found.shifts), strict=True))
-    arrays.update(_pair_values(framework, own, found, padded=True))
-    buffers = [name for name in names if name in own]
+    arrays.update(_pair_values(framework, cutoff_call, found, padded=True))
+    buffers = [name for name in names if name in cutoff_call]
     for name in buffers:
-        _check_buffer(name, own[name], arrays[name])
+        _check_buffer(name, cutoff_call[name], arrays[name])
     for name in buffers:
         values = arrays[name]
         if searched is not None:
             rows = searched.reshape((values.shape[0],) + (1,) * (values.ndim - 1))
-            values = framework.xp.where(rows, values, own[name])
-        arrays[name] = framework.store(own[name], values)
+            values = framework.xp.where(rows, values, cutoff_call[name])
+        arrays[name] = framework.store(cutoff_call[name], values)
     return {name: arrays[name] for name in names}
 
 
-def _flagged_atoms(framework: Framework, call: Call, options: Call) -> Any:
+def _flagged_atoms(framework: FrameworkAdapter, call: Call, options: Call) -> Any:
     xp, positions = framework.xp, call["positions"]
     flags = call["rebuild_flags"].reshape(-1) != 0
     systems = len(call["batch_ptr"]) - 1 if "batch_ptr" in call else options.get("num_systems", 1)
@@ -199,7 +221,7 @@ def _flagged_atoms(framework: Framework, call: Call, options: Call) -> Any:
         raise vicinal.InputError(
             f"rebuild_flags has {flags.shape[0]} flags; pass one for each of {systems} systems"
         )
-    # Labels and offsets that are out of range are for the search to refuse.
+    # The search rejects labels and offsets that are out of range, so clipping is safe here.
     if "batch_idx" in call:
         labels = call["batch_idx"]
     elif "batch_ptr" in call:
@@ -218,7 +240,7 @@ def _check_buffer(name: str, buffer: Any, values: Any) -> None:
         )
 
 
-def _flattened(framework: Framework, matrix: _Arrays) -> _Arrays:
+def _matrix_to_list(framework: FrameworkAdapter, matrix: _Arrays) -> _Arrays:
     xp, indices, counts = framework.xp, matrix["neighbor_matrix"], matrix["num_neighbors"]
     rows, columns = xp.where(framework.arange(indices.shape[1], counts) < counts[:, None])
     arrays = {name: matrix[name][rows, columns] for name in matrix if name != "num_neighbors"}

@@ -8,8 +8,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._arguments import Call, Framework
+from ._arguments import Call, FrameworkAdapter
 from ._costs import costs
+from ._docstrings import docstring
 from ._search import search
 
 FILL = "half_fill fill_value return_neighbor_list"
@@ -38,7 +39,7 @@ _ESTIMATE = """cell pbc cutoff * positions batch_idx max_nbins optional_outputs 
     return_neighbor_list target_indices return_vectors return_distances use_pair_fn rebuild_flags
     wrap_positions positions_dtype"""
 
-_DEFAULTS = {  # any other is None
+_DEFAULTS = {  # Every other default is `None`.
     "half_fill": False,
     "return_neighbor_list": False,
     "return_distances": False,
@@ -60,14 +61,15 @@ _ALIASES = {
 }
 
 
-class Functions:
+class FunctionFactory:
     """Makes the public functions of one framework's module."""
 
-    def __init__(self, framework: Framework, module: str) -> None:
+    def __init__(self, framework: FrameworkAdapter, module: str) -> None:
         self._framework, self._module = framework, module
+        self._result_type = f"tuple[{framework.array_type}, ...]"
         self._keywords = {"use_pair_fn"}
 
-    def named(
+    def search_function(
         self,
         name: str,
         required: str,
@@ -76,7 +78,7 @@ class Functions:
     ) -> Callable[..., tuple[Any, ...]]:
         """A search by the method in `name`. `complete` adds defaults of that function's own."""
         framework, method = self._framework, name.replace("_neighbor_list", "")
-        signature = _signature(required, optional)
+        signature = _signature(required, optional, self._result_type)
         self._keywords.update(signature.parameters)
 
         def run(call: Call) -> tuple[Any, ...]:
@@ -86,21 +88,23 @@ class Functions:
         return self._function(name, signature, run)
 
     def neighbor_list(self) -> Callable[..., tuple[Any, ...]]:
-        """It takes the keywords of all `named` functions made so far."""
+        """It takes the keywords of every `search_function` made so far."""
         framework = self._framework
-        signature = _signature("positions", f"{_ANY_METHOD} * grid_policy state **kwargs")
+        signature = _signature(
+            "positions", f"{_ANY_METHOD} * grid_policy state **kwargs", self._result_type
+        )
         return self._function(
             "neighbor_list", signature, lambda call: search(framework, call), self._keywords
         )
 
     def estimate_neighbor_list_costs(self) -> Callable[..., list[tuple[str, float]]]:
-        signature = _signature("batch_ptr", _ESTIMATE, cutoff=0.0)
+        signature = _signature("batch_ptr", _ESTIMATE, list[tuple[str, float]], cutoff=0.0)
         return self._function(
             "estimate_neighbor_list_costs", signature, lambda call: costs(self._framework, call)
         )
 
     def suggest_neighbor_list_method(self) -> Callable[..., str]:
-        signature = _signature("batch_ptr", _ESTIMATE, cutoff=0.0)
+        signature = _signature("batch_ptr", _ESTIMATE, str, cutoff=0.0)
         return self._function(
             "suggest_neighbor_list_method",
             signature,
@@ -119,7 +123,7 @@ class Functions:
         required = tuple(p.name for p in parameters if p.default is p.empty)
         keywords = frozenset([*(p.name for p in parameters), *more_keywords])
 
-        # `Signature.bind` is slow for so many parameters, and `torch.compile` reads this.
+        # `Signature.bind` is slow for so many parameters, and `torch.compile` must trace this.
         def function(*args: Any, **kwargs: Any) -> Any:
             if len(args) > len(positional):
                 raise TypeError(f"{name}() takes at most {len(positional)} positional arguments")
@@ -133,15 +137,16 @@ class Functions:
                     raise TypeError(f"{name}() is missing the argument {keyword!r}")
             return run({_ALIASES.get(k, k): v for k, v in given.items() if v is not None})
 
-        flavour = self._module.rpartition(".")[2]
         function.__name__ = function.__qualname__ = name
         function.__module__ = self._module
-        function.__doc__ = f"Stands in for `nvalchemiops.{flavour}.neighbors.{name}`."
+        function.__doc__ = docstring(self._module, name)
         function.__signature__ = signature  # type: ignore[attr-defined]
         return function
 
 
-def _signature(required: str, optional: str, **own_defaults: Any) -> inspect.Signature:
+def _signature(
+    required: str, optional: str, returns: Any, **own_defaults: Any
+) -> inspect.Signature:
     make, defaults = inspect.Parameter, _DEFAULTS | own_defaults
     kind: Any = make.POSITIONAL_OR_KEYWORD
     parameters = [make(name, kind) for name in required.split()]
@@ -152,4 +157,4 @@ def _signature(required: str, optional: str, **own_defaults: Any) -> inspect.Sig
             parameters.append(make("kwargs", make.VAR_KEYWORD))
         else:
             parameters.append(make(name, kind, default=defaults.get(name)))
-    return inspect.Signature(parameters)
+    return inspect.Signature(parameters, return_annotation=returns)

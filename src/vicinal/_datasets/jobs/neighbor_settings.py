@@ -1,0 +1,134 @@
+"""The settings of a neighbor job, and the arguments of `neighbor_list` that follow from them.
+
+The settings apply to every structure, so they name elements, or indices within a structure.
+"""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._arrays.host import as_integers
+from ..._arrays.scalars import as_count, as_length, as_switch
+from ..._neighbors.api import plan
+from ..._neighbors.inputs.cutoffs import Radii, TypeCutoffs
+from ..._neighbors.inputs.options import SWITCHES
+from ..._neighbors.inputs.structures import parts_of
+from ...errors import InputError
+from ..readers.ase_fixes import require_elements
+
+_PASSED_ON = (*SWITCHES, "nearest", "tie_tolerance", "method")
+_DEFAULTS: dict[str, Any] = dict.fromkeys(SWITCHES, False) | {"method": "auto"}
+_DEFAULTS |= dict.fromkeys(
+    ("nearest", "tie_tolerance", "radii", "pair_cutoffs", "targets", "exclude")
+)
+
+
+def _atomic_number(element: Any) -> int:
+    from ase.data import atomic_numbers
+
+    if not isinstance(element, str):
+        return as_count("an atomic number", element, most=len(atomic_numbers) - 1)
+    if element not in atomic_numbers:
+        raise InputError(f"{element!r} is no element", "write its symbol, as in 'Cl'")
+    return int(atomic_numbers[element])
+
+
+def read_settings(cutoff: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Check the settings before any file is read, and return them as data that JSON can store."""
+    for name in options.keys() - _DEFAULTS.keys():
+        raise TypeError(f"neighbors() got an unexpected keyword argument {name!r}")
+    settings: dict[str, Any] = _DEFAULTS | options
+    cutoffs = [] if cutoff is None else cutoff if isinstance(cutoff, tuple | list) else [cutoff]
+    settings["cutoffs"] = [as_length("cutoff", each) for each in cutoffs]
+    settings |= {name: as_switch(name, settings[name]) for name in SWITCHES}
+    if settings["nearest"] is not None:
+        settings["nearest"] = as_count("nearest", settings["nearest"], least=1)
+    for name in ("radii", "tie_tolerance"):
+        if settings[name] is not None:
+            settings[name] = as_length(name, settings[name], zero_allowed=name != "radii")
+    if not isinstance(settings["method"], str):
+        raise InputError(f"method must be a name, got {settings['method']!r}")
+    _read_cutoff_rule(settings)
+    if (targets := settings["targets"]) is not None:
+        targets = [targets] if isinstance(targets, str | numbers.Integral) else list(targets)
+        for symbol in filter(lambda each: isinstance(each, str), targets):
+            _atomic_number(symbol)
+        settings["targets"] = [
+            t if isinstance(t, str) else as_count("a target", t) for t in targets
+        ]
+    if settings["exclude"] is not None:
+        pairs = as_integers("exclude", settings["exclude"])
+        if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.min() < 0):
+            raise InputError("exclude must be pairs of atom indices, from 0 in each structure")
+        settings["exclude"] = pairs.tolist()
+    import ase
+
+    plan(**search_arguments([ase.Atoms()], settings | {"targets": None, "exclude": None}))
+    return settings
+
+
+def _read_cutoff_rule(settings: dict[str, Any]) -> None:
+    count, table = len(settings["cutoffs"]), settings["pair_cutoffs"]
+    if settings["radii"] is not None and (count or table):
+        raise InputError("radii set each pair's cutoff, so they go with no other", "leave one out")
+    if not (count or table or settings["radii"]):
+        raise InputError("a search needs a cutoff, radii or pair cutoffs")
+    if table and count > 1:
+        raise InputError("with pair cutoffs, one cutoff may serve the other pairs, but not several")
+    if table and not (isinstance(table, Mapping) and all(np.shape(key) == (2,) for key in table)):
+        raise InputError(f"pair_cutoffs must be like {{('O', 'H'): 1.2}}, got {table!r}")
+    settings["pair_cutoffs"] = sorted(
+        [*map(_atomic_number, pair), as_length("a pair cutoff", length, zero_allowed=True)]
+        for pair, length in (table or {}).items()
+    )
+
+
+def result_cutoffs(settings: dict[str, Any]) -> list[float | None]:
+    """The cutoff of each result, or `None` if it depends on the pair."""
+    return [None] if settings["radii"] or settings["pair_cutoffs"] else list(settings["cutoffs"])
+
+
+def search_arguments(structures: list[Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `neighbor_list` for a batch of `ase.Atoms`."""
+    from ase.data import covalent_radii
+
+    arguments = parts_of(structures) | {name: settings[name] for name in _PASSED_ON}
+    types, offsets, cutoffs = arguments.pop("types"), arguments["batch_ptr"], settings["cutoffs"]
+    if result_cutoffs(settings) == [None] or any(
+        isinstance(t, str) for t in settings["targets"] or ()
+    ):
+        require_elements(structures)
+    if settings["radii"]:
+        if types.size and not 0 <= types.min() <= types.max() < len(covalent_radii):
+            raise InputError("it has types that are no elements, and so have no radii")
+        arguments["cutoff"] = Radii(settings["radii"] * covalent_radii[types])
+    elif settings["pair_cutoffs"]:
+        table = {(a, b): length for a, b, length in settings["pair_cutoffs"]}
+        arguments["cutoff"] = TypeCutoffs(types, table, cutoffs[0] if cutoffs else 0.0)
+    else:
+        arguments["cutoff"] = tuple(cutoffs) if len(cutoffs) > 1 else cutoffs[0]
+    if (targets := settings["targets"]) is not None:
+        chosen = np.isin(types, [_atomic_number(t) for t in targets if isinstance(t, str)])
+        chosen[
+            _batch_indices("targets", [t for t in targets if not isinstance(t, str)], offsets)
+        ] = True
+        arguments["targets"] = np.flatnonzero(chosen)
+    if settings["exclude"]:
+        arguments["exclude"] = _batch_indices("exclude", settings["exclude"], offsets).reshape(
+            -1, 2
+        )
+    if len(structures) == 1:  # Then an error message does not mention a batch.
+        arguments["batch_ptr"] = None
+    return arguments
+
+
+def _batch_indices(name: str, indices: list[Any], offsets: np.ndarray) -> np.ndarray:
+    """Turn indices within a structure into indices in the batch, for every structure."""
+    local, fewest = np.array(indices, np.int64).ravel(), np.diff(offsets).min()
+    if local.size and local.max() >= fewest:
+        raise InputError(
+            f"{name} names atom {local.max()}, but it has {fewest} atoms, counted from 0"
+        )
+    return np.ravel(offsets[:-1, None] + local)

@@ -1,0 +1,145 @@
+"""Runs a job chunk by chunk in bounded memory, and resumes where an earlier run stopped."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from ..._runtime.progress import progress_bar
+from ...errors import InputError
+from ..files import BadRecord
+from ..storage import shards
+from ..storage.folder import DatasetFolder
+from .executors import DaskExecutor, LocalExecutor
+
+Totals = dict[str, Any]  # Numbers, or dicts of them, that are summed over the chunks.
+
+
+class ChunkResult(NamedTuple):
+    totals: Totals
+    skipped: list[BadRecord]
+    payload: Any = None  # The bytes of a shard, or the job's own result if no dataset is written.
+
+
+class DatasetJob:
+    """Divides the input into chunks, and processes one chunk.
+
+    `settings` must hold everything that the shards depend on, as data that JSON can store.
+    """
+
+    kind: ClassVar[str]
+    settings: dict[str, Any]
+
+    def chunks(self, runner: "JobRunner") -> Iterator[tuple[Any, float]]:
+        """Yield each chunk, with the fraction of the work that is done after it."""
+        raise NotImplementedError
+
+    def process(self, chunk: Any, writer: shards.ShardWriter | None) -> ChunkResult:
+        """Process one chunk, possibly on a worker. `writer` is `None` if no dataset is written."""
+        raise NotImplementedError
+
+    def can_reuse(self, totals: Totals) -> bool:
+        """Whether a stored shard with these totals has all that this run needs."""
+        return True
+
+
+@dataclass
+class JobRunner:
+    """One run of a job over `paths`. Without an `output` folder, payloads go to `on_payload`."""
+
+    paths: list[Path]
+    output: Path | None = None
+    client: Any = None
+    skip_invalid: bool = False
+    progress: bool = False
+    on_skip: Callable[[BadRecord], object] | None = None
+    on_payload: Callable[[Any], object] | None = None
+
+    totals: Totals = field(default_factory=dict, init=False)
+    skipped: list[BadRecord] = field(default_factory=list, init=False)
+    shards: int = field(default=0, init=False)
+    resumed: int = field(default=0, init=False)  # The shards that an earlier run had written.
+    _folder: DatasetFolder | None = field(default=None, init=False)
+
+    @property
+    def files(self) -> list[str]:
+        return self._folder.files if self._folder else shards.as_valid_utf8(map(str, self.paths))
+
+    def check_unchanged(self, index: int) -> None:
+        if self._folder is not None:
+            self._folder.check_unchanged(index)
+
+    def skip(self, record: BadRecord) -> None:
+        if not self.skip_invalid:
+            raise InputError(f"{record} (--skip-invalid goes on past such records)")
+        self.skipped.append(record)
+        if self.on_skip is not None:
+            self.on_skip(record)
+
+    def summary(self) -> dict[str, int]:
+        return {name: value for name, value in self.totals.items() if isinstance(value, int)}
+
+    def execute(self, job: DatasetJob) -> "JobRunner":
+        executor = LocalExecutor() if self.client is None else DaskExecutor(self.client)
+        with contextlib.ExitStack() as stack:
+            if self.output is not None:
+                folder = DatasetFolder(self.output, job.kind, job.settings, self.paths)
+                self._folder = stack.enter_context(folder)
+            report = stack.enter_context(progress_bar(job.kind, 1000, self.progress))
+            # Results are collected in order, so that errors and sums do not depend on the workers.
+            pending = collections.deque[tuple[Callable[[], ChunkResult], float]]()
+            for number, (chunk, done) in enumerate(job.chunks(self)):
+                stored = self._stored_result(job, number)
+                shard_id = None if self._folder is None else (self._folder.job_id, number)
+                pending.append((stored or executor.submit(_process, job, chunk, shard_id), done))
+                max_pending = executor.max_pending() if stored is None or len(pending) > 1 else 0
+                while len(pending) > max_pending:
+                    report(self._collect(*pending.popleft()))
+            while pending:
+                report(self._collect(*pending.popleft()))
+            if self.totals.get("structures") == 0:
+                raise InputError("every record was skipped")
+            if self._folder is not None:
+                self._folder.finish(self.shards, self.summary(), self.skipped)
+        return self
+
+    def _stored_result(self, job: DatasetJob, number: int) -> Callable[[], ChunkResult] | None:
+        metadata = None if self._folder is None else self._folder.stored_metadata(number)
+        if metadata is None or not job.can_reuse(metadata["tally"]):
+            return None
+        self.resumed += 1
+        return lambda: ChunkResult(
+            metadata["tally"], [BadRecord(*each) for each in metadata["skipped"]]
+        )
+
+    def _collect(self, wait: Callable[[], ChunkResult], done: float) -> int:
+        """Wait for a chunk, record its result, and return the progress in thousandths."""
+        totals, skipped, payload = wait()
+        for record in skipped:
+            self.skip(record)
+        add_totals(self.totals, totals)
+        if payload is not None and self._folder is not None:
+            self._folder.save(self.shards, payload)
+        elif payload is not None and self.on_payload is not None:
+            self.on_payload(payload)
+        self.shards += 1
+        return int(1000 * done)
+
+
+def _process(job: DatasetJob, chunk: Any, shard_id: tuple[str, int] | None) -> ChunkResult:
+    if shard_id is None:
+        return job.process(chunk, None)
+    writer = shards.ShardWriter(job.kind, job.settings)
+    totals, skipped, _ = job.process(chunk, writer)
+    metadata = {"job": shard_id[0], "shard": shard_id[1], "tally": totals, "skipped": skipped}
+    return ChunkResult(totals, skipped, writer.finish(metadata))
+
+
+def add_totals(total: Totals, more: Totals) -> None:
+    for name, value in more.items():
+        if isinstance(value, dict):
+            add_totals(total.setdefault(name, {}), value)
+        else:
+            total[name] = total.get(name, 0) + value

@@ -1,0 +1,1 @@
+"""A dataset on disk: a folder with a manifest and Parquet shards."""

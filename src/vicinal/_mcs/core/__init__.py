@@ -1,0 +1,1 @@
+"""What both methods share: the memory of a search, its best answer, and molecules as bitsets."""

@@ -1,0 +1,1 @@
+"""Running the searches on the CPU."""

@@ -1,0 +1,132 @@
+"""Solve tasks on the CPU.
+
+Each thread calls the kernel again and again, and the kernel claims tasks from a shared counter. It
+returns every few milliseconds, so that Python can handle Ctrl-C, timeouts and progress.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._runtime import memory
+from ..._runtime.threads import get_num_threads, share_work
+from ..core.layout import STEPS, TASK, WIDTHS
+from ..tasks import (
+    ANSWER_COLUMNS,
+    CLAIMED,
+    FINISHED,
+    IDLE,
+    MAPS_OFFSET,
+    MAPS_USED,
+    SOLVED,
+    Answers,
+    McsProblem,
+    memory_sizes,
+    new_shared,
+    widths_for,
+)
+from .kernels import ABORT_TASK, CLAIM_TASKS, FINISH_TASK, kernel_for
+
+STEPS_BETWEEN_PAUSES = 2**20  # Divided by the width, this takes a few milliseconds.
+# A table stores this many map entries, which is 256 MiB. Other maps are found again on demand.
+MAX_MAP_ENTRIES = 2**27
+# `grow` takes little of its bound from the other molecule, and would need minutes for some pairs
+# of fused rings. After this many steps, `mapping` takes the pair over.
+_MAX_GROW_STEPS = 2**26
+_idle_memory: dict[int, list[Any]] = {width: [] for width in WIDTHS}  # to reuse for pairs
+
+
+def allocate_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
+    """The arrays of one thread, in the order of `memory_sizes`."""
+    sizes = memory_sizes(width, members).values()
+    return tuple(memory.empty((size,), np.dtype(kind)) for size, kind in sizes)
+
+
+def solve(
+    problem: McsProblem,
+    tasks: np.ndarray,
+    timeout: float | None,
+    report: Callable[[int], object] | None = None,
+    maps_elsewhere: int = 0,
+) -> Answers:
+    """Solve tasks, each of which is a row of molecule indices.
+
+    `timeout` is for each task, and `report` is called with the number solved so far.
+    `maps_elsewhere` is how many of the `MAX_MAP_ENTRIES` a GPU has already used.
+    """
+    run, count = _CpuRun(problem, tasks, timeout, report, maps_elsewhere), len(tasks)
+    threads = 1 if count < 2 else min(get_num_threads(), count)
+    for width in widths_for(problem.molecules, tasks):
+        run.width, run.shared[CLAIMED] = width, 0
+        if threads == 1:
+            run.work(0)
+        else:
+            _ = kernel_for(problem.method, width).run  # This compiles it where Ctrl-C works.
+            share_work(run.work, threads, run.stop)
+    return Answers(run.table, run.maps[: run.shared[MAPS_USED]], run.spare_maps)
+
+
+class _CpuRun:
+    """What the threads of one call to `solve` share."""
+
+    def __init__(
+        self,
+        problem: McsProblem,
+        tasks: np.ndarray,
+        timeout: float | None,
+        report: Callable[[int], object] | None,
+        maps_elsewhere: int,
+    ) -> None:
+        molecules, (count, self.members) = problem.molecules, tasks.shape
+        self.method, self.inputs = problem.method, (*molecules.tables, *molecules.seed, tasks)
+        self.shared = new_shared(problem, self.members)
+        self.map_capacity = 2 * self.members * molecules.largest  # enough for any one task
+        limit = max(self.map_capacity, MAX_MAP_ENTRIES - maps_elsewhere)
+        self.maps = np.zeros(min(count * self.map_capacity, limit), np.int16)
+        self.table = np.empty((count, ANSWER_COLUMNS), np.int32)
+        self.spare_maps: dict[int, np.ndarray] = {}
+        self.timeout, self.report = math.inf if timeout is None else timeout, report
+        self.width, self.stopped = 0, False
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def work(self, share: int) -> None:
+        """The loop of one thread, for the tasks of the present width."""
+        width, is_pair = self.width, self.members == 2
+        idle = _idle_memory[width] if is_pair else []
+        try:
+            arrays = idle.pop()
+        except IndexError:
+            arrays = allocate_memory(width, self.members)
+        state, steps = arrays[0], STEPS_BETWEEN_PAUSES // width
+        state[TASK], timed_task, deadline = IDLE, IDLE, math.inf
+        method, command = self.method, CLAIM_TASKS
+        while not self.stopped:
+            kernel = kernel_for(method, width).run
+            task = kernel(*self.inputs, self.shared, self.table, self.maps, *arrays, steps, command)
+            if share == 0 and self.report:
+                self.report(int(self.shared[SOLVED]) + len(self.spare_maps))
+            if task == FINISHED:
+                break
+            if task != timed_task:  # A task's time counts from its first pause.
+                timed_task, deadline = task, time.monotonic() + self.timeout
+            elif task != IDLE and time.monotonic() >= deadline:
+                task = self._abort(kernel, arrays, task)
+            if task == IDLE:
+                method, command = self.method, CLAIM_TASKS
+            elif is_pair and method == "grow" and state[STEPS] > _MAX_GROW_STEPS:
+                method, command, state[STEPS] = "mapping", FINISH_TASK, 0
+        idle.append(arrays)
+
+    def _abort(self, kernel: Any, arrays: Any, task: int) -> int:
+        """Write the best answer so far. It cannot be found again, so its maps are stored apart."""
+        own_maps, shared = np.empty(self.map_capacity, np.int16), self.shared.copy()
+        shared[MAPS_USED] = 0
+        kernel(*self.inputs, shared, self.table, own_maps, *arrays, 1, ABORT_TASK)
+        self.spare_maps[task] = own_maps[: shared[MAPS_USED]].copy()
+        self.table[task, MAPS_OFFSET] = -1
+        return IDLE

@@ -1,0 +1,1 @@
+"""`method="mapping"`: branch and bound over the atom mappings of two molecules."""

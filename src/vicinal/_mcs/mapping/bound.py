@@ -1,0 +1,167 @@
+"""An upper bound on the score that a partial mapping can still reach.
+
+The free bonds at a mapped atom form one *group* for each class of bond. A group can match only the
+group of the same class at the atom's partner. Groups therefore tie the unmapped components of the
+two molecules together into *clusters*. Nothing can match across two clusters, so each gets a bound
+of its own, and the sum of those is tighter than one bound for everything.
+"""
+
+from typing import Any, NamedTuple
+
+from ..._runtime.numba.bitsets import Bits, empty_like, lowest, singleton, size_of
+from ..._runtime.numba.compiler import helper
+from ..core.bitgraph import (
+    BitGraph,
+    class_bound,
+    flood_fill,
+    neighbors_via,
+    oriented_ends,
+    two_core,
+)
+from ..core.search import McsSearch, number_rows, score_of, set_rows
+from .layout import (
+    CLUSTER_ATOMS,
+    CLUSTER_BONDS,
+    CLUSTER_BOUNDS,
+    GROUP_ENDS,
+    GROUP_GAINS,
+    RING_BONDS,
+)
+from .partial import GraphPair, MappingSide, compatible_bonds, restricted
+from .rounds import score_to_beat
+
+
+class Clusters(NamedTuple):
+    atoms: Any  # the query atoms of each cluster
+    bonds: Any  # all query bonds at those atoms
+    bounds: Any  # the most that it can add to the score
+
+
+class BondGroups(NamedTuple):
+    ends: Any  # two sets for each group: its far ends in the query, and in the target
+    gains: Any  # how many bonds it can match
+
+
+@helper
+def clusters_of(search: McsSearch) -> Clusters:
+    return Clusters(
+        set_rows(search, CLUSTER_ATOMS),
+        set_rows(search, CLUSTER_BONDS),
+        number_rows(search, CLUSTER_BOUNDS),
+    )
+
+
+@helper
+def compute_bound(
+    search: McsSearch, pair: GraphPair, query_side: MappingSide, target_side: MappingSide
+) -> tuple[int, MappingSide, MappingSide, int]:
+    """Find the clusters, and bound the score.
+
+    Returns the bound, both sides without the atoms and bonds that are out of reach, and the number
+    of clusters. The bound is 0 for a mapping that is found to be hopeless early.
+    """
+    none = empty_like(query_side.free)
+    if search.sets[RING_BONDS]:
+        query_closes, query_side = _prune_open_rings(
+            pair.query, query_side, search.sets[RING_BONDS]
+        )
+        target_closes, target_side = _prune_open_rings(
+            pair.target, target_side, search.sets[RING_BONDS + 1]
+        )
+        if not (query_closes and target_closes):
+            return 0, query_side, target_side, 0
+    groups = BondGroups(set_rows(search, GROUP_ENDS), number_rows(search, GROUP_GAINS))
+    group_count, gain, query_front, target_front, unclustered = _find_groups(
+        pair, query_side, target_side, groups
+    )
+
+    # A quick bound comes first, as it often saves the cost of finding the clusters.
+    query_inner = query_side.free & ~query_side.touched
+    target_inner = target_side.free & ~target_side.touched
+    inner = class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
+    bonds, atoms = size_of(query_side.matched), size_of(query_side.mapped)
+    quick_bound = score_of(search, bonds + gain + inner, atoms + size_of(query_side.open))
+    if quick_bound <= score_to_beat(search):
+        return 0, query_side, target_side, 0
+
+    query_atoms = target_atoms = query_bonds = target_bonds = none
+    clusters, count, bound = clusters_of(search), 0, score_of(search, bonds, atoms)
+    while unclustered:
+        query_part, target_part = _find_cluster(
+            pair, query_side, target_side, lowest(unclustered), groups.ends, group_count
+        )
+        query_inner = query_part[1] & query_side.free & ~query_side.touched
+        target_inner = target_part[1] & target_side.free & ~target_side.touched
+        gain = class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
+        for k in range(group_count):
+            gain += groups.gains[k] if groups.ends[2 * k] & query_part[0] else 0
+        atoms = class_bound(pair.query.atoms, pair.target.atoms, query_part[0], target_part[0])
+        clusters.atoms[count], clusters.bonds[count] = query_part[0], query_part[1]
+        clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
+        bound += clusters.bounds[count]
+        unclustered &= ~query_part[0]
+        count += 1
+        query_atoms, target_atoms = query_atoms | query_part[0], target_atoms | target_part[0]
+        query_bonds, target_bonds = query_bonds | query_inner, target_bonds | target_inner
+    query_side = restricted(query_side, query_atoms, query_bonds | query_front)
+    target_side = restricted(target_side, target_atoms, target_bonds | target_front)
+    return bound, query_side, target_side, count
+
+
+@helper
+def _prune_open_rings(graph: BitGraph, side: MappingSide, rings: Bits) -> tuple[bool, MappingSide]:
+    """Drop ring bonds that can no longer lie on a cycle. The flag is false if one is matched."""
+    lost = rings & ~two_core(graph, (side.matched | side.free) & rings)
+    return not lost & side.matched, restricted(side, side.open, ~lost)
+
+
+@helper
+def _find_groups(
+    pair: GraphPair, query_side: MappingSide, target_side: MappingSide, groups: BondGroups
+) -> tuple[int, int, Bits, Bits, Bits]:
+    """List the query's groups that have a counterpart in the target.
+
+    Returns their number, how many bonds they can match, their bonds in the query, their bonds in
+    the target, and all their far ends in the query.
+    """
+    query, ungrouped, count, gain = pair.query, query_side.free & query_side.touched, 0, 0
+    query_front = target_front = query_ends = empty_like(ungrouped)
+    while ungrouped:
+        bond = lowest(ungrouped)
+        atom, _ = oriented_ends(query, bond, query_side.mapped)
+        group = ungrouped & query.incident[atom] & query.bonds.members[query.bonds.class_of[bond]]
+        ungrouped ^= group
+        target_group = compatible_bonds(pair, bond, atom) & target_side.free
+        if target_group:
+            groups.ends[2 * count] = neighbors_via(query, atom, group)
+            partner = pair.partners[atom]
+            groups.ends[2 * count + 1] = neighbors_via(pair.target, partner, target_group)
+            query_front, target_front = query_front | group, target_front | target_group
+            query_ends |= groups.ends[2 * count]
+            groups.gains[count] = min(size_of(group), size_of(target_group))
+            count, gain = count + 1, gain + groups.gains[count]
+    return count, gain, query_front, target_front, query_ends
+
+
+@helper
+def _find_cluster(
+    pair: GraphPair,
+    query_side: MappingSide,
+    target_side: MappingSide,
+    atom: int,
+    group_ends: Any,
+    group_count: int,
+) -> Any:
+    """The cluster of a query atom, as `(atoms, bonds)` in the query and in the target."""
+    query_new = singleton(query_side.open, atom)
+    query_atoms = target_atoms = query_bonds = target_bonds = target_new = empty_like(query_new)
+    while query_new | target_new:
+        atoms, bonds = flood_fill(pair.query, query_new, query_side.open)
+        query_atoms, query_bonds = query_atoms | atoms, query_bonds | bonds
+        atoms, bonds = flood_fill(pair.target, target_new, target_side.open)
+        target_atoms, target_bonds = target_atoms | atoms, target_bonds | bonds
+        for k in range(0, 2 * group_count, 2):
+            if group_ends[k] & query_atoms | group_ends[k + 1] & target_atoms:
+                query_new, target_new = query_new | group_ends[k], target_new | group_ends[k + 1]
+        query_new, target_new = query_new & ~query_atoms, target_new & ~target_atoms
+    return (query_atoms, query_bonds), (target_atoms, target_bonds)

@@ -1,0 +1,50 @@
+"""The memory of `mapping`. `core/layout.py` explains the arrays, and declares the common part."""
+
+from ..core.layout import COMMON
+
+LAYOUT = COMMON.extended()
+
+# partial.py: each of these is a set of the query, followed by the same set of the target.
+USABLE_SETS = 4  # The usable atoms and bonds are one region, which each round restores.
+USABLE_ATOMS = LAYOUT.single_sets(USABLE_SETS)  # those that can still be part of a better answer
+USABLE_BONDS = USABLE_ATOMS + 2
+RING_BONDS = LAYOUT.single_sets(2)  # those that must lie on a matched cycle
+LEAF_BONDS = LAYOUT.single_sets(2)  # those at an atom with at most one usable bond
+
+# rounds.py
+AIM = LAYOUT.state()  # the score that this round must beat, even if the best is lower
+AIM_GAP = LAYOUT.state()  # how far below the bound it aims; -1 in the first round
+STEPS_LEFT = LAYOUT.state()  # in this round
+INITIAL_USABLE = LAYOUT.single_sets(USABLE_SETS)  # the usable sets that each round starts from
+
+# roots.py
+ROOT = LAYOUT.state()  # the query atom that the present mappings start from, or -1
+SEEDS_TRIED = LAYOUT.state()  # pairs of matches of the seed
+ROOT_PARTNERS = LAYOUT.single_sets()  # the target atoms that are still to try for the root
+
+# bound.py: an entry for each cluster, and for each group.
+CLUSTER_ATOMS = LAYOUT.set_rows()
+CLUSTER_BONDS = LAYOUT.set_rows()
+CLUSTER_BOUNDS = LAYOUT.number_rows()
+GROUP_ENDS = LAYOUT.set_rows(2)
+GROUP_GAINS = LAYOUT.number_rows()
+
+# focus.py: an entry for each focus.
+FOCUS_ATOMS = LAYOUT.set_rows()
+FOCUS_RECORDS = LAYOUT.number_rows()
+FOCUS_PARENTS = LAYOUT.number_rows()
+
+# search.py: the stack. Each frame decides on another bond, so a row for each field is enough.
+SIDE_SETS = 5  # the fields of a `MappingSide`
+# A frame's sets are the query's side, the target's side, and the target bonds still to try.
+QUERY_SIDE, TARGET_SIDE, UNTRIED = 0, SIDE_SETS, 2 * SIDE_SETS
+FRAME_SETS = UNTRIED + 1
+# Its numbers are the query bond, the bound on the score, and the fields of a `Branch`.
+BOND, BOUND, SKIP_COUNT, FOCUS, FOCUS_COUNT, FRAME_NUMBERS = range(6)
+STACK_SETS = LAYOUT.set_rows(FRAME_SETS)
+STACK_NUMBERS = LAYOUT.number_rows(FRAME_NUMBERS)
+
+# search.py: an entry for each bond that was skipped on the way to the present mapping.
+SKIP_ATOMS = LAYOUT.number_rows()
+SKIP_PARTNERS = LAYOUT.set_rows()
+SKIP_LEAF_PARTNERS = LAYOUT.set_rows()

@@ -1,0 +1,289 @@
+"""The main loop of `mapping`: a depth-first branch and bound.
+
+A frame of the stack holds a partial mapping, and one query bond at its edge. The search matches
+that bond to each compatible target bond in turn, the most similar first, and finally skips it. Each
+choice makes a new mapping, which gets a frame only if its bound can beat the best answer.
+
+`partial.py` makes the moves, `bound.py` computes the bound, `focus.py` says which cluster to work
+on, `roots.py` gives the first atoms, and `rounds.py` restarts a search that takes long.
+"""
+
+from typing import Any, NamedTuple
+
+from ..._runtime.numba.bitsets import Bits, contains, empty_like, singleton, size_of
+from ..._runtime.numba.compiler import helper
+from ..._runtime.numba.native import window
+from ..core.bitgraph import all_on_cycles, neighbors_via, oriented_ends
+from ..core.layout import BEST_SCORE, DEPTH, QUERY
+from ..core.search import (
+    McsSearch,
+    mark_contained,
+    member_at,
+    number_rows,
+    save_best,
+    score_of,
+    set_rows,
+)
+from ..molecules.tables import MAX_SIZE, centrality_of
+from ..rules import MATCH_CHIRALITY
+from .bound import compute_bound
+from .focus import NO_FOCUS, check_foci, choose_cluster
+from .layout import (
+    BOND,
+    BOUND,
+    FOCUS,
+    FOCUS_COUNT,
+    FRAME_NUMBERS,
+    FRAME_SETS,
+    QUERY_SIDE,
+    RING_BONDS,
+    SKIP_ATOMS,
+    SKIP_COUNT,
+    SKIP_LEAF_PARTNERS,
+    SKIP_PARTNERS,
+    STACK_NUMBERS,
+    STACK_SETS,
+    TARGET_SIDE,
+    UNTRIED,
+)
+from .partial import (
+    GraphPair,
+    MappingSide,
+    closing_partner,
+    compatible_bonds,
+    is_near_a_stereocentre,
+    load_side,
+    map_atom,
+    match_bond,
+    match_leaves,
+    pair_of,
+    restricted,
+    store_side,
+)
+from .roots import EXHAUSTED, VALID, load_pair, next_start, reset_starts, similarity_of
+from .rounds import begin_rounds, is_conclusive, is_round_spent, next_round, score_to_beat
+
+_ABOVE_ANY_CENTRALITY = 1 << 32
+
+
+class Branch(NamedTuple):
+    """What the decisions that led to a mapping pass on to the next decision."""
+
+    skip_count: int  # how many skipped bonds have been recorded
+    focus: int
+    focus_count: int
+    in_ring: bool  # whether the last decision was on a bond that must lie on a cycle
+
+
+@helper
+def begin(search: McsSearch) -> None:
+    search.state[QUERY] = member_at(search, 1).bond_count < member_at(search, 0).bond_count
+    mark_contained(search, 1 - search.state[QUERY], True)
+    load_pair(search, pair_of(search))
+    begin_rounds(search)
+    reset_starts(search)
+
+
+@helper
+def advance(search: McsSearch, steps: int) -> int:
+    """Take up to `steps` steps. Returns those left over if the search has ended, or else -1."""
+    pair, state, depth = pair_of(search), search.state, search.state[DEPTH]
+    for step in range(steps):
+        skip_count, focus, focus_count, in_ring = 0, NO_FOCUS, 0, False
+        ends_round = is_round_spent(search)
+        if depth < 0 or ends_round:
+            status, query_side, target_side = next_start(search, pair)
+            if status == EXHAUSTED and not ends_round and is_conclusive(search):
+                return steps - step - 1
+            if status == EXHAUSTED or ends_round:
+                next_round(search, pair)
+                reset_starts(search)
+                depth = -1
+                continue
+            is_valid = status == VALID
+        else:
+            sets, numbers = _frame(search, depth)
+            if numbers[BOUND] <= score_to_beat(search):
+                depth -= 1
+                continue
+            query_side, target_side = load_side(sets, QUERY_SIDE), load_side(sets, TARGET_SIDE)
+            skip_count = numbers[SKIP_COUNT]
+            focus, focus_count = numbers[FOCUS], numbers[FOCUS_COUNT]
+            in_ring = contains(search.sets[RING_BONDS], numbers[BOND])
+            if sets[UNTRIED]:
+                is_valid, query_side, target_side = _match_next(
+                    search, pair, query_side, target_side, numbers[BOND], sets
+                )
+            else:  # Every partner has been tried, so the bond is skipped.
+                is_valid = True
+                skip_count = _record_skip(
+                    search, pair, query_side, target_side, numbers[BOND], skip_count
+                )
+                skipped = singleton(query_side.free, numbers[BOND])
+                query_side = restricted(query_side, query_side.open, ~skipped)
+                depth -= 1
+        if is_valid:
+            score = score_of(search, size_of(query_side.matched), size_of(query_side.mapped))
+            better = score > state[BEST_SCORE]
+            if better and all_on_cycles(pair.query, query_side.matched & search.sets[RING_BONDS]):
+                save_best(search, query_side.matched, query_side.mapped)
+            branch = Branch(skip_count, focus, focus_count, in_ring)
+            depth += _push(search, pair, query_side, target_side, branch, depth + 1)
+    state[DEPTH] = depth
+    return -1
+
+
+@helper
+def _frame(search: McsSearch, depth: int) -> tuple[Any, Any]:
+    """The sets and the numbers of a frame."""
+    sets, numbers = set_rows(search, STACK_SETS), number_rows(search, STACK_NUMBERS)
+    return (
+        window(sets, FRAME_SETS * depth, FRAME_SETS),
+        window(numbers, FRAME_NUMBERS * depth, FRAME_NUMBERS),
+    )
+
+
+@helper
+def _skips(search: McsSearch) -> tuple[Any, Any, Any]:
+    """For each skipped bond: its far end, that atom's possible partners, and those as a leaf.
+
+    Suppose that the far end later gets one of those partners by another route, or that it and one
+    of its leaf partners both stay unmapped. The skipped bond could then be added, so that mapping
+    cannot be the best, and it is pruned.
+    """
+    return (
+        number_rows(search, SKIP_ATOMS),
+        set_rows(search, SKIP_PARTNERS),
+        set_rows(search, SKIP_LEAF_PARTNERS),
+    )
+
+
+@helper
+def _record_skip(
+    search: McsSearch,
+    pair: GraphPair,
+    query_side: MappingSide,
+    target_side: MappingSide,
+    bond: int,
+    skip_count: int,
+) -> int:
+    """Record a skipped bond for `_skips`, and return the new number of records."""
+    near, far = oriented_ends(pair.query, bond, query_side.mapped)
+    if is_near_a_stereocentre(pair, (near, far)):
+        return skip_count
+    atoms, partners, leaf_partners = _skips(search)
+    atoms[skip_count], options = far, compatible_bonds(pair, bond, near) & target_side.free
+    partners[skip_count] = neighbors_via(pair.target, pair.partners[near], options)
+    in_ring = contains(search.sets[RING_BONDS], bond)
+    leaf_partners[skip_count] = empty_like(options) if in_ring else partners[skip_count]
+    return skip_count + 1
+
+
+@helper
+def _match_next(
+    search: McsSearch,
+    pair: GraphPair,
+    query_side: MappingSide,
+    target_side: MappingSide,
+    bond: int,
+    frame: Any,
+) -> Any:
+    """Match the bond to the untried target bond whose far end is the most similar."""
+    near, far = oriented_ends(pair.query, bond, query_side.mapped)
+    anchor, chosen, best_similarity = pair.partners[near], 0, -1000
+    for option in frame[UNTRIED]:
+        similarity = similarity_of(pair, far, pair.target.end_xor[option] ^ anchor)
+        if similarity > best_similarity:
+            chosen, best_similarity = option, similarity
+    frame[UNTRIED] ^= singleton(query_side.free, chosen)
+    if not contains(query_side.mapped, far):
+        partner = pair.target.end_xor[chosen] ^ anchor
+        query_side, target_side = map_atom(pair, query_side, target_side, far, partner)
+        query_side, target_side = match_leaves(search, pair, query_side, target_side, far)
+    return match_bond(pair, query_side, target_side, bond, chosen)
+
+
+@helper
+def _push(
+    search: McsSearch,
+    pair: GraphPair,
+    query_side: MappingSide,
+    target_side: MappingSide,
+    branch: Branch,
+    depth: int,
+) -> bool:
+    """Push a frame for the next decision and return true, unless this mapping is hopeless."""
+    skip_count, focus, focus_count, in_ring = branch
+    bond = _undecided_closure(pair, query_side) if search.flags & MATCH_CHIRALITY else -1
+    if bond >= 0:
+        bound = score_of(
+            search,
+            size_of(query_side.matched | query_side.free),
+            size_of(query_side.mapped | query_side.open),
+        )
+        options = closing_partner(pair, bond, oriented_ends(pair.query, bond, query_side.mapped))
+    else:
+        bound, query_side, target_side, clusters = compute_bound(
+            search, pair, query_side, target_side
+        )
+        if bound <= score_to_beat(search) or not clusters:
+            return False
+        score = score_of(search, size_of(query_side.matched), size_of(query_side.mapped))
+        promising, focus = check_foci(search, clusters, score, focus)
+        if not promising:
+            return False
+        rings, front = search.sets[RING_BONDS], query_side.free & query_side.touched
+        leaves_rings = in_ring and not front & rings
+        if leaves_rings and not all_on_cycles(pair.query, query_side.matched & rings):
+            return False
+        # Ring bonds go first. Otherwise a ring that cannot close would be tried again with each
+        # combination of its side chains.
+        front = front & rings if front & rings else front
+        front, focus, focus_count = choose_cluster(search, clusters, front, focus, focus_count)
+        bond = _choose_bond(pair, query_side, target_side, front)
+        near, far = oriented_ends(pair.query, bond, query_side.mapped)
+        options = compatible_bonds(pair, bond, near) & target_side.free
+        atoms, partners, leaf_partners = _skips(search)
+        for k in range(skip_count):
+            lost_partners = leaf_partners[k] & ~(target_side.mapped | target_side.open)
+            if lost_partners and not contains(query_side.mapped | query_side.open, atoms[k]):
+                return False
+            if atoms[k] == far:
+                for partner in partners[k]:
+                    if partner != pair.partners[near]:
+                        options &= ~pair.target.incident[partner]
+    sets, numbers = _frame(search, depth)
+    store_side(sets, QUERY_SIDE, query_side)
+    store_side(sets, TARGET_SIDE, target_side)
+    sets[UNTRIED], numbers[BOND], numbers[BOUND] = options, bond, bound
+    numbers[SKIP_COUNT], numbers[FOCUS], numbers[FOCUS_COUNT] = skip_count, focus, focus_count
+    return True
+
+
+@helper
+def _undecided_closure(pair: GraphPair, query_side: MappingSide) -> int:
+    """A free bond whose ends are both mapped, or -1. `map_atom` leaves those at stereocentres."""
+    for bond in query_side.free & query_side.touched:
+        if contains(query_side.mapped, oriented_ends(pair.query, bond, query_side.mapped)[1]):
+            return bond
+    return -1
+
+
+@helper
+def _choose_bond(
+    pair: GraphPair, query_side: MappingSide, target_side: MappingSide, front: Bits
+) -> int:
+    """The bond of `front` to branch on.
+
+    It prefers few options and many free bonds at the far end. A central far end breaks ties.
+    """
+    chosen, best_merit = 0, -_ABOVE_ANY_CENTRALITY * MAX_SIZE
+    for bond in front:
+        near, far = oriented_ends(pair.query, bond, query_side.mapped)
+        onward = pair.query.incident[far] & query_side.free
+        options = compatible_bonds(pair, bond, near) & target_side.free
+        merit = _ABOVE_ANY_CENTRALITY * (2 * size_of(onward) - size_of(options))
+        merit += centrality_of(pair.query.molecule, far)
+        if merit > best_merit:
+            chosen, best_merit = bond, merit
+    return chosen

@@ -1,0 +1,166 @@
+"""From the molecules that a caller passes to tables that are ready for a search.
+
+Each molecule becomes an RDKit molecule or a `Graph`, and then bytes. One kernel parses all the
+bytes into the tables, and another computes the invariants.
+"""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import InputError
+from ..rules import MatchRules
+from . import binary, invariants, rdkit_molecules
+from .graph import Graph
+from .tables import (
+    ATOM_COLUMNS,
+    ATOM_INPUTS,
+    BOND_COLUMNS,
+    BOND_INPUTS,
+    KEY_COLUMNS,
+    MAX_SIZE,
+    MoleculeTables,
+)
+
+NameOf = Callable[[int], str]  # what an error message calls the molecule with this index
+_ATOMS_BETWEEN_PAUSES = 2**18  # Ctrl-C takes effect only between the calls of a kernel.
+_NO_SEED = None, None, None
+
+
+class BinaryMolecule(bytes):
+    """The result of `to_binary`. It can stand for the molecule, except for matching a seed."""
+
+
+def as_sequence(name: str, molecules: Any) -> list[Any] | tuple[Any, ...]:
+    if type(molecules) is list or type(molecules) is tuple:
+        return molecules
+    is_one = isinstance(molecules, str | bytes | Mapping) or _is_structure(molecules)
+    if is_one or not isinstance(molecules, Iterable):
+        raise InputError(f"{name} must be a list of molecules, got a {type(molecules).__name__}")
+    return list(molecules)
+
+
+def _is_structure(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("ase"), "Atoms", ()))
+
+
+def as_molecule(molecule: Any, index: int, name: NameOf) -> Any:
+    """A `Graph`, an RDKit molecule or a `BinaryMolecule`, from anything that `find` accepts."""
+    try:
+        if isinstance(molecule, str):
+            return rdkit_molecules.from_smiles(molecule)
+        if rdkit_molecules.is_molecule(molecule) or isinstance(molecule, Graph | BinaryMolecule):
+            return molecule
+        if _is_structure(molecule):
+            return Graph.from_coordinates(molecule)
+    except InputError as error:
+        raise InputError(f"{name(index)}: {error}") from None
+    if molecule is None:
+        raise InputError(f"{name(index)} is None, as RDKit gives for what it cannot read")
+    raise InputError(
+        f"{name(index)} is a {type(molecule).__name__}",
+        "pass an RDKit Mol, a SMILES string, an mcs.Graph or an ase.Atoms",
+    )
+
+
+def to_binary(molecule: Any) -> bytes:
+    if isinstance(molecule, Graph):
+        return binary.graph_to_binary(molecule._atoms, molecule._bonds)
+    return molecule if type(molecule) is BinaryMolecule else rdkit_molecules.to_binary(molecule)
+
+
+def _empty_tables(starts: np.ndarray) -> MoleculeTables:
+    atoms, bonds = starts[-1].tolist()
+    return MoleculeTables(
+        starts,
+        np.empty((atoms, ATOM_COLUMNS), np.int32),
+        np.empty((atoms, KEY_COLUMNS), np.int64),
+        np.empty((bonds, BOND_COLUMNS), np.int32),
+        np.empty(2 * bonds, np.int32),
+    )
+
+
+class MoleculeLibrary:
+    """The tables of many molecules under one set of rules, and the matches of the seed."""
+
+    def __init__(
+        self, molecules: Iterable[Any], rules: MatchRules, name: NameOf, for_mapping: bool
+    ) -> None:
+        self.flags = rules.flags
+        seed = rdkit_molecules.SeedMatches(rules) if rules.seed else None
+        binaries = []
+        for index, molecule in enumerate(molecules):
+            molecule = as_molecule(molecule, index, name)
+            binaries.append(to_binary(molecule))
+            if seed is not None:
+                seed.add(molecule, name(index))
+        self.seed: tuple[Any, ...] = _NO_SEED if seed is None else seed.arrays()
+        self.seed_size = 0 if seed is None else seed.size
+        self._unpack(binaries, name)
+        self._compute_invariants(for_mapping)
+
+    def _unpack(self, binaries: list[bytes], name: NameOf) -> None:
+        data, count = np.frombuffer(b"".join(binaries), np.uint8), len(binaries)
+        ends = np.array(list(itertools.accumulate(map(len, binaries))), np.int64)
+        starts = np.empty((count + 1, 2), np.int64)
+        self.largest: int = binary.read_sizes.run(data, ends, starts)
+        if self.largest > MAX_SIZE:
+            sizes = np.diff(starts, axis=0)
+            index = int(np.argmax(sizes.max(axis=1) > MAX_SIZE))
+            raise InputError(
+                f"{name(index)} has {sizes[index, 0]} atoms and {sizes[index, 1]} bonds; the limit "
+                f"is {MAX_SIZE} of each. Remove its hydrogens or its solvent, or take a part of it"
+            )
+        self.tables = _empty_tables(starts)
+        atoms, bonds, index = self.tables.atoms, self.tables.bonds, -1
+        # The parser stops at each molecule that it declines, and RDKit reads that one.
+        while (index := binary.unpack.run(data, ends, starts, atoms, bonds, index + 1)) < count:
+            molecule = rdkit_molecules.chem().Mol(bytes(binaries[index]))
+            inputs = rdkit_molecules.input_columns(molecule)
+            for table, first, columns in zip((atoms, bonds), starts[index], inputs, strict=True):
+                table[first : first + len(columns), : columns.shape[1]] = columns
+
+    def _compute_invariants(self, for_mapping: bool) -> None:
+        scratch, count = np.empty(invariants.SCRATCH_SIZE, np.int64), len(self.tables.starts) - 1
+        step = _ATOMS_BETWEEN_PAUSES // (self.largest + 1)
+        for first in range(0, count, step):
+            end = min(first + step, count)
+            invariants.compute_invariants.run(
+                *self.tables, self.flags, for_mapping, scratch, first, end
+            )
+
+    def saved(self) -> dict[str, Any]:
+        """What a pickle stores: only the input columns, as the others can be computed again."""
+        return {
+            "starts": self.tables.starts,
+            "atoms": self.tables.atoms[:, :ATOM_INPUTS],
+            "bonds": self.tables.bonds[:, :BOND_INPUTS],
+            "flags": self.flags,
+            "seed": (self.seed_size, *self.seed),
+        }
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> Self:
+        self = object.__new__(cls)
+        self.flags, self.seed_size, self.seed = saved["flags"], saved["seed"][0], saved["seed"][1:]
+        self.tables = _empty_tables(saved["starts"])
+        self.tables.atoms[:, :ATOM_INPUTS] = saved["atoms"]
+        self.tables.bonds[:, :BOND_INPUTS] = saved["bonds"]
+        self.largest = int(self.sizes().max(initial=0))
+        self._compute_invariants(True)
+        return self
+
+    def check_seed(self, required: int, name: NameOf) -> None:
+        """Raise if fewer than `required` molecules contain the seed."""
+        if self.seed_size:
+            lacking = np.flatnonzero(np.diff(self.seed[1]) == 0)
+            if len(self.sizes()) - len(lacking) < required:
+                more = f", nor in {len(lacking) - 1} more" * (len(lacking) > 1)
+                raise InputError(f"the seed does not occur in {name(int(lacking[0]))}{more}")
+
+    def sizes(self) -> np.ndarray:
+        """`(molecules, 2)`: the numbers of atoms and of bonds."""
+        return np.diff(self.tables.starts, axis=0)

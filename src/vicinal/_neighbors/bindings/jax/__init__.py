@@ -1,0 +1,1 @@
+"""Operations in compiled JAX code, and their derivatives."""

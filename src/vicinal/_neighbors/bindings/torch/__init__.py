@@ -1,0 +1,1 @@
+"""Operations in `torch.compile`, `torch.export` and `torch.func`, and their derivatives."""

@@ -1,0 +1,1 @@
+"""The definitions and the arithmetic that the kernels of every device share."""

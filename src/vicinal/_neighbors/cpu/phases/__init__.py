@@ -1,0 +1,1 @@
+"""The kernels of a search's phases: survey, index, scan and fill."""

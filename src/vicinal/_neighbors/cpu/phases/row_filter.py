@@ -1,0 +1,185 @@
+"""Testing one row against its group's candidates: a float32 filter, then the exact test.
+
+The filter computes each candidate's "excess": its squared distance minus the squared radius. The
+bits of that float are compared as an integer. A hit is then negative, and the closer it is to the
+radius, the lower the integer. Hits so close that rounding matters are "borderline". Only they get
+the exact test, in float64.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...._runtime.numba import simd
+from ...._runtime.numba.compiler import helper, kernel
+from ...._runtime.numba.native import Span
+from ...._runtime.numba.simd import LANES, Lanes, splat
+from ...core.geometry import Vector, distance
+from ...core.methods import NAIVE
+from ...core.search_cell import inner_radius
+from ..codes import pair_vector
+from ..methods.candidates import STEP, site
+from ..records import CpuJob, SystemRecord, Worker
+from ..search_cell import exact_radius
+
+Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
+FAR_AWAY = 1e18
+_SIGN = 2**31
+_EXCESS_ERROR = 2.0**-21  # eight float32 roundings
+_BYTES_AHEAD = 512
+
+
+@helper
+def pad_candidates(worker: Worker) -> None:
+    """Append far-away points, so that the filter can always read a whole step."""
+    candidates, count = worker.candidates, worker.candidate_count
+    for k in range(count, count + STEP, LANES):
+        simd.store(candidates.x, k, splat(FAR_AWAY))
+        simd.store(candidates.y, k, splat(0.0))
+        simd.store(candidates.z, k, splat(0.0))
+
+
+@helper
+def borderline_excess(system: SystemRecord, worker: Worker, cutoff: float, margin: float) -> Lanes:
+    """A hit is borderline if its excess, as an integer, is below this."""
+    inner = inner_radius(cutoff, system.unit, system.error_bound) - system.filter_error_bound
+    outer = worker.radius * worker.radius
+    return simd.bits(splat(inner * inner - outer - margin if inner > 0.0 else -2.0 * outer))
+
+
+@helper
+def code_limits_for(job: CpuJob, own: int) -> tuple[Lanes, Lanes]:
+    """An offset to add to each code, and a limit that the sum must stay below.
+
+    The offset rotates the codes modulo 2**32, so that the pivot becomes the largest and the lower
+    codes come just before it. So one comparison drops the atom itself, or for a half list all lower
+    codes too. A pivot of -1 drops nothing, because no code has that value.
+    """
+    pivot = (own - 1 if job.half else -1) if job.self_pairs else own
+    return splat(_SIGN - pivot - 1), splat(_SIGN - 1 - max(pivot, 0) * job.half)
+
+
+@helper
+def _excess(points: Points, k: int, centre: Vector, limit: Lanes) -> Lanes:
+    excess = simd.add_square(limit, simd.load(points[0], k) - splat(centre[0]))
+    excess = simd.add_square(excess, simd.load(points[1], k) - splat(centre[1]))
+    return simd.bits(simd.add_square(excess, simd.load(points[2], k) - splat(centre[2])))
+
+
+@helper
+def _hits(
+    codes: Span[np.uint32], k: int, excess: Lanes, code_limits: tuple[Lanes, Lanes]
+) -> tuple[Lanes, int]:
+    """The codes of one vector of candidates, and the mask of those that are hits."""
+    found = simd.load(codes, k)
+    return found, simd.negative(excess & simd.less(found + code_limits[0], code_limits[1]))
+
+
+@helper
+def append(values: Span[Any], used: int, lanes: Lanes, mask: int) -> int:
+    """Store the lanes that `mask` selects at `values[used]`. Returns the new end."""
+    simd.store(values, used, simd.compress(lanes, mask))
+    return used + simd.count_lanes(mask)
+
+
+@helper
+def rejected_by_exact_test(
+    job: CpuJob,
+    system: SystemRecord,
+    atom: int,
+    codes: Span[np.uint32],
+    k: int,
+    undecided: int,
+    cutoff: float,
+) -> int:
+    """Apply the exact test to the `undecided` lanes of `codes[k:]`. Returns those that fail."""
+    rejected = 0
+    while undecided:
+        lane = simd.first_lane(undecided)
+        is_pair = distance(pair_vector(job, system, atom, codes[k + lane])) < cutoff
+        rejected |= (not is_pair) << lane
+        undecided &= undecided - 1
+    return rejected
+
+
+@helper
+def filter_row(
+    job: CpuJob,
+    system: SystemRecord,
+    worker: Worker,
+    sorted_index: int,
+    first: int,
+    borderline: Lanes,
+) -> int:
+    """Write the codes of one row's neighbors to the block, from `first` on. Returns their end.
+
+    If there are several cutoffs, or shells to sort into, their excesses go to `worker.excesses`.
+    """
+    candidates, block, count = worker.candidates, worker.block, worker.candidate_count
+    points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
+    centre = site(job.sites, sorted_index)
+    own = job.sites.codes[sorted_index] + (system.image_count >> 1)
+    limit, code_limits = splat(-worker.radius * worker.radius), code_limits_for(job, own)
+    excesses, stores_excesses = worker.excesses, job.cutoff_count > 1 or job.shell_sorter != 0
+
+    used, lowest, k = first, splat(0), 0
+    in_atom_order = system.method == NAIVE and system.image_count == 1
+    if job.half and in_atom_order and count == system.end - system.begin:
+        k = sorted_index - system.begin  # a half list with no images can skip the earlier atoms
+    while k < count:
+        # Four vectors per step, with all loads before the stores, are a tenth faster than one.
+        a, b = _excess(points, k, centre, limit), _excess(points, k + 8, centre, limit)
+        c, d = _excess(points, k + 16, centre, limit), _excess(points, k + 24, centre, limit)
+        lowest = simd.minimum(lowest, simd.minimum(simd.minimum(a, b), simd.minimum(c, d)))
+        codes_a, mask_a = _hits(codes, k, a, code_limits)
+        codes_b, mask_b = _hits(codes, k + 8, b, code_limits)
+        codes_c, mask_c = _hits(codes, k + 16, c, code_limits)
+        codes_d, mask_d = _hits(codes, k + 24, d, code_limits)
+        if stores_excesses:
+            stored = append(excesses, append(excesses, used - first, a, mask_a), b, mask_b)
+            append(excesses, append(excesses, stored, c, mask_c), d, mask_d)
+        simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
+        used = append(block, append(block, used, codes_a, mask_a), codes_b, mask_b)
+        used = append(block, append(block, used, codes_c, mask_c), codes_d, mask_d)
+        k += STEP
+    if not simd.negative(simd.less(lowest, borderline)):
+        return used
+
+    # Some hit is borderline, so repeat the row with the exact test. This is rare, except in
+    # crystals that have neighbors exactly at the cutoff.
+    used, atom = first, system.begin + (own >> system.image_bits)
+    for k in range(0, count, LANES):
+        excess = _excess(points, k, centre, limit)
+        found, mask = _hits(codes, k, excess, code_limits)
+        undecided = mask & simd.negative(simd.less(excess, borderline))
+        mask ^= rejected_by_exact_test(job, system, atom, codes, k, undecided, worker.cutoff)
+        if stores_excesses:
+            append(excesses, used - first, excess, mask)
+        used = append(block, used, found, mask)
+    return used
+
+
+@kernel
+def filter_smaller_cutoff(
+    job: CpuJob,
+    system: SystemRecord,
+    worker: Worker,
+    atom: int,
+    first: int,
+    end: int,
+    used: int,
+    cutoff: float,
+) -> int:
+    """Append the hits of `first:end` that are within a smaller cutoff to the block at `used`."""
+    block, excesses, outer = worker.block, worker.excesses, worker.radius * worker.radius
+    radius = exact_radius(system, cutoff) + system.filter_error_bound
+    margin = _EXCESS_ERROR * outer  # an excess is rounded on the scale of the larger radius
+    beyond = simd.bits(splat(-max(outer - radius * radius - margin, 0.0)))
+    borderline = borderline_excess(system, worker, cutoff, margin)
+    for k in range(first, end, LANES):
+        excess = simd.load(excesses, k - first)
+        mask = simd.negative(simd.less(beyond, excess)) & ((1 << min(end - k, LANES)) - 1)
+        undecided = mask & simd.negative(simd.less(excess, borderline))
+        mask ^= rejected_by_exact_test(job, system, atom, block, k, undecided, cutoff)
+        used = append(block, used, simd.load(block, k), mask)
+    return used

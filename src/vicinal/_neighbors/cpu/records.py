@@ -1,0 +1,327 @@
+"""The records that the phases of a search share, and the words that the kernels use.
+
+Atoms are numbered through the batch, system by system. An atom's "sorted index" is its place after
+its method has sorted the system. A "site" is an atom's wrapped position in float32. Its "wraps" are
+the whole cells by which it was moved to get there.
+
+A "row" is all pairs of one atom, and a "hit" is a neighbor that the scan has found. A hit is stored
+as a 32-bit "code": the atom's number within its system in the high bits, and the number of a
+periodic image in the low bits. So codes compare as `(j, S)` does.
+
+Every radius and error bound is in units of `SystemRecord.unit`.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from ..._runtime.numba.native import Span, struct
+from ..core.geometry import Matrix, Vector
+from ..core.methods import METHODS, TERMS
+
+SKIPPED = -2  # the method of a system that is empty, has a fault, or is not searched
+VERLET_SCAN = len(METHODS)  # the method of a system whose candidates come from a Verlet list
+MAX_LEVELS = 11
+POINT_BATCH = 64  # atoms that are turned into sites at a time
+CLAIM_STRIDE = 16  # gives each thread's task counter its own cache line
+
+
+@struct
+class Axis:
+    """One axis of a system's search basis."""
+
+    origin: float  # the lowest fractional coordinate, after wrapping
+    extent: float  # the range of fractional coordinates: 1 if there are images
+    per_unit: float  # the most that the fractional coordinate changes over one unit of length
+    images: int  # on each side of the home cell; 0 makes the axis open for the search
+    bins: int
+    bin_scale: float  # bins per fractional unit
+
+
+@struct
+class SystemRecord:
+    """One system of the batch, and what the survey found out about it."""
+
+    begin: int
+    end: int
+    fault: int
+    method: int
+    costs: Annotated[Span[np.float64], len(METHODS)]  # nanoseconds on one thread
+
+    cell: Matrix  # as given, with zero rows on open axes
+    periodic: int  # the number of periodic axes
+    basis_to_cell: Matrix  # turns a shift in the search basis into one in `cell`
+    reduced: bool  # whether the basis was reduced, so `basis_to_cell` does more than reorder axes
+    inverse_cell: Matrix  # turns a position into fractional coordinates
+    rotated_cell: Matrix  # turns fractional coordinates into those of a site
+    axes: Annotated[Span[Axis], 3]
+    unwrapped: bool  # whether any atom lies outside the home cell
+    largest_shift: float  # an upper bound on the shifts
+
+    unit: float  # the unit of length: the cutoff, except for extreme inputs
+    error_bound: float  # on the rounding of all float64 steps, including the exact test
+    filter_error_bound: float  # on the rounding of the float32 filter
+
+    density: float  # atoms per cubic unit, around the average atom
+    neighbors: float  # expected per atom
+    pairs: float  # expected in the whole system
+    image_count: int
+    image_bits: int
+    images_begin: int
+    key_bits: int
+    key_shift: int  # keys that agree above this bit share an entry of `CpuJob.table`
+    table_begin: int
+    table_size: int
+    levels: int  # of the cluster tree, below its root
+    boxes_begin: int
+    box_floats: int
+    by_shell: bool  # whether a Verlet list's rows are sorted into shells
+    tracks_row_wraps: bool  # whether `VerletArrays.row_has_wraps` is complete
+    cluster_bits: int  # an entry of a Verlet list names `2**cluster_bits` atoms
+    entries_begin: int
+
+
+@struct
+class Hits:
+    """Where the scan left the codes of one atom's neighbors."""
+
+    address: int
+    count: np.int32
+    system: np.int32
+    unshifted: bool  # whether all their shifts are known to be zero
+
+
+@struct
+class Sites:
+    """Points for the SIMD filter. A whole vector may be read or written past the last one."""
+
+    x: Span[np.float32]
+    y: Span[np.float32]
+    z: Span[np.float32]
+    codes: Span[np.uint32]
+
+
+@struct
+class Output:
+    """The arrays of a result. Those that the caller did not ask for are empty."""
+
+    first_hits: int  # where the hits of this result's cutoff begin in `CpuJob.hits`
+    labels: Span[np.int64]  # the caller's number for each atom; empty if it equals ours
+    row_atoms: Span[np.int64]  # empty if row r is atom r
+    starts: Span[np.int64]
+    counts: Span[np.int32]
+    i: Span[np.int32]
+    j: Span[np.int32]
+    shifts: Span[np.int32]
+    vectors32: Span[np.float32]
+    distances32: Span[np.float32]
+    vectors64: Span[np.float64]
+    distances64: Span[np.float64]
+    vectors_kernel: int  # the address of the kernel that writes vectors and distances, or 0
+    energies32: Span[np.float32]
+    forces32: Span[np.float32]
+    energies64: Span[np.float64]
+    forces64: Span[np.float64]
+    pair_values_kernel: int  # the same for the kernel that writes a pair function's values
+    cutoff: float
+
+    padding_begins: Span[np.int64]
+    padding_ends: Span[np.int64]
+    padding_index: int
+    padding_length: float
+
+
+@struct
+class SelectionRules:
+    """What `select_row` applies. The tables of unused options are empty."""
+
+    radii: Span[np.float64]
+    types: Span[np.int64]
+    table: Span[np.float64]
+    type_count: int
+    has_pair_cutoffs: bool
+    limits: Span[np.float64]  # by atom: its largest cutoff
+    exclusion_keys: Span[np.int64]
+    exclusion_shifts: Span[np.int64]
+    nearest: int
+    tie_tolerance: float  # negative if there is none
+    # By atom: the distance of its k-th neighbor, plus the tolerance.
+    kth_distances: Span[np.float64]
+
+
+@struct
+class VerletArrays:
+    """A Verlet list's arrays, as `core/verlet_state.py` describes them, and scratch arrays."""
+
+    entries: Span[np.uint32]
+    ends: Span[np.int32]
+    shell_ends: Span[np.uint16]
+    order: Span[np.int32]
+    sorted_indices: Span[np.int32]
+    reference_positions: Span[np.float64]
+    search_cells: Span[np.float64]
+    begins: Span[np.int32]
+    needed: Span[np.int32]
+    valid: Span[np.bool_]
+    motions: Span[np.float64]
+    skin: float  # during a rebuild: the skin as a fraction of `cutoff + skin`
+    # By system. Threads update the first three atomically. The largest drift is found as an integer
+    # maximum, because floats that are not negative compare as their bits do.
+    statuses: Span[np.int64]
+    drift_bits: Span[np.int64]
+    wrapped_atoms: Span[np.int64]  # how many atoms have wraps
+    drifts: Span[np.float64]  # `drift_bits`, read as floats
+    row_has_wraps: Span[np.bool_]  # by atom: whether it or one of its candidates has wraps
+
+
+@struct
+class PairValues:
+    """The inputs of a pair function. Only a potential uses the fields after `stride`."""
+
+    params: Span[np.float64]
+    columns: int
+    stride: int  # between the rows of `params`; 0 if all atoms share one row
+    atoms: Span[np.float64]  # by atom: its wrapped position, then its parameters
+    wraps: Span[np.float64]
+    offsets: Span[np.float64]  # four per image: its Cartesian offset, then 0
+    sums: Span[np.float64]  # by atom
+    width: int  # the number of sums per atom
+    scratch: int  # the size of `Worker.columns`
+    sum_kernel: int  # the address of the kernel that sums over a row's hits, or 0
+
+
+@struct
+class CpuJob:
+    """Everything that the threads of one search share."""
+
+    # The request. One of the two position spans is empty.
+    positions32: Span[np.float32]
+    positions64: Span[np.float64]
+    atom_count: int
+    cutoff: float  # the largest
+    cutoff_count: int
+    cutoffs: Span[np.float64]  # in descending order; set only if there are several
+    half: bool
+    self_pairs: bool
+    sorts: bool
+    selects: bool  # whether `select_row` runs on each row
+    rules: SelectionRules
+    verlet: VerletArrays
+    pair_values: PairValues
+    wants_all_costs: bool  # whether to estimate even the methods that cannot win
+    most_neighbors: float  # a limit on the estimated neighbors per row, if the caller knows one
+    row_fraction: float  # rows per atom
+    bytes_per_pair: int
+
+    # A phase has `task_items` items, and one part of them for each thread. A thread claims
+    # `task_size` items at a time, by adding to that part's counter in `claimed`.
+    claimed: Span[np.int64]
+    threads: int
+    task_size: int
+    task_items: int
+
+    # From the survey.
+    systems: Span[SystemRecord]
+    system_count: int
+    system_ends: Span[np.int64]
+    weights: Annotated[Span[np.float64], len(METHODS) * TERMS]  # of the cost model
+    methods_used: int  # a bit for each
+    expected_pairs: float
+    expected_cost: float  # nanoseconds, without writing the result
+    searched_atoms: int
+    sorted_atoms: int
+    image_total: int
+    box_total: int
+    table_total: int
+    any_unwrapped: bool
+    any_reduced: bool
+    largest_shift: float
+
+    # The index.
+    keys: Span[np.int64]  # by atom
+    order: Span[np.int32]  # by sorted index: the atom's number within its system
+    spare_order: Span[np.int32]
+    table: Span[np.int32]  # by leading key bits: the first sorted index within the system
+    sorted_keys: Span[np.int64]
+    sites: Sites  # by sorted index
+    stores_sorted_indices: bool
+    sorted_indices: Span[np.int64]  # by atom
+    boxes: Span[np.float32]
+    hilbert_steps: Annotated[Span[np.uint8], 192]
+    wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
+    # An image has a "place" in the loops over the three axes, and a "number" that codes hold. They
+    # differ only in a reduced cell. Entry `n` has four values: the shift of the image with number
+    # `n`, then the number of the image at place `n`.
+    images: Span[np.int32]
+    # For a Verlet list: x, y, z and drift of each atom, and x, y, z and number of each image.
+    site_records: Span[np.float32]
+    image_records: Span[np.float32]
+    image_numbers: Span[np.int32]  # `image_records`, read as integers
+    image_places: Span[np.int32]  # during a rebuild: the place of the image with each number
+
+    # The scan.
+    queue: Span[np.int64]  # the sorted indices of the rows to scan, in ascending order
+    # The addresses of the kernels it calls: one for each method, then those of the options.
+    gather_kernels: Annotated[Span[np.int64], VERLET_SCAN + 1]
+    sort_kernel: int
+    select_kernel: int
+    smaller_cutoff_kernel: int
+    shell_sorter: int
+    count_only: bool
+    hits: Span[Hits]  # by cutoff index, then by atom
+
+    output: Output
+
+
+@struct
+class Worker:
+    """One thread's own state. With it a scan can return for more memory, and then continue."""
+
+    thread_index: int
+    task_end: int  # for `system_parts`
+    next: int  # the scan's next row in the queue
+    stop: int  # the end of its current task
+    found: int  # how many hits this thread has stored
+    needed_size: int  # if the scan returned for memory: the size that the buffer must have
+
+    points: Annotated[Span[np.float64], 3 * POINT_BATCH]  # all x, then all y, then all z
+
+    # The current group of rows: its bounding box, and the sites within `radius` of that box.
+    low: Vector
+    high: Vector
+    cutoff: float
+    exact_radius: float  # for float64 coordinates; `radius` adds the filter's error bound
+    radius: float
+    candidates: Sites
+    candidate_count: int
+
+    block: Span[np.uint32]  # the buffer that the codes of hits are appended to
+    used: int
+    excesses: Span[np.int32]  # distance² - radius² of the last row's hits, as float32 bits
+
+    # For `cluster_tile`: one list of nearby nodes for each level of the tree, from the root down.
+    # The lists were made for the sorted index `near_nodes_index`.
+    near_nodes: Span[np.int32]
+    near_node_ends: Annotated[Span[np.int64], MAX_LEVELS + 2]
+    near_nodes_index: int
+    near_nodes_radius: float
+
+    # For a Verlet list: each entry's index in `site_records` and in `image_records`. Both are
+    # doubled, as `simd.load_records` expects.
+    site_list: Span[np.uint32]
+    image_list: Span[np.uint32]
+
+    columns: Span[np.float64]  # for a potential
+
+    # For `select_row`.
+    lengths: Span[np.float64]
+    heap: Span[np.float64]
+
+    # For sorting candidates, and for the survey's samples.
+    keys: Span[np.int64]
+    order: Span[np.int32]
+    spare_order: Span[np.int32]
+    spare_values: Span[np.float32]
+    table: Span[np.int32]
+
+    padding: Annotated[Span[np.uint8], 128]  # keeps two workers off one cache line

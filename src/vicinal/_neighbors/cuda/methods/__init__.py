@@ -1,0 +1,1 @@
+"""The ways to find the atoms that a row should test."""

@@ -1,0 +1,272 @@
+"""The second phase: one thread for each system sets its search cell and grid, or finds a fault."""
+
+import math
+
+from ...._runtime.cuda.intrinsics import (
+    atomic_max,
+    bits_of,
+    float_of,
+    int64,
+    thread_count,
+    thread_index,
+)
+from ...core.geometry import Matrix, Vector, absolute, combine, dot, norm, scaled
+from ...core.lattice import periodic_axes_first, volume
+from ...core.search_cell import (
+    DEPENDENT_CELL,
+    FARTHEST,
+    LARGEST_SHIFT,
+    NO_FAULT,
+    NOT_FINITE,
+    TOO_FAR,
+    TOO_MANY_IMAGES,
+    basis_of,
+    bit_length,
+    choose_axes,
+    clamp,
+    filter_error_bound,
+    images_per_side,
+    is_independent,
+    periodic_components,
+    rounding_bounds,
+    scale_search_cell,
+)
+from ...inputs.messages import CODE_BITS
+from ..access import (
+    integer,
+    is_rebuilt,
+    matrix,
+    read_flag,
+    read_maximum,
+    read_real,
+    read_vector,
+    real,
+    record_first,
+    set_integer,
+    set_matrix,
+    set_real,
+)
+from ..grid import SPHERE_VOLUME, choose_grid
+from ..records import (
+    BAD_ATOM,
+    BASIS_TO_CELL,
+    CELL,
+    CUTOFF,
+    DIAMETER,
+    ERROR_BOUND,
+    EXPECTED_PAIRS,
+    EXTREMES_SIZE,
+    FAULT,
+    FILTER_ERROR_BOUND,
+    FIRST_BAD_INPUT,
+    FIRST_FAULTY,
+    GIVEN_CUTOFF,
+    HIGH,
+    IMAGE_BITS,
+    IMAGES,
+    INVERSE_CELL,
+    LARGEST_CUTOFF,
+    LARGEST_RADIUS,
+    MAX_IMAGES,
+    NEGATED_LOW,
+    NEGATED_SIZE,
+    ORIGIN,
+    PER_UNIT,
+    RADIUS,
+    ROTATED_CELL,
+    SEARCHED,
+    UNIT,
+    Batch,
+    CudaJob,
+    SelectionRules,
+    SystemRecords,
+)
+
+Box = tuple[Vector, Vector]
+_ZERO, _ONES = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+
+
+def survey(job: CudaJob) -> None:
+    systems = job.systems
+    for system in range(thread_index(), job.batch.systems, thread_count()):
+        atoms = systems.offsets[system + 1] - systems.offsets[system]
+        if atoms == 0 or job.status[FIRST_BAD_INPUT]:
+            continue
+        radius = read_maximum(systems.extremes, EXTREMES_SIZE * system + RADIUS)
+        cutoff = _largest_cutoff(job.rules, float_of(job.status[GIVEN_CUTOFF]), radius)
+        cutoff += job.rules.skin
+        set_real(systems, system, LARGEST_RADIUS, radius)
+        if job.status[LARGEST_CUTOFF] < bits_of(cutoff):
+            atomic_max(job.status, LARGEST_CUTOFF, bits_of(cutoff))
+        if is_rebuilt(job.batch, system):
+            fault = _set_search_cell(job, system, atoms, cutoff)
+            set_integer(systems, system, FAULT, fault)
+            set_integer(systems, system, SEARCHED, int64(fault == NO_FAULT))
+            if fault:
+                record_first(job.status, FIRST_FAULTY, system)
+
+
+def _largest_cutoff(rules: SelectionRules, given: float, radius: float) -> float:
+    if rules.radii.width:
+        return abs(radius + radius)
+    for first in range(rules.type_count):
+        if rules.types_present[first]:
+            for second in range(rules.type_count):
+                if rules.types_present[second]:
+                    given = max(given, rules.type_table[first * rules.type_count + second])
+    return given
+
+
+def given_cell(batch: Batch, system: int) -> tuple[Matrix, Matrix, int]:
+    """The cell, zero on open axes; the rows that pick its periodic vectors; and their number."""
+    flags, step = system * batch.pbc_stride, batch.pbc_axis_stride
+    a, b = read_flag(batch.pbc, flags), read_flag(batch.pbc, flags + step)
+    c, first = read_flag(batch.pbc, flags + 2 * step), system * batch.cell_stride
+    cell = (
+        read_vector(batch.cell, first) if a else _ZERO,
+        read_vector(batch.cell, first + 1) if b else _ZERO,
+        read_vector(batch.cell, first + 2) if c else _ZERO,
+    )
+    return cell, periodic_axes_first(a, b, c), int64(a) + int64(b) + int64(c)
+
+
+def _extreme(systems: SystemRecords, system: int, field: int) -> Vector:
+    maxima, k = systems.extremes, EXTREMES_SIZE * system + field
+    return read_maximum(maxima, k), read_maximum(maxima, k + 1), read_maximum(maxima, k + 2)
+
+
+def bounding_box(systems: SystemRecords, system: int) -> Box:
+    return scaled(_extreme(systems, system, NEGATED_LOW), -1.0), _extreme(systems, system, HIGH)
+
+
+def farthest_components(box: Box) -> Vector:
+    low, high = absolute(box[0]), absolute(box[1])
+    return max(low[0], high[0]), max(low[1], high[1]), max(low[2], high[2])
+
+
+def _range_along(box: Box, direction: Vector) -> tuple[float, float]:
+    low, high = 0.0, 0.0
+    for k in range(3):
+        first, second = box[0][k] * direction[k], box[1][k] * direction[k]
+        low, high = low + min(first, second), high + max(first, second)
+    return low, high
+
+
+def _set_search_cell(job: CudaJob, system: int, atoms: int, cutoff: float) -> int:
+    """Returns the system's fault, or NO_FAULT."""
+    systems, box = job.systems, bounding_box(job.systems, system)
+    cell, axes, periodic = given_cell(job.batch, system)
+    set_matrix(systems, system, CELL, cell)
+    set_matrix(systems, system, BASIS_TO_CELL, axes)
+    basis_to_cell, _, directions = choose_axes(axes, cell, periodic)
+    if integer(systems, system, BAD_ATOM):
+        return NOT_FINITE
+    if not is_independent(directions):
+        return DEPENDENT_CELL
+    basis = basis_of(basis_to_cell, cell)
+    sides = box[1][0] - box[0][0], box[1][1] - box[0][1], box[1][2] - box[0][2]
+    if job.rules.nearest:
+        cutoff = min(cutoff, _nearest_bound(job.rules, atoms, basis, periodic, sides))
+    size = -read_maximum(systems.extremes, EXTREMES_SIZE * system + NEGATED_SIZE)
+    search_cell = scale_search_cell(basis, directions, periodic, cutoff, size)
+    unit, inverse_cell, rotated_cell = search_cell
+    set_real(systems, system, CUTOFF, cutoff)
+    set_real(systems, system, UNIT, unit)
+    set_matrix(systems, system, BASIS_TO_CELL, basis_to_cell)
+    set_matrix(systems, system, INVERSE_CELL, inverse_cell)
+    set_matrix(systems, system, ROTATED_CELL, rotated_cell)
+
+    # The fractional coordinates of the box's corners bound those of the atoms.
+    a, b, c = (
+        _range_along(box, inverse_cell[0]),
+        _range_along(box, inverse_cell[1]),
+        _range_along(box, inverse_cell[2]),
+    )
+    fractions = (a[0], b[0], c[0]), (a[1], b[1], c[1])
+    magnitude = dot(farthest_components(box), periodic_components(cell))
+    error_bound, largest_shift = rounding_bounds(
+        search_cell, basis_to_cell, cell, periodic, magnitude, fractions
+    )
+    if not largest_shift < math.inf:
+        return TOO_FAR
+    set_real(systems, system, ERROR_BOUND, error_bound)
+    extents = _set_images(systems, system, periodic, fractions)
+    images, code_bits = 1.0, bit_length(atoms)
+    for k in range(3):
+        images *= 2.0 * integer(systems, system, IMAGES + k) + 1.0
+        code_bits += integer(systems, system, IMAGE_BITS + k)
+    if _is_too_large(job, system, atoms, basis) or code_bits > CODE_BITS or images > MAX_IMAGES:
+        return TOO_MANY_IMAGES
+    if not largest_shift < 8.0 * FARTHEST or not _shifts_fit(systems, system, sides):
+        return TOO_FAR
+    choose_grid(systems, system, job.lookup.method, job.rules.nearest, extents)
+    return NO_FAULT
+
+
+def _nearest_bound(
+    rules: SelectionRules, atoms: int, basis: Matrix, periodic: int, sides: Vector
+) -> float:
+    """A distance within which every row has its k nearest and their ties; infinite if unknown."""
+    length = dot(sides, _ONES)
+    if periodic:
+        if rules.radii.width or rules.types.width or rules.exclusion_columns == 2:
+            return math.inf
+        copies = (rules.nearest + 2.0 * rules.exclusions + 1.0) / atoms
+        cells = 0.5 * math.ceil(copies ** (1.0 / periodic)) + 0.5
+        length += cells * (norm(basis[0]) + norm(basis[1]) + norm(basis[2]))
+    tolerance = read_real(rules.tolerance, 0) if rules.tolerance.width else 0.0
+    return max(1.001 * (length + tolerance), 1e-140)
+
+
+def _set_images(systems: SystemRecords, system: int, periodic: int, fractions: Box) -> Vector:
+    """Set each axis's periodic images. Returns the extent of the wrapped fractional coordinates."""
+    inverse_cell, rotated_cell = (
+        matrix(systems, system, INVERSE_CELL),
+        matrix(systems, system, ROTATED_CELL),
+    )
+    error_bound, diameter, extents = real(systems, system, ERROR_BOUND), 0.0, _ZERO
+    for k in range(3):
+        per_unit, origin = (
+            norm(inverse_cell[k]) * real(systems, system, UNIT),
+            clamp(fractions[0][k]),
+        )
+        extent = clamp(fractions[1][k]) - origin
+        images = images_per_side(per_unit, error_bound, extent) if k < periodic else 0
+        extent = 1.0 if images else extent
+        set_real(systems, system, PER_UNIT + k, per_unit)
+        set_real(systems, system, ORIGIN + k, origin)
+        set_integer(systems, system, IMAGES + k, images)
+        set_integer(systems, system, IMAGE_BITS + k, bit_length(2 * images))
+        diameter += extent * norm(rotated_cell[k])
+        extents = extents[1], extents[2], extent
+    set_real(systems, system, DIAMETER, diameter)
+    set_real(systems, system, FILTER_ERROR_BOUND, filter_error_bound(diameter, error_bound))
+    return extents
+
+
+def _is_too_large(job: CudaJob, system: int, atoms: int, basis: Matrix) -> bool:
+    """Whether the density predicts far more pairs than fit. Counting them would take long."""
+    cutoff, rules = real(job.systems, system, CUTOFF), job.rules
+    scale = 1.0 / cutoff
+    cell = abs(volume((scaled(basis[0], scale), scaled(basis[1], scale), scaled(basis[2], scale))))
+    rows = atoms * min(job.batch.rows / job.batch.atoms, 1.0)
+    known = cell > 0.0 and not (rules.nearest or rules.radii.width or rules.types.width)
+    pairs = rows * atoms * SPHERE_VOLUME / cell if known else 0.0
+    set_real(job.systems, system, EXPECTED_PAIRS, pairs)
+    return pairs > 4.0 * job.most_pairs
+
+
+def _shifts_fit(systems: SystemRecords, system: int, sides: Vector) -> bool:
+    """Whether every shift within the bounding box fits in int32."""
+    inverse_cell, basis_to_cell = (
+        matrix(systems, system, INVERSE_CELL),
+        matrix(systems, system, BASIS_TO_CELL),
+    )
+    cutoff, fits = real(systems, system, CUTOFF), True
+    for k in range(3):
+        along = combine(
+            (basis_to_cell[0][k], basis_to_cell[1][k], basis_to_cell[2][k]), inverse_cell
+        )
+        if norm(along) > 0.0:
+            fits &= dot(absolute(along), sides) + cutoff * norm(along) <= LARGEST_SHIFT
+    return fits

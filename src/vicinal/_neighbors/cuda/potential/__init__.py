@@ -1,0 +1,1 @@
+"""Pair functions: their values for each pair, and their sums as a potential."""

@@ -1,0 +1,212 @@
+"""Users' functions of a pair, and the one form in which the kernels of every device call them."""
+
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._arrays.host import as_floats
+from ..._runtime.functions import is_packaged, rebound
+from ...errors import InputError
+from .batch import Batch
+
+_MAX_COLUMNS = 64
+# Compiled graphs name a function by its key. Numba never frees their machine code either.
+_by_key: dict[str, "PairFunction"] = {}
+
+
+class PairFunction:
+    """What `@pair_function` makes. Calling it calls the plain `function`.
+
+    Examples:
+        >>> import vicinal
+        >>> @vicinal.pair_function
+        ... def length(vector, r, params_i, params_j):
+        ...     return r, (vector[0] / r, vector[1] / r, vector[2] / r)
+        >>> length((2.0, 0.0, 0.0), 2.0, (), ())
+        (2.0, (1.0, 0.0, 0.0))
+    """
+
+    _leading: ClassVar[tuple[str, ...]] = ("vector", "r", "params_i", "params_j")
+    _returns: ClassVar[str] = "energy, (fx, fy, fz)"
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        function = getattr(function, "py_func", function)  # of `numba.njit`
+        wanted = f"({', '.join(self._leading)}), and cutoff after them if it needs that"
+        if not isinstance(function, FunctionType):
+            raise InputError(f"a plain Python function of {wanted} is needed, got {function!r}")
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        needed = [each for each in parameters if each.default is each.empty]
+        next_parameter = list(parameters)[len(self._leading) :][:1]
+        needed += [each for each in next_parameter if each.name == "cutoff" and each not in needed]
+        extra = len(needed) - len(self._leading)
+        if extra not in (0, 1) or any(
+            each.kind > each.POSITIONAL_OR_KEYWORD for each in parameters
+        ):
+            raise InputError(
+                f"{function.__name__} must take {wanted}, but takes {inspect.signature(function)}"
+            )
+        functools.update_wrapper(self, function)
+        self.function, self._takes_cutoff = function, bool(extra)
+        self._recipe: tuple[Any, ...] | None = (
+            None  # how to pickle it, if it has no importable name
+        )
+        self._key = _register(self)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Call the plain function, uncompiled."""
+        return self.function(*arguments, **options)
+
+    def __reduce__(self) -> Any:
+        name = self.function.__qualname__
+        if getattr(sys.modules.get(self.function.__module__), name, None) is self:
+            return name
+        return self._recipe or (type(self), (self.function,))
+
+    def __deepcopy__(self, _memo: Any) -> "PairFunction":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._key}>"
+
+    def _plain(self) -> Any:
+        """The function, with the plain functions behind any decorated ones that it calls."""
+        return _undecorated(self.function, ())
+
+    def _general(self) -> Any:
+        """A function of `(vector, r, params_i, params_j, cutoff)`."""
+        function = self._plain()
+        if self._takes_cutoff:
+            return function
+        return lambda vector, r, first, second, cutoff: function(vector, r, first, second)
+
+
+def pair_function(function: Callable[..., Any]) -> PairFunction:
+    """Make `function(vector, r, params_i, params_j)` usable as a search's `pair_fn`.
+
+    It returns the pair's `energy, (fx, fy, fz)`, with the force on `i`. `vector` and each atom's
+    row of `params` are tuples of floats. A fifth argument, if it has one, gets the pair's cutoff.
+    Numba compiles it for the CPU or the GPU at first use, with the values that its globals have.
+    If the energy depends on the distance alone, `pair_potential` is simpler.
+
+    Examples:
+        >>> import vicinal
+        >>> @vicinal.pair_function
+        ... def spring(vector, r, params_i, params_j):
+        ...     return 0.5 * r * r, vector
+        >>> pairs = vicinal.neighbor_list([[0, 0, 0], [2, 0, 0]], 3.0, half=True, pair_fn=spring)
+        >>> pairs.pair_energies.tolist(), pairs.pair_forces.tolist()
+        ([2.0], [[2.0, 0.0, 0.0]])
+    """
+    return PairFunction(function)
+
+
+def _register(pair_fn: PairFunction) -> str:
+    """The key is the same in any process that defines the same function."""
+    function: Any = pair_fn.function
+    code = function.__code__
+    numbers = [value for value in code.co_consts if not inspect.iscode(value)]
+    rebound(function, lambda value: numbers.append(value) if np.isscalar(value) else None)
+    digest = hashlib.sha256(repr((code.co_code, code.co_names, numbers)).encode()).hexdigest()
+    key = f"{function.__module__}.{function.__qualname__}-{digest[:12]}"
+    while _by_key.setdefault(key, pair_fn) is not pair_fn:
+        key += "+"
+    return key
+
+
+def function_with_key(key: str) -> PairFunction:
+    if key not in _by_key:
+        raise InputError(
+            f"this program uses the pair function {key.rpartition('-')[0]}",
+            "define or import it first, as it was when the program was made",
+        )
+    return _by_key[key]
+
+
+def _undecorated(value: Any, callers: tuple[Any, ...]) -> Any:
+    value = value.function if isinstance(value, PairFunction) else value
+    if type(value).__module__.startswith("numba"):
+        value = getattr(value, "py_func", value)
+    if not is_users(value):
+        return value
+    if value in callers:
+        raise InputError(f"{value.__name__} calls itself, which a pair function must not")
+    return rebound(value, lambda used: _undecorated(used, (*callers, value)))
+
+
+def is_users(value: Any) -> bool:
+    """Whether this is a Python function that Numba does not know already."""
+    return isinstance(value, FunctionType) and not str(value.__module__).startswith(
+        ("numpy.", "numba.")
+    )
+
+
+def row_reader(columns: int, read: Callable[[Any, int], float]) -> Any:
+    """A plain function that gives `read(source, column)` for each column, as a tuple."""
+
+    def part(first: int, end: int) -> Any:
+        if end - first == 1:
+            return lambda source: (read(source, first),)
+        # In halves, as Numba's compiler recurses many levels for each call.
+        left, right = part(first, (first + end) // 2), part((first + end) // 2, end)
+        return lambda source: left(source) + right(source)
+
+    return part(0, columns) if columns else lambda source: ()
+
+
+def evaluator(pair_fn: PairFunction) -> Any:
+    """A plain function of a pair that gives its energy and the force on `i`, all in float64."""
+    general = pair_fn._general()
+
+    def evaluate(vector: Any, r: float, params_i: Any, params_j: Any, cutoff: float) -> Any:
+        energy, (x, y, z) = general(vector, r, params_i, params_j, cutoff)
+        return np.float64(energy), (np.float64(x), np.float64(y), np.float64(z))
+
+    return evaluate
+
+
+def named_for(kernel: Any, pair_fn: PairFunction, *variant: int) -> Any:
+    """Names a kernel that holds a pair function, so that only vicinal's own are kept on disk."""
+    function = pair_fn.function
+    is_cached = is_packaged(function) and not function.__closure__
+    kernel.__name__ = "_".join([kernel.__name__, function.__name__, *map(str, map(int, variant))])
+    kernel.__module__ = kernel.__module__ if is_cached else "pair_function"
+    return kernel
+
+
+def check_pair_fn(pair_fn: Any) -> None:
+    if pair_fn is None:
+        raise InputError("params is the table of a pair function", "pass that as pair_fn")
+    if not isinstance(pair_fn, PairFunction):
+        raise InputError(
+            f"pair_fn must be made by @vicinal.pair_function or @vicinal.pair_potential, "
+            f"got {pair_fn!r}"
+        )
+
+
+def read_params(pair_fn: Any, params: Any, batch: Batch) -> np.ndarray:
+    """The table of parameters, grouped by system: `(N, K)`, or `(1, K)` for all atoms."""
+    check_pair_fn(pair_fn)
+    table = np.empty((1, 0)) if params is None else as_floats("params", params)
+    atoms = len(batch.positions)
+    if table.ndim != 2 or len(table) not in (1, atoms):
+        remedy = (
+            "for one number per atom, pass params[:, None]" if table.shape == (atoms,) else None
+        )
+        raise InputError(
+            f"params must have shape ({atoms}, K), a row per atom, or (1, K) for all; "
+            f"got {table.shape}",
+            remedy,
+        )
+    if table.shape[1] > _MAX_COLUMNS:
+        raise InputError(f"params has {table.shape[1]} columns, but at most {_MAX_COLUMNS} fit")
+    return (
+        table
+        if batch.original_indices is None or len(table) == 1
+        else table[batch.original_indices]
+    )

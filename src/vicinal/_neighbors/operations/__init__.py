@@ -1,0 +1,15 @@
+"""What can be computed: a list, a matrix, a Verlet update or a potential.
+
+Each is an `Operation`. It knows its outputs, its backend on each device, and its derivatives. It
+knows no framework: a binding takes any operation to one.
+"""
+
+from .operation import Operation
+from .potential import PotentialSum
+from .search import ListSearch, MatrixSearch
+from .verlet import VerletUpdate
+
+# Exported programs store these names.
+OPERATIONS: dict[str, type[Operation]] = {
+    kind.name: kind for kind in (ListSearch, MatrixSearch, VerletUpdate, PotentialSum)
+}

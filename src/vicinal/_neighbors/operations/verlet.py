@@ -1,0 +1,100 @@
+"""The update of a Verlet list: check the displacements, and rebuild the systems that need it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ..._arrays.framework import Array, Framework
+from ...errors import CapacityError
+from ..core.verlet_state import RebuildRule, VerletState, as_float64, state_shapes, with_headroom
+from ..results.fields import Extents, Shapes
+from .first_order import Variables
+from .operation import Operation, Outputs, cpu_backend, cuda_backend
+from .search import ListSearch, MatrixSearch, NeighborSearch
+
+
+@dataclass
+class VerletUpdate(Operation):
+    """Its result is the new `VerletState`. `RebuildRule` describes the fields that it shares.
+
+    Attributes:
+        in_place: overwrite `verlet_state` on a GPU and in compiled code.
+    """
+
+    verlet_state: VerletState = field()  # required here, though optional in a `Call`
+    skin: float
+    clustered: bool
+    grows: bool
+    force: Array
+    in_place: bool = False
+
+    name = "verlet_update"
+    array_names = tuple(state_shapes(0, 0, 0))
+    replaced_input = "verlet_state"
+
+    def rule(self) -> RebuildRule:
+        return RebuildRule(self.skin, self.clustered, self.grows, self.force)
+
+    def output_shapes(self, index: int, extents: Extents) -> Shapes:
+        state = self.verlet_state
+        return state_shapes(extents.atoms, state["valid"].shape[0], state["entries"].shape[0])
+
+    def result(self, framework: Framework, outputs: Outputs, traced: bool) -> Any:
+        return outputs[0]
+
+    def replaced_arrays(self) -> Outputs:
+        return [self.verlet_state]
+
+    def overwrites(self) -> bool:
+        return bool(self.in_place)
+
+    def prepare(self, variables: Variables | None, fixed_shapes: bool) -> None:
+        self.grows = self.grows and not fixed_shapes
+
+    def host_outputs(self) -> Outputs:
+        return [cpu_backend().update_verlet(self.read()[0], self.rule())]
+
+    def failed_outputs(self, stand_ins: Self) -> Outputs:
+        (state,) = super().failed_outputs(stand_ins)
+        if self.cell is not None:  # the next update may name no cell
+            as_float64(state["cells"])[:] = self.cell
+        return [state]
+
+    def plan_launches(self) -> Any:
+        return cuda_backend().VerletUpdatePlan(self, self.skin)
+
+    def launch(self, plan: Any, stream: Any, scratch: int, allocate: Any) -> None:
+        cuda_backend().update_verlet(plan, self, stream, scratch, allocate(0, 0), self.force)
+
+    def enlarged(self, framework: Framework, error: CapacityError) -> Self | None:
+        if not self.grows:
+            return None
+        entries, required = self.verlet_state["entries"], error.required
+        added = with_headroom(required << self.arguments["half"]) - entries.shape[0]
+        zeros = framework.full((added,), 0, entries.dtype, entries)
+        state = self.verlet_state | {"entries": framework.xp.concat([entries, zeros])}
+        return self.from_inputs(self.inputs() | {"verlet_state": state, "in_place": False})
+
+
+@dataclass
+class VerletStep(VerletUpdate):
+    """An update and the search that follows it, in one eager call on the host.
+
+    If nothing is rebuilt, the search reuses the pass over the atoms that checked them. The result
+    is the new state and the neighbors, which have no derivatives yet.
+    """
+
+    matrix_layout: bool = False
+
+    def _search(self) -> NeighborSearch:
+        search_class = MatrixSearch if self.matrix_layout else ListSearch
+        return search_class(self.arguments, self.verlet_state)
+
+    def run_on_host(self) -> Any:
+        return cpu_backend().update_and_search(*self._search().read(), self.rule())
+
+    def host_outputs(self) -> Outputs:
+        state, neighbors = self.run_on_host()
+        return [state, *self._search().outputs_of(neighbors)]
+
+    def result(self, framework: Framework, outputs: Outputs, traced: bool) -> Any:
+        return outputs[0], self._search().result(framework, outputs[1:], traced)

@@ -1,0 +1,282 @@
+"""Eight-lane vectors of float32 or int32, as portable LLVM IR.
+
+Vectors support `+`, `-`, `&`, `|` and `>>` (logical). A mask is an ordinary integer with one bit
+per lane. The IR names no instruction of a particular CPU, so LLVM can fall back to narrower
+vectors or to scalars.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .native import INT64, element_address
+
+LANES = 8
+Lanes = Any  # the annotation for a vector
+_INT32 = ir.IntType(32)
+_INTS = ir.VectorType(_INT32, LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _LanesType(types.Type):
+    def __init__(self, floating: bool) -> None:
+        self.floating = floating
+        super().__init__("float32x8" if floating else "int32x8")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+        super().__init__(manager, lanes, _FLOATS if lanes.floating else _INTS)
+
+
+_float_lanes, _int_lanes = _LanesType(True), _LanesType(False)
+
+
+def _lanes_of(scalar: Any) -> _LanesType:
+    return _float_lanes if isinstance(scalar, types.Float) else _int_lanes
+
+
+def _define_operator(symbol: Callable[..., Any], on_ints: str, on_floats: str = "") -> None:
+    @type_callable(symbol)
+    def _type(_context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, _LanesType) and left == right else None
+
+    @lower_builtin(symbol, _LanesType, _LanesType)
+    def _lower(_context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, on_floats if signature.args[0].floating else on_ints)(*args)
+
+
+_define_operator(operator.add, "add", "fadd")
+_define_operator(operator.sub, "sub", "fsub")
+_define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
+_define_operator(operator.rshift, "lshr")
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    """Emit a vector of the given lanes. Those of `second` are numbered after those of `first`."""
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def vector_pointer(context: Any, builder: Any, span: Any, args: Any, vector: Any) -> Any:
+    """Emit a pointer to a vector in a span. `args` begins with the span's value and the index."""
+    address = element_address(context, builder, span, args[0], args[1], INT64(vector.count))
+    return builder.bitcast(address, vector.as_pointer())
+
+
+@intrinsic
+def splat(_context: Any, value: Any) -> Any:
+    """`value` in every lane: a float as float32, an integer as its low 32 bits."""
+    lanes = _lanes_of(value)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        narrow = context.cast(
+            builder, args[0], value, types.float32 if lanes.floating else types.int32
+        )
+        vector = builder.insert_element(context.get_value_type(lanes)(None), narrow, _INT32(0))
+        return shuffle(builder, vector, vector, [0] * LANES)
+
+    return lanes(value), emit
+
+
+@intrinsic
+def load(_context: Any, span: Any, index: Any) -> Any:
+    """The eight 32-bit elements of `span` from `index` on."""
+    lanes = _lanes_of(span.element)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(lanes)
+        return builder.load(vector_pointer(context, builder, span, args, vector), align=4)
+
+    return lanes(span, types.int64), emit
+
+
+@intrinsic
+def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
+    """Write all eight lanes to `span` from `index` on."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], vector_pointer(context, builder, span, args, args[2].type), align=4)
+
+    return types.none(span, types.int64, _lanes_of(span.element)), emit
+
+
+@intrinsic
+def add_square(_context: Any, total: Any, value: Any) -> Any:
+    """`total + value * value`, as a fused multiply-add if the CPU has one."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _call(builder, "llvm.fmuladd.v8f32", _FLOATS, args[1], args[1], args[0])
+
+    return _float_lanes(_float_lanes, _float_lanes), emit
+
+
+def _define_extremum(comparison: str) -> Any:
+    @intrinsic
+    def extremum(_context: Any, left: Any, right: Any) -> Any:
+        def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            compare = builder.fcmp_ordered if left.floating else builder.icmp_signed
+            return builder.select(compare(comparison, *args), *args)
+
+        return left(left, left), emit
+
+    return extremum
+
+
+minimum, maximum = _define_extremum("<"), _define_extremum(">")
+
+
+@intrinsic
+def bits(_context: Any, lanes: Any) -> Any:
+    """The bit patterns of float lanes, as integer lanes."""
+    return _int_lanes(_float_lanes), lambda _c, builder, _s, args: builder.bitcast(args[0], _INTS)
+
+
+@intrinsic
+def less(_context: Any, left: Any, right: Any) -> Any:
+    """Integer lanes that are -1 where `left < right` (signed) and 0 elsewhere."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.sext(builder.icmp_signed("<", *args), _INTS)
+
+    return _int_lanes(_int_lanes, _int_lanes), emit
+
+
+@intrinsic
+def negative(_context: Any, lanes: Any) -> Any:
+    """The mask of the integer lanes whose sign bit is set."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        flags = builder.icmp_signed("<", args[0], _INTS(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), INT64)
+
+    return types.int64(_int_lanes), emit
+
+
+@intrinsic
+def count_lanes(_context: Any, mask: Any) -> Any:
+    """How many lanes a mask selects."""
+    return types.int64(types.int64), lambda _c, builder, _s, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def first_lane(_context: Any, mask: Any) -> Any:
+    """The number of the lowest lane that a mask selects; it must select one."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+def _selected_lanes_table(module: Any) -> Any:
+    """A table with one row for each mask: the numbers of its selected lanes, in ascending order."""
+    name = "vicinal_selected_lanes"
+    if name not in module.globals:
+        numbers = bytearray()
+        for mask in range(2**LANES):
+            numbers += bytes(k for k in range(LANES) if mask >> k & 1).ljust(LANES, b"\0")
+        cgutils.global_constant(module, name, cgutils.make_bytearray(numbers))
+    return module.globals[name]
+
+
+@intrinsic
+def compress(_context: Any, lanes: Any, mask: Any) -> Any:
+    """The lanes that `mask` selects, moved to the front; the others hold no useful value."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        row = ir.VectorType(ir.IntType(8), LANES)
+        table = builder.bitcast(_selected_lanes_table(builder.module), row.as_pointer())
+        sources = builder.zext(builder.load(builder.gep(table, [args[1]]), align=1), _INTS)
+        # LLVM turns this pattern into one variable permute where the CPU has it.
+        packed = args[0].type(None)
+        for lane in map(_INT32, range(LANES)):
+            value = builder.extract_element(args[0], builder.extract_element(sources, lane))
+            packed = builder.insert_element(packed, value, lane)
+        return packed
+
+    return lanes(lanes, types.int64), emit
+
+
+@intrinsic
+def load_quad(_context: Any, span: Any, index: Any) -> Any:
+    """Four integers of `span`, from `index` on, in the first four lanes."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        pointer = vector_pointer(context, builder, span, args, ir.VectorType(_INT32, 4))
+        quad = builder.load(pointer, align=4)
+        return shuffle(builder, quad, quad.type(ir.Undefined), list(range(LANES)))
+
+    return _int_lanes(span, types.int64), emit
+
+
+@intrinsic
+def load_records(_context: Any, span: Any, numbers: Any, first: Any) -> Any:
+    """Load eight records of three floats and an integer, and return a vector for each field.
+
+    `numbers[first : first + 8]` holds the records' indices in `span`, each multiplied by two. A
+    record has 16 bytes, but an x86 address can scale an index by at most 8.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        quads, quad = [], ir.VectorType(ir.FloatType(), 4)
+        for lane in range(LANES):  # a gather instruction for each field would take twice as long
+            index = builder.add(args[2], INT64(lane))
+            address = element_address(context, builder, numbers, args[1], index)
+            number = builder.load(builder.bitcast(address, _INT32.as_pointer()))
+            record = args[0], builder.shl(builder.zext(number, INT64), INT64(1))
+            pointer = vector_pointer(context, builder, span, record, quad)
+            quads.append(builder.load(pointer, align=4))
+        rows = [shuffle(builder, quads[k], quads[k + 4], list(range(LANES))) for k in range(4)]
+        low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+        fields = []
+        for half in (low, high):
+            left, right = (shuffle(builder, rows[k], rows[k + 1], half) for k in (0, 2))
+            for lanes in ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]):
+                fields.append(shuffle(builder, left, right, lanes))
+        return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])
+
+    result = types.Tuple([_float_lanes] * 3 + [_int_lanes])
+    return result(span, numbers, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def store_first(_context: Any, span: Any, index: Any, lanes: Any, count: Any) -> Any:
+    """Write the first `count` lanes, a constant number, to `span` from `index` on."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        part = shuffle(builder, args[2], args[2], list(range(count.literal_value)))
+        builder.store(part, vector_pointer(context, builder, span, args, part.type), align=4)
+
+    return types.none(span, types.int64, _lanes_of(span.element), count), emit
+
+
+@intrinsic
+def prefetch(_context: Any, address: Any) -> Any:
+    """Hint that the cache line at `address` is needed soon. Any address is safe."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        read, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
+        _call(
+            builder,
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            pointer,
+            read,
+            keep_in_all_levels,
+            data_cache,
+        )
+
+    return types.none(types.int64), emit

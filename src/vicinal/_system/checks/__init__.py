@@ -1,0 +1,1 @@
+"""The checks that turn a faulty system or neighbor list into `Problem`s."""

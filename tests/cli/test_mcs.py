@@ -1,0 +1,213 @@
+import csv
+import gzip
+import io
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import ase.build
+import ase.io
+import pytest
+from rdkit import Chem
+
+from tests.helpers.mcs_scenes import SERIES
+from tests.helpers.support import ROOT
+from vicinal import mcs
+
+NAMED = {"ethanol": "CCO", "acetic acid": "CC(=O)O", "glycol": "OCCO"}
+PAIRS = [
+    ["ethanol", "acetic acid", "2"],
+    ["ethanol", "glycol", "2"],
+    ["acetic acid", "glycol", "2"],
+]
+
+
+def lines(pattern):
+    return "".join(
+        pattern.format(name=name, smiles=smiles) + "\n" for name, smiles in NAMED.items()
+    )
+
+
+def molfile(name, smiles):
+    return name + Chem.MolToMolBlock(Chem.MolFromSmiles(smiles))
+
+
+SD_FILE = "".join(f"{molfile(*each)}> <note>\nÅ\n\n$$$$\n" for each in NAMED.items())
+
+
+@pytest.fixture
+def command(any_command):
+    def run(name, content, *arguments):
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return any_command("mcs", name, *arguments)
+
+    return run
+
+
+def summary(text):
+    return dict(re.findall(r"^(\w+)  +(.*)", text, re.MULTILINE))
+
+
+def test_the_core_of_a_series_with_its_maps_and_drawing(any_command):
+    arguments = "--complete-rings", "--bonds=exact", "--maps", "--draw", "core.svg"
+    status, text, _ = any_command("mcs", ROOT / "examples/series.smi", *arguments)
+    common = mcs.find(SERIES, complete_rings=True, bonds="exact")
+    assert not status and summary(text) == {
+        "molecules": "8",
+        "atoms": "17",
+        "bonds": "19",
+        "optimal": "yes",
+        "smarts": common.smarts,
+        "saved": "core.svg",
+    }
+    assert f"erlotinib\t{' '.join(map(str, common.atom_map[1]))}\n" in text
+    sheet = ElementTree.parse("core.svg").getroot()
+    assert sheet.get("data-format-version") == "1"
+    for panel, atoms in zip(sheet.findall("{*}g"), common.atom_map, strict=True):
+        marked = {each.get("class") for each in panel.findall("{*}ellipse")}
+        assert marked == {f"atom-{atom}" for atom in atoms}
+
+
+@pytest.mark.quick
+def test_pairwise_equals_the_library(any_command):
+    arguments = "mcs", ROOT / "examples/series.smi", "--pairwise", "--smarts", "--atoms=any"
+    text = any_command(*arguments)[1]
+    assert summary(any_command(*arguments, "-o", "pairs.csv")[1])["pairs"] == "28"
+    assert Path("pairs.csv").read_text() == text
+    table = mcs.pairwise(SERIES, atoms="any")
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [[int(row["i"]), int(row["j"])] for row in rows] == table.pairs.tolist()
+    assert [float(row["similarity"]) for row in rows] == pytest.approx(table.similarity, abs=1e-6)
+    for row, common in zip(rows, table, strict=True):
+        wanted = str(common.num_atoms), str(common.num_bonds), common.smarts, "true", "1"
+        names = "num_atoms", "num_bonds", "smarts", "optimal", "format_version"
+        assert tuple(map(row.get, names)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.smi", lines("{smiles} {name}")),
+        ("A.SMI", "# a note\nSMILES Name\n" + lines("{smiles}  {name}") + "# the end\n\n \n"),
+        ("a.smi", lines("{smiles}\t{name}\t3.5")),
+        ("a.smi", lines("{smiles} |$;;$| {name}")),
+        ("a.csv", lines("{name},{smiles}").replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", "SMILES of series B;;\n\npIC50;Name;SMILES\n" + lines("7,5;{name};{smiles}")),
+        ("a.csv", "Series 1\n" + lines('"{name}", "{smiles}"') + ",\n"),
+        ("a.csv", "grade,canonical_smiles,mol_id\n" + lines("B,{smiles},{name}")),
+        ("a.csv", "Compound,Structure\n" + lines("{name},{smiles}")),
+        ("a.csv", "Product SMILES,who,pIC50\n" + lines("{smiles},{name},7.5")),
+        ("a.csv", "Structure,who,Murcko SMILES\n" + lines("{smiles},{name},C")),
+        ("a.csv", "name,graph\n" + lines("{name},{smiles}")),
+        ("a.TSV.GZ", gzip.compress(lines("{name}\t{smiles}").encode(), mtime=0)),
+        ("a.sdf", SD_FILE + "\n"),
+        ("a.SDF", SD_FILE.replace("\n", "\r\n").removesuffix("$$$$\r\n").encode("cp1252")),
+        ("a.sdf.gz", gzip.compress(SD_FILE.encode("utf-8-sig"), mtime=0)),
+    ],
+    ids=lambda value: value if len(value) < 10 else "",
+)
+def test_files_as_people_save_them(command, name, content):
+    status, text, _ = command(name, content, "--pairwise")
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert not status
+    assert [[row["name_i"], row["name_j"], row["num_bonds"]] for row in rows] == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "arguments", "atoms"),
+    [
+        ("a.csv", "smiles_a,smiles_b\nCC,CCC\nCC,CCCC\n", ["--column", "SMILES_B"], "3"),
+        ("a.csv", "CC,CCC\nCC,CCCC\n", ["--column", "1"], "2"),
+        ("a.smi", "CCO ethanol\tC\nCCCO propanol\tB\n", [], "3"),
+        ("a.smi", "CCO\tB\nCCCO\tC\n", [], "3"),
+        ("a.csv", "C 1,CCO\nB 2,CCCO\n", [], "3"),
+        ("a.csv", "x,y\n1,CCO\n2,CCCO\n", ["--column", "y"], "3"),
+        ("a.smi", "Molecule\nCCO\nCCCO\n", [], "3"),
+        ("a.dat", "CO\nCCO\n", ["--format", "smi", "--hydrogens"], "5"),
+        ("a.sdf", SD_FILE, ["--hydrogens"], "6"),
+        ("a.smi", "CCCO\nCCCN\nS\n", ["--threshold", "0.6", "--draw", "a.svg"], "3"),
+        ("a.smi", "CCCSO\nCCCNO\n", ["--seed", "O", "--draw", "a.svg"], "1"),
+        ("a.smi", "C\nO\n", ["--draw", "a.svg"], "0"),
+    ],
+)
+def test_options(command, name, content, arguments, atoms):
+    assert summary(command(name, content, *arguments)[1])["atoms"] == atoms
+
+
+def test_two_xyz_files_are_mapped_atom_to_atom(any_command):
+    ase.io.write("a.xyz", ase.build.molecule("HCOOH"))
+    ase.io.write("b.xyz", ase.build.molecule("HCOOH")[::-1])
+    text = any_command("mcs", "a.xyz", "b.xyz", "--maps", "--draw", "a.svg")[1]
+    first, second = (map(int, line.split("\t")[1].split()) for line in text.splitlines()[-2:])
+    assert [a + b for a, b in zip(first, second, strict=True)] == [4] * 5
+
+
+def test_names_stay_text(command):
+    content = 'CC =1+2\nCCC <b>&"\x01\n'
+    row = next(csv.DictReader(io.StringIO(command("a.smi", content, "--pairwise")[1])))
+    assert (row["name_i"], row["name_j"]) == ("'=1+2", '<b>&"\x01')
+    command("a.smi", content, "--draw", "a.svg")
+    captions = ElementTree.parse("a.svg").findall(".//{*}text")
+    assert [each.text for each in captions] == ["=1+2", '<b>&" ']
+
+
+def test_timeouts_are_told(command):
+    cages = "C12C3C4C1C5C2C3C45" * 5 + "\n" + "C12C3C1C4C5C2C3C45" * 5
+    assert summary(command("a.smi", cages, "--timeout=1e-6")[1])["optimal"].startswith("no")
+    _, text, warning = command("a.smi", cages, "--timeout=1e-6", "--pairwise")
+    assert ",false," in text and "1 of the pairs timed out" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.smi", "", "a.smi: it has no molecules"),
+        ("a.smi", "CC\n", "the input has one molecule"),
+        ("a.smi", "C1CC first\nCC\nCO\n", r"line 1 \(first\): 'C1CC' is not a valid SMILES"),
+        ("a.smi", "CCX\nCC\nCO\n", "line 1: 'CCX'"),
+        ("a.smi", "not_a_smiles bad\nCC a\nCO b\n", "line 1 .*'not_a_smiles'.*--column"),
+        ("a.smi", "c1ccccc1OMe anisole\nCC a\nCO b\n", "line 1 .*OMe"),
+        ("a.csv", "bad,CCOXX\na,CC\nb,CO\n", "line 1 .*CCOXX"),
+        ("a.csv", "name,smiles\nN,N-dimethyl,CNC\na,CC\nb,CC\n", "line 2 .* has 3 cells"),
+        ("a.txt", "a CC\nvitamin C OCC\nb CO\n", "line 2 .* has 3 cells"),
+        ("a.csv", "id,whole,Murcko SMILES\n1,CCO,C\n2,CCN,C\n", "columns 2 and 3 .*--column"),
+        ("a.smi", "CC\n" * 60 + "\nC(C)(C)(C)(C)C\n", "line 62: .*valence"),
+        ("a.smi", "CC\n" + "C" * 1025, "a.smi, line 2: it has 1025 atoms"),
+        ("a.csv", "name,smiles\na,\nb,CC\nc,CC\n", r"line 2 \(a\): it has no SMILES"),
+        ("a.csv", "x,,1\ny,CC,2\nz,CC,3\n", "line 1 .*has no SMILES"),
+        ("a.csv", "name,smiles\na,C1\nb,C2\n", "line 2 .*'C1'"),
+        ("a.csv", "smiles_a,smiles_b\nCC,CO\nCC,CO\n", "columns 1 and 2 .*--column"),
+        ("a.csv", 'CC,a\nCC,b\nCO,"c\nCN,d\n', "line 3 has a stray quote"),
+        ("a.csv", "CC,ä\nCO,b\n".encode("cp1252"), "not UTF-8"),
+        ("a.csv.gz", gzip.compress(b"CC\nCO\n", mtime=0)[:-9], "ended before"),
+        ("a.sdf", SD_FILE[:-60], r"line 31 \(glycol\): the record has no END line"),
+        ("a.sdf", SD_FILE.replace("$$$$\n", ""), "line 1 .*several molecules"),
+        ("a.sdf", SD_FILE.replace("  1  2  1", "  1  2  3"), r"\(acetic acid\): .*valence"),
+    ],
+    ids=lambda value: value if len(value) < 10 else "",
+)
+def test_errors_leave_the_earlier_output(command, name, content, message):
+    Path("pairs.csv").write_text("earlier")
+    status, text, _ = command(name, content, "--pairwise", "-o", "pairs.csv")
+    assert re.fullmatch(f"error: .*{message}.*", status) and not text
+    assert {path.name for path in Path().iterdir()} == {name, "pairs.csv"}
+    assert Path("pairs.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["b.csv", "--pairwise", "-o", "b.csv"], "overwrite the input"),
+        (["--pairwise", "-o", "a.smi"], "must be named NAME.csv"),
+        (["--pairwise", "--threshold", "0.5"], "--threshold excludes"),
+        (["-o", "b.csv"], "--output needs"),
+        (["--draw", "a.png"], "must end in .svg"),
+        (["--column", "structure"], "no column 'structure'"),
+        (["--atoms", "all"], "atoms must be one of"),
+        (["missing.smi"], "missing.smi: No such file"),
+    ],
+)
+def test_wrong_options(command, arguments, message):
+    Path("b.csv").write_text("CC\n")
+    status, _, usage = command("a.smi", "CC\nCO\n", *arguments)
+    assert status and message in f"{status}{usage}"

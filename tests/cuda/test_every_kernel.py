@@ -1,0 +1,85 @@
+"""Short scenarios that launch every kernel that ships. `make gpu-check` also sanitizes them."""
+
+import numpy as np
+import pytest
+
+import vicinal
+from tests.cuda.gpus import KERNELS, STRATEGIES, on_gpu, tensor
+from tests.helpers.mcs_scenes import stored_molecules
+from tests.helpers.support import as_batch, converted, liquid, on_host, table
+from tests.helpers.walks import assert_like_fresh, assert_sums
+from vicinal import mcs, potentials
+
+BATCH = as_batch([liquid(500), liquid(0), liquid(40, seed=1)]) | {"cutoff": 3.0}
+POTENTIALS = {potentials.lennard_jones: (1.0, 0.3), potentials.morse: (1.0, 1.5, 1.2)}
+
+
+def lists():
+    call = BATCH | {"targets": np.arange(600)[::-1] % 540, "cutoff": np.array(3.0), "sort": True}
+    expected = vicinal.neighbor_list(**call, segments=9000)
+    for method in STRATEGIES:
+        pairs = on_gpu(**call, method=method, segments=9000)
+        np.testing.assert_array_equal(table(pairs), table(expected), method)
+    pairs = on_gpu(**call, out=pairs, rebuild=np.array([True, False, False]))
+    np.testing.assert_array_equal(table(pairs), table(expected))
+    with pytest.raises(vicinal.CapacityError) as error:
+        on_gpu(**call, segments=1)
+    np.testing.assert_array_equal(error.value.required, expected.segment_counts)
+
+
+def verlet_lists():
+    moved = BATCH["positions"] + 0.4 * (np.arange(540) > 520)[:, None]
+    for method in ("cell_list", "cluster_tile"):
+        verlet = vicinal.verlet_list(**converted(BATCH, tensor), skin=0.5, method=method)
+        verlet = verlet.update(tensor(moved))
+        assert verlet.rebuilt.tolist() == [False, False, True]
+        fresh = vicinal.neighbor_list(**BATCH | {"positions": moved})
+        assert_like_fresh(verlet.neighbors, fresh, ordered=False)
+
+
+def pair_potentials():
+    pairs = vicinal.neighbor_list(**BATCH, sort=True, vectors=True, distances=True)
+    verlet = vicinal.verlet_list(**converted(BATCH, tensor), skin=0.5)
+    for potential, row in POTENTIALS.items():
+        values = [potential.function(r, row, row, 3.0) for r in pairs.distances.tolist()]
+        energies, slopes = np.transpose(values)
+        forces = np.zeros((540, 3))
+        np.add.at(forces, pairs.i, pairs.vectors * (slopes / pairs.distances)[:, None])
+        expected = {"atom_energies": np.bincount(pairs.i, energies / 2, 540), "forces": forces}
+
+        for method in STRATEGIES:
+            assert_sums(on_gpu(potential, **BATCH, params=[row], method=method), expected)
+        assert_sums(potential(verlet, params=[row]), expected)
+        stored = on_host(on_gpu(**BATCH, sort=True, pair_fn=potential, params=[row]))
+        np.testing.assert_allclose(stored.pair_energies, energies, rtol=1e-12, atol=1e-12)
+
+
+def validation():
+    positions = liquid(300).positions
+    positions[123, 1] = np.inf
+    problems = vicinal.validate([1] * 300, tensor(positions), overlap=False)
+    assert [problem.atom for problem in problems] == [123]
+
+
+def substructures():
+    graphs = [stored_molecules(name)[0].graph() for name in ("nci", "peptide")]
+    for method in ("mapping", "grow"):
+        found = mcs.pairwise(graphs, pairs=[(0, 0), (1, 1)], device="cuda", method=method)
+        assert found.num_bonds.tolist() == [graph.num_bonds for graph in graphs]
+        assert set(found.device) == {"cuda"}
+
+
+SCENARIOS = lists, verlet_lists, pair_potentials, validation, substructures
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(scenario):
+    scenario()
+
+
+def test_the_scenarios_leave_out_no_kernel(simulator):
+    for scenario in SCENARIOS:
+        scenario()
+    # `try_function` is only compiled, for its error messages.
+    launched = {name for name in KERNELS if not name.startswith("try_function")}
+    assert {name.removeprefix("vicinal_") for name in simulator.kernels} == launched
