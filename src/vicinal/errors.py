@@ -48,6 +48,10 @@ class InputError(VicinalError, ValueError):
         self.remedy = remedy
 
 
+class _MemoryLimitError(InputError, MemoryError):
+    """The call needs more memory than is free now. With more, the same call may succeed."""
+
+
 class CapacityError(VicinalError):
     """A fixed capacity, width or segment is too small for the pairs that were found.
 

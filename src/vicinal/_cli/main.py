@@ -40,7 +40,7 @@ def main() -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_where, **_more: warn(str(message))
             app(prog_name="vicinal")
-    except MemoryError:
-        sys.exit("error: out of memory; -o NAME.parquet streams in bounded memory")
     except VicinalError as error:
         sys.exit("error: " + " ".join(str(error).split()))
+    except MemoryError:
+        sys.exit("error: out of memory; -o NAME.parquet streams in bounded memory")

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import _MemoryLimitError
 
 SMALL_BYTES = 2**17  # malloc recycles smaller blocks by itself
 _POOL_BYTES = 2**28
@@ -72,7 +72,7 @@ def _idle_bytes() -> int:
 def require(size: int, what: str) -> None:
     """Raise `InputError` if `size` bytes do not fit in memory. `what` names the argument."""
     if size > _POOL_BYTES and size > available_bytes():
-        raise InputError(
+        raise _MemoryLimitError(
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
             f"({available_bytes() / 1e9:.3g} GB available)"
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ..core.verlet_state import RebuildRule, VerletState
 from ..inputs.layout import EXACT_LIST, Layout, chunk_end
 from ..inputs.request import Request
@@ -55,6 +56,8 @@ def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None
             search.build_index(atoms is not None)
         searches = _scan([search], atoms, False)
         result = assemble(request, layouts, searches)
+    except InputError:
+        raise
     except MemoryError:
         raise faults.out_of_memory(request, search.job.expected_pairs) from None
     for search in searches:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._runtime.memory import available_bytes, fits_easily
-from ...errors import InputError
+from ...errors import InputError, _MemoryLimitError
 from ..core.search_cell import DEPENDENT_CELL, LARGEST_SHIFT, TOO_MANY_IMAGES
 from ..inputs import messages
 from ..inputs.messages import UNITS
@@ -94,7 +94,7 @@ def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputErro
 
 def out_of_memory(request: Request, pairs: float) -> InputError:
     """For an allocation that failed although memory seemed to be free, as under `ulimit -v`."""
-    return InputError(
+    return _MemoryLimitError(
         f"the search ran out of memory: cutoff {max(request.cutoffs):g} gives about {pairs:.2g} "
         "pairs",
         f"{UNITS}, or use iter_neighbor_list",

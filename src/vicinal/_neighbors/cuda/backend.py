@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..._arrays.device import DeviceArray
 from ..._runtime.cuda.driver import Limits, Stream
-from ...errors import InputError, VicinalError
+from ...errors import InputError, VicinalError, _MemoryLimitError
 from ..inputs import messages
 from ..inputs.call import Call
 from ..inputs.layout import Layout
@@ -47,7 +47,9 @@ def check_launch(plan: LaunchPlan, stream: Stream) -> None:
     for layout in plan.layouts:
         slots = (layout.size or 0) * (plan.extents.rows if layout.matrix else 1)
         if slots * plan.bytes_per_pair > limits.memory_bytes:
-            raise InputError(f"{layout.size_name} of {layout.size} slots does not fit in memory")
+            raise _MemoryLimitError(
+                f"{layout.size_name} of {layout.size} slots does not fit in memory"
+            )
 
 
 def plan_search(call: Call) -> LaunchPlan:

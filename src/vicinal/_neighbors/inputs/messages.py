@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CapacityError, InputError
+from ...errors import CapacityError, InputError, _MemoryLimitError
 
 CODE_BITS = 32  # of the number that names an atom and its image
 UNITS = "check the units of the positions, the cell and the cutoff"
@@ -150,7 +150,7 @@ def too_many_pairs(
     cutoff: float, pairs: float, cause: str, bytes_per_pair: int, available: int
 ) -> InputError:
     amount = f"about {pairs:.2g} pairs" if pairs < 1e300 else "more than 1e+300 pairs"
-    return InputError(
+    return _MemoryLimitError(
         f"cutoff {cutoff:g} gives {amount}{cause}, which do not fit in memory "
         f"({bytes_per_pair} bytes each, {available / 1e9:.3g} GB available)",
         UNITS,
