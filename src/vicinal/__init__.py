@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._runtime import sources as _sources  # noqa: F401
+
+# isort: split
 from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
 from ._neighbors.inputs.cutoffs import Radii, TypeCutoffs

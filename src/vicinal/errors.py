@@ -2,6 +2,14 @@
 
 from typing import Any
 
+_MAX_QUOTED = 100
+
+
+def _quoted(value: object) -> str:
+    """A value for a message: its `repr`, cut to one short line."""
+    text = " ".join(f"{value!r}".split())
+    return text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."
+
 
 class VicinalError(Exception):
     """Base class of every error that vicinal raises on purpose.

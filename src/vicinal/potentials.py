@@ -11,17 +11,28 @@ array([-0.0103])
 import functools
 import inspect
 import math
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from ._arrays.scalars import as_length
-from ._neighbors.pair_potentials import PairPotential, pair_potential
+from ._neighbors.inputs import released_keys
+from ._neighbors.inputs.batch import rank
+from ._neighbors.inputs.pair_functions import needs_a_call
+from ._neighbors.pair_potentials import PairPotential
 
 __all__ = ["damped_shifted_force", "lennard_jones", "morse"]
 
 _Row = tuple[float, ...]
+_Parameters = ParamSpec("_Parameters")
 _COULOMB_CONSTANT = 14.399645468667815  # in eV Å, for charges in e (CODATA 2022)
 
 
-@pair_potential
+def _shipped(function: Callable[..., Any]) -> PairPotential:
+    name = function.__name__
+    return PairPotential._shipped(function, f"{__name__}.{name}", released_keys.keys_of(name))
+
+
+@_shipped
 def lennard_jones(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
     """`4 ε ((σ/r)¹² − (σ/r)⁶)`, for `params` with the columns ε and σ.
 
@@ -36,7 +47,7 @@ def lennard_jones(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tu
     return energy, scale * sixth * (6.0 - 12.0 * sixth) * inverse
 
 
-@pair_potential
+@_shipped
 def morse(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
     """`D (exp(−2a(r − r₀)) − 2 exp(−a(r − r₀)))`, for `params` with the columns D, a and r₀.
 
@@ -54,7 +65,7 @@ def morse(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[floa
 def _show_usage(
     potential: PairPotential, params: list[float], distance: float, energy: str
 ) -> None:
-    """Adds to `help()`. Exported programs store a hash that covers the function's own docstring."""
+    """Adds to `help()` how the potential is called, which its plain function does not show."""
     name = potential.function.__name__
     potential.__doc__ = f"""{inspect.getdoc(potential.function)}
 
@@ -74,6 +85,19 @@ _show_usage(lennard_jones, [0.0104, 3.4], 3.8, "-0.0103")
 _show_usage(morse, [0.343, 1.36, 2.87], 2.87, "-0.343")
 
 
+def _factory(make: Callable[_Parameters, PairPotential]) -> Callable[_Parameters, PairPotential]:
+    """Names the mistake of calling `make` like the potential that it makes."""
+
+    @functools.wraps(make)
+    def checked(*values: _Parameters.args, **named: _Parameters.kwargs) -> PairPotential:
+        if "params" in named or (values and rank(values[0]) > 1):
+            raise needs_a_call(make.__name__)
+        return make(*values, **named)
+
+    return checked
+
+
+@_factory
 def damped_shifted_force(alpha: float = 0.2, constant: float = _COULOMB_CONSTANT) -> PairPotential:
     """Coulomb's law as Fennell and Gezelter (2006) cut it off, for `params` with the charges.
 
@@ -99,7 +123,6 @@ def _coulomb(alpha: float, constant: float) -> PairPotential:
         value, gaussian = math.erfc(alpha * r) / r, math.exp(-((alpha * r) ** 2))
         return value, -(value + 2.0 * alpha / math.sqrt(math.pi) * gaussian) / r
 
-    @pair_potential
     def coulomb(r: float, params_i: _Row, params_j: _Row, cutoff: float) -> tuple[float, float]:
         (charge_i,), (charge_j,) = params_i, params_j
         scale = constant * (charge_i * charge_j)
@@ -107,5 +130,7 @@ def _coulomb(alpha: float, constant: float) -> PairPotential:
         energy = value - last_value - last_slope * (r - cutoff)
         return scale * energy, scale * (slope - last_slope)
 
-    coulomb._recipe = damped_shifted_force, (alpha, constant)
-    return coulomb
+    key = f"{__name__}.damped_shifted_force({alpha!r}, {constant!r})"
+    potential = PairPotential._shipped(coulomb, key, released_keys.coulomb_keys(constant))
+    potential._recipe = damped_shifted_force, (alpha, constant)
+    return potential

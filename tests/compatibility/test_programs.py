@@ -34,8 +34,8 @@ def opened(path):
 
 def require_same_python(path):
     python = read_json(path.parents[1] / "versions.json")["python"]
-    if python != "{}.{}".format(*sys.version_info):
-        pytest.skip(f"this program names a pair function by a hash of its bytecode in {python}")
+    if "soft" in path.name and python != "{}.{}".format(*sys.version_info):
+        pytest.skip(f"this program names a user's function by a hash of its bytecode in {python}")
 
 
 def later(positions, cell, distance):
@@ -149,7 +149,6 @@ def test_an_update(path, source):
 @for_each("programs/verlet_sums.pt2.gz")
 @pytest.mark.parametrize("source", ["stored", "fresh"])
 def test_a_potential_over_a_verlet_list(path, source):
-    require_same_python(path)
     program, notes = opened(path)
     (verlet, moves), params = steps(notes, source), 1.1 * notes["inputs"][3]
     for call, rebuilds in moves:
@@ -157,3 +156,18 @@ def test_a_potential_over_a_verlet_list(path, source):
         assert verlet.rebuilt.tolist() == [rebuilds]
         potential = vicinal.potentials.lennard_jones
         assert_sums_and_gradients(result, potential, call | {"params": params})
+
+
+def test_a_verlet_list_whose_function_was_stored_under_a_released_key():
+    """A program accepts only inputs whose constants equal those that it has stored."""
+    from torch.utils import _pytree as pytree
+
+    def structure(pair_fn):
+        options = {"skin": 0.5, "pair_fn": pair_fn, "params": [[1.0, 1.0]]}
+        return pytree.tree_structure(vicinal.verlet_list(torch.eye(3), 2.0, **options))
+
+    present = structure(vicinal.potentials.lennard_jones)
+    text = pytree.treespec_dumps(present)
+    assert "lennard_jones" in text
+    for name, is_same in (("lennard_jones-a73a56617a3f", True), ("morse-3220334345d8", False)):
+        assert (pytree.treespec_loads(text.replace("lennard_jones", name)) == present) == is_same

@@ -98,7 +98,7 @@ def test_nearest_in_rounds_equals_the_head_of_each_full_row(method, periodic):
     order = np.lexsort([full.distances, full.i])
     closest = np.sort(order[np.arange(full.num_pairs) - full.ptr[full.i] < 7])
     assert full.counts.min() >= 7
-    for cutoff in (20.0, 1e4, 1e300):
+    for cutoff in (20.0, 1e4, 1e300, np.inf):
         pairs = vicinal.neighbor_list(positions, cutoff, cell, periodic, nearest=7, method=method)
         np.testing.assert_array_equal(table(pairs), table(full)[closest])
     chunks = vicinal.iter_neighbor_list(
@@ -117,6 +117,18 @@ def test_nearest_with_too_few_atoms_or_all_at_one_point():
         0,
         1,
     ]
+
+
+def test_nearest_with_no_cutoff():
+    few = vicinal.neighbor_matrix(np.eye(3), np.inf, nearest=5, width=3, distances=True)
+    np.testing.assert_array_equal(few.distances, [[2**0.5, 2**0.5, np.finfo(float).max]] * 3)
+    wire = [[0.0, 0.0, 0.0]], (1.5, np.array(np.inf)), np.eye(3), [True, False, False]
+    near, nearest = vicinal.neighbor_list(*wire, nearest=6, sort=True)
+    assert near.num_pairs == 2 and nearest.shifts[:, 0].tolist() == [-3, -2, -1, 1, 2, 3]
+    with pytest.raises(vicinal.InputError, match="positive and finite"):
+        vicinal.neighbor_list(np.eye(3), np.inf)
+    with pytest.raises(vicinal.InputError, match="Verlet list needs a finite cutoff"):
+        vicinal.verlet_list(np.eye(3), np.inf, skin=1.0, nearest=1)
 
 
 def test_chunks_keep_the_cell_that_they_were_given():

@@ -359,6 +359,13 @@ def test_misuse_is_named():
         vicinal.pair_function(math.exp)
     with pytest.raises(vicinal.InputError, match="pass that as pair_fn"):
         vicinal.neighbor_list(**CALL, params=[[1.0]])
+    for without_a_call in (
+        lambda: damped_shifted_force(LIQUID.positions, 3.0),
+        lambda: damped_shifted_force(rattled(), 3.0, params=[[1.0]]),
+        lambda: vicinal.neighbor_list(**CALL, pair_fn=damped_shifted_force, params=[[1.0]]),
+    ):
+        with pytest.raises(vicinal.InputError, match=r"write damped_shifted_force\(\) in its"):
+            without_a_call()
     with pytest.raises(TypeError, match="capacity"):
         soft(**CALL, capacity=5)
     with pytest.raises(vicinal.InputError, match="brings its own cutoff"):

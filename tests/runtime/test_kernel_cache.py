@@ -97,3 +97,22 @@ def test_an_install_that_cannot_be_written_to(tmp_path):
         assert (
             run_python("-c", RUN_A_SHIPPED_KERNEL, PYTHONPATH=tmp_path, **places).stdout == printed
         )
+
+
+def test_code_is_not_stored_under_the_digest_of_a_later_source(tmp_path):
+    package = tmp_path / "vicinal"
+    shutil.copytree(ROOT / "src/vicinal", package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "answer.py").write_text(
+        "from ._runtime.numba.compiler import kernel\n@kernel\ndef answer() -> int: return 1\n"
+    )
+    start = "from pathlib import Path; import vicinal.answer as a; file = Path(a.__file__)\n"
+    pull = "file.write_text(file.read_text().replace('return 1', 'return 22'))\n"
+
+    def run(program):
+        places = {"PYTHONPATH": tmp_path, "NUMBA_CACHE_DIR": tmp_path / "cache"}
+        return run_python("-c", start + program + "print(a.answer.run())", **places)
+
+    during = run(pull)
+    assert during.stdout == "1\n" and "has changed since it was imported" in during.stderr
+    after = run("")
+    assert after.stdout == "22\n" and not after.stderr and list(tmp_path.glob("cache/*/*.kernel"))

@@ -3,16 +3,18 @@
 import gc
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 import pytest
 
 import vicinal
 from tests.helpers.support import liquid, run_python, table
-from vicinal._runtime import memory, spinning, threads
+from vicinal._runtime import pool, spinning, threads
 
 pytestmark = pytest.mark.quick
 
@@ -22,7 +24,7 @@ def search(seed):
 
 
 def test_thread_count_precedence(monkeypatch, use_threads):
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cpus = joblib.cpu_count()
     for text, expected in [("", cpus), ("many", cpus), ("0", cpus), ("7", 7), ("5,2", 5)]:
         monkeypatch.setenv("OMP_NUM_THREADS", text)
         assert vicinal.get_num_threads() == expected
@@ -141,7 +143,7 @@ def test_a_surviving_view_keeps_its_memory():
 
 def test_pool_recycles_and_is_bounded():
     def block():
-        return memory.empty((2**24,), np.dtype(np.int32))
+        return pool.empty((2**24,), np.dtype(np.int32))
 
     gc.collect()  # so that no garbage of earlier tests returns its blocks meanwhile
     first = block()
@@ -150,11 +152,23 @@ def test_pool_recycles_and_is_bounded():
     assert block()[-1] == 77
     blocks = [block() for _ in range(8)]
     del blocks
-    assert 2**27 < memory._idle_bytes() <= 2**28
+    assert 2**28 < pool.idle_bytes() <= 2**29
+    other_size = pool.empty((2**18,), np.dtype(np.int32))
+    assert 2**27 < pool.idle_bytes() <= 2**28 and other_size.size
+
+
+def test_freeing_a_result_runs_no_python_code():
+    """Python ignores a Ctrl-C that arrives in a finalizer."""
+    results = [vicinal.neighbor_list(cutoff=5.0, **liquid(4000)._asdict(), vectors=True)]
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    results.clear()
+    sys.setprofile(None)
+    assert "c_return" in events and "call" not in events
 
 
 def test_import_loads_nothing_heavy():
     program = "import sys, vicinal; print(*sys.modules)"
-    assert not {"numba", "ase", "typer", "rich", "scipy"} & set(
+    assert not {"numba", "ase", "typer", "rich", "scipy", "joblib", "psutil"} & set(
         run_python("-c", program).stdout.split()
     )

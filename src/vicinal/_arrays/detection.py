@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from ..errors import InputError, VicinalError
 from .framework import Array, Framework
-from .host import is_foreign
+from .host import as_floats, is_foreign
 
+_NOT_JAX = frozenset((np.ndarray, float, bool, int, str))  # the usual arguments, told quickly
 _unregistered: tuple[str, ...] = ("torch", "jax")
 
 
@@ -59,6 +61,16 @@ def framework_of(value: object) -> Framework | None:
 
         return CUPY
     return _array_api(array_api_compat.array_namespace(value))
+
+
+def beside_jax(positions: Any, others: Iterable[Any]) -> Any:
+    """NumPy's positions as a JAX array if any of `others` is one, as JAX's own functions do."""
+    if type(positions) is np.ndarray and "jax" in sys.modules:
+        for value in others:
+            framework = None if type(value) in _NOT_JAX else framework_of(value)
+            if framework is not None and framework.name == "JAX":
+                return framework.xp.asarray(as_floats("positions", positions, True))
+    return positions
 
 
 def framework_or_numpy(array: Array) -> Framework:

@@ -19,6 +19,8 @@ Unflatten = Callable[[dict[str, Array], tuple[Any, ...]], Any]
 
 # Each class, how to take it apart into arrays and constants, and how to put it together.
 PYTREES: list[tuple[type, Flatten, Unflatten]] = []
+# For some of those classes, what to make of the constants that an exported program has stored.
+STORED_CONSTANTS: dict[type, Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
 
 
 class Framework:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from .quantities import refuse_quantity
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, BOOL = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
@@ -38,6 +39,7 @@ def through_dlpack(name: str, value: Any) -> np.ndarray:
 def as_array(name: str, value: object) -> np.ndarray:
     if type(value) is np.ndarray:
         return value
+    refuse_quantity(name, value)
     if isinstance(value, np.ndarray):
         if np.any(getattr(value, "mask", False)):
             raise InputError(f"{name} has masked entries", "fill or remove them")

@@ -6,14 +6,16 @@ import operator
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, _quoted
+from .quantities import refuse_quantity
 
 
 def as_length(name: str, value: object, zero_allowed: bool = False) -> float:
     number = value[()] if isinstance(value, np.ndarray) else value
     if type(number) is not float:
+        refuse_quantity(name, value)
         if isinstance(number, bool) or not isinstance(number, numbers.Real):
-            raise InputError(f"{name} must be a number, got {value!r}")
+            raise InputError(f"{name} must be a number, got {_quoted(value)}")
         try:
             number = float(number)
         except OverflowError:
@@ -30,7 +32,7 @@ def as_count(name: str, value: object, least: int = 0, most: int = 2**31 - 1) ->
     except TypeError:
         number = None
     if number is None or isinstance(value, bool) or not least <= number <= most:
-        raise InputError(f"{name} must be an integer from {least} to {most}, got {value!r}")
+        raise InputError(f"{name} must be an integer from {least} to {most}, got {_quoted(value)}")
     return number
 
 
@@ -39,4 +41,4 @@ def as_switch(name: str, value: object) -> bool:
         return value
     if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
         return bool(value)
-    raise InputError(f"{name} must be True or False, got {value!r}")
+    raise InputError(f"{name} must be True or False, got {_quoted(value)}")

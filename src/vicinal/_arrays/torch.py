@@ -13,7 +13,16 @@ from torch.compiler import is_dynamo_compiling
 from ..errors import InputError
 from . import torch_compat
 from .device import DeviceArray, Strided
-from .framework import PYTREES, Array, Flatten, Framework, Function, Unflatten, require_version
+from .framework import (
+    PYTREES,
+    STORED_CONSTANTS,
+    Array,
+    Flatten,
+    Framework,
+    Function,
+    Unflatten,
+    require_version,
+)
 
 require_version("PyTorch", torch.__version__, (2, 11))
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -190,13 +199,17 @@ def _register(pytree: Any, kind: type, flatten: Flatten, unflatten: Unflatten) -
         leaves, context = with_keys(value)
         return [array for _, array in leaves], context
 
+    def stored_context(text: str) -> Any:
+        names, constants = _tuples(json.loads(text))
+        return names, STORED_CONSTANTS[kind](constants) if kind in STORED_CONSTANTS else constants
+
     pytree.register_pytree_node(
         kind,
         without_keys,
         lambda leaves, context: unflatten(dict(zip(context[0], leaves, strict=True)), context[1]),
         serialized_type_name=f"vicinal.{kind.__name__}",
         to_dumpable_context=json.dumps,
-        from_dumpable_context=lambda text: _tuples(json.loads(text)),
+        from_dumpable_context=stored_context,
         flatten_with_keys_fn=with_keys,
     )
 

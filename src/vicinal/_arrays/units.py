@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from ..errors import InputError, VicinalError
+from ..errors import InputError, VicinalError, _quoted
 
 ANGSTROM = "angstrom"
 # In any case of letters. To Pint, A is the ampere and Ha a hundred years.
@@ -45,7 +45,7 @@ def factor(source: str, target: str) -> float:
     """
     for unit in (source, target):
         if not isinstance(unit, str):
-            raise InputError(f"a unit must be a string, such as 'angstrom'; got {unit!r}")
+            raise InputError(f"a unit must be a string, such as 'angstrom'; got {_quoted(unit)}")
     if _is_angstrom(source) and _is_angstrom(target):  # which then needs no Pint
         return 1.0
     return _factor(source, target)
@@ -108,7 +108,7 @@ def _quantity(unit: str) -> Any:
         return one * registry.Quantity(1.0, "avogadro_constant") ** moles
     except Exception:  # Pint's parser lets through whatever its tokenizer raises
         raise InputError(
-            f"the unit {unit!r} is unknown",
+            f"the unit {_quoted(unit)} is unknown",
             "write it like 'angstrom', 'nm', 'bohr', 'eV', 'kcal/mol', 'hartree/bohr' or 'eV/A^3'",
         ) from None
 

@@ -60,6 +60,7 @@ def neighbor_list(
     Args:
         positions: `(N, 3)`, wrapped or not, from NumPy, PyTorch, JAX or any array-API library.
             Or a `System`, an `ase.Atoms`, or a list of them, which bring their own cell and pbc.
+            If they have a unit, other lengths may be quantities of Pint or OpenMM in any unit.
         cutoff: a length in the unit of the positions, `Radii`, `TypeCutoffs`, or a tuple of
             lengths. It may be longer than the cell. The number of pairs grows with its cube.
         cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows.
@@ -75,7 +76,8 @@ def neighbor_list(
         sort (bool): order each row by `(j, S)`. Otherwise the order depends on the method.
         targets (array): make rows for these atoms only, in this order.
         exclude (array): `(K, 2)` pairs to leave out in every image, or `(K, 5)` with a shift each.
-        nearest (int): keep each row's k nearest pairs; ties go to the lower `(j, S)`.
+        nearest (int): keep each row's k nearest pairs; ties go to the lower `(j, S)`. The cutoff
+            may then be `math.inf`.
         tie_tolerance (float): also keep the pairs within this length of the k-th. Use it for
             crystals, so that a shell of equivalent neighbors stays whole.
         vectors (bool): also return the vector of each pair. It has derivatives in PyTorch and JAX.

@@ -45,8 +45,8 @@ class PairPotential(PairFunction):
     _leading: ClassVar[tuple[str, ...]] = ("r", "params_i", "params_j")
     _returns: ClassVar[str] = "energy, d(energy)/dr"
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+    def _wrap(self, function: Callable[..., Any]) -> None:
+        super()._wrap(function)
         self.__signature__ = inspect.signature(self.__call__)  # not that of the plain function
 
     @overload
@@ -148,8 +148,8 @@ def pair_potential(function: Callable[..., Any]) -> PairPotential:
 
     Each atom's row of `params` is a tuple of floats. If the function has a fourth argument, that
     gets the pair's cutoff: use it to shift the energy to zero there. Numba compiles the function
-    for the CPU or the GPU at first use, with the values that its globals have then. The potential
-    also serves as a search's `pair_fn`.
+    for the CPU or the GPU at first use, and again if a global has changed. The potential also
+    serves as a search's `pair_fn`.
 
     Examples:
         >>> import vicinal

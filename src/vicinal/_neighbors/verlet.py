@@ -6,13 +6,14 @@ from typing import Any, Self, Unpack
 from numpy.typing import ArrayLike
 
 from .._arrays.detection import framework_or_numpy, register_pytrees
-from .._arrays.framework import PYTREES, Array, Framework
+from .._arrays.framework import PYTREES, STORED_CONSTANTS, Array, Framework
 from .._runtime.pickles import PickleFormat
 from .bindings import dispatch
 from .core.verlet_state import VerletState, state_shapes
 from .inputs import verlet as verlet_inputs
 from .inputs.cutoffs import Cutoff
 from .inputs.leaves import as_list
+from .inputs.messages import explains_memory_errors
 from .inputs.options import (
     SIZE_NAMES,
     Arguments,
@@ -21,7 +22,7 @@ from .inputs.options import (
     shows_options,
     without,
 )
-from .inputs.pair_functions import function_with_key
+from .inputs.pair_function_keys import StoredKey, function_with_key
 from .operations.search import ListSearch, MatrixSearch
 from .operations.verlet import VerletStep, VerletUpdate
 
@@ -205,6 +206,9 @@ PYTREES.append(
         VerletList._from_parts,
     )
 )
+STORED_CONSTANTS[VerletList] = lambda options: tuple(
+    (name, StoredKey(value) if name == "pair_fn" else value) for name, value in options
+)
 
 
 @shows_options(VerletOptions)
@@ -258,9 +262,14 @@ def verlet_list(
     systems = verlet_inputs.count_systems(framework, positions, cell, constants | tables)
     if "batch_idx" in tables:
         constants["num_systems"] = systems
-    state = {
+    state = _empty_state(framework, positions, systems, slots)
+    parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
+    return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)
+
+
+@explains_memory_errors
+def _empty_state(framework: Framework, positions: Array, systems: Any, slots: int) -> VerletState:
+    return {
         name: framework.full(shape, 0, framework.dtype_of(kind), positions)
         for name, (shape, kind) in state_shapes(positions.shape[0], systems, slots).items()
     }
-    parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
-    return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)

@@ -4,23 +4,57 @@ This is how one plain function serves several targets: the compiler for a GPU, f
 copy in which each function that it calls is replaced by the device version.
 """
 
+import contextlib
 import dis
 import functools
+import linecache
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+from . import sources
+
+_PACKAGE = f"{sources.PACKAGE}{os.sep}"
+USERS_CODE = "__vicinal_users_code__"  # a global that marks the copy of a pair function
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    """The globals that the code reads. `co_names` would include the names of attributes."""
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _names(code: CodeType, *opnames: str) -> Iterator[str]:
+    """The names that such instructions read. `co_names` mixes globals and attributes."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in opnames)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from _names(constant, *opnames)
+
+
+@functools.cache
+def _globals_and_attributes(code: CodeType) -> tuple[list[str], list[str]]:
+    attributes = _names(code, "LOAD_ATTR", "LOAD_METHOD")
+    return sorted(set(_names(code, "LOAD_GLOBAL"))), sorted(set(attributes))
+
+
+def values_used(function: Any) -> dict[str, Any]:
+    """What Numba takes as constants: globals, enclosed values, defaults and modules' attributes.
+
+    Decorated functions are given as the plain functions behind them.
+    """
+    code, known = function.__code__, function.__globals__
+    names, attributes = _globals_and_attributes(code)
+    used = {name: known[name] for name in names if name in known}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # the variable has no value yet
+            used[name] = cell.cell_contents
+    if function.__defaults__:
+        used["defaults="] = function.__defaults__
+    pending, modules = list(used.items()), set()
+    for name, value in pending:
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
+            pending += [(f"{name}.{a}", vars(value)[a]) for a in attributes if a in vars(value)]
+        elif callable(value) and not isinstance(value, FunctionType):
+            value = getattr(value, "__wrapped__", value)
+        used[name] = value
+    return used
 
 
 def _converted(cell: CellType, convert: Callable[[Any], Any]) -> CellType:
@@ -31,14 +65,19 @@ def _converted(cell: CellType, convert: Callable[[Any], Any]) -> CellType:
     return CellType(convert(value))
 
 
-def rebound(function: Any, convert: Callable[[Any], Any]) -> Any:
-    """A copy of the function, with `convert` applied to each global and enclosed value it uses."""
+def rebound(function: Any, convert: Callable[[Any], Any], keeps_annotations: bool = True) -> Any:
+    """A copy of the function, with `convert` applied to each global and enclosed value it uses.
+
+    Python 3.14 evaluates annotations when they are copied, which may fail for a user's function.
+    """
     known, code = function.__globals__, function.__code__
-    used = {name: convert(known[name]) for name in _global_names(code) if name in known}
+    names = *_names(code, "LOAD_GLOBAL"), USERS_CODE
+    used = {name: convert(known[name]) for name in names if name in known}
     cells = [_converted(cell, convert) for cell in function.__closure__ or ()]
     scope = {"__name__": function.__module__} | used
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, tuple(cells))
-    copy.__annotations__ = function.__annotations__
+    if keeps_annotations:
+        copy.__annotations__ = function.__annotations__
     return copy
 
 
@@ -61,6 +100,18 @@ def substituted(function: Any, substitutes: dict[Any, Any]) -> Any:
         return copy if changed else original
 
     return copy_of(function)
+
+
+def is_users(value: Any) -> bool:
+    """Whether this is a Python function that Numba does not know already."""
+    return isinstance(value, FunctionType) and not str(value.__module__).startswith(
+        ("numpy.", "numba.")
+    )
+
+
+def quoted_line(path: str, line: int) -> str:
+    """A line of source, as a traceback shows it."""
+    return f'  File "{path}", line {line}\n    {linecache.getline(path, line).strip()}'
 
 
 def is_packaged(function: Any) -> bool:

@@ -1,77 +1,30 @@
-"""A pool that recycles the memory of large arrays, and estimates of the memory that is left.
+"""Estimates of the memory that is left, so that a call too large for it is refused at once."""
 
-The page faults of freshly mapped memory take as long as a search. So when the last view of a
-large array is gone, its block is kept in a pool of limited size for the next call.
-"""
-
-import collections
 import contextlib
 import functools
 import math
-import os
 import re
-import sys
 import time
-import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import _MemoryLimitError
+from . import pool
 
-SMALL_BYTES = 2**17  # malloc recycles smaller blocks by itself
-_POOL_BYTES = 2**28
-_POOL_BLOCKS = 128
-_ALIGNMENT = 64
-
-# The pool has no lock: finalizers run in any thread and at any moment, so one could deadlock.
-# Each operation on this ordered dict is atomic, and the thread that pops a block owns it.
-_idle: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
+_SURELY_FITS = 2**28  # bytes; up to this size the free memory is not looked up
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, for versions 2 and 1 of control groups: the files of the limit and of the usage,
+# and the prefix of the statistics that include subgroups.
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 _last_look = -math.inf, 0  # when `fits_easily` last asked, and the bytes available then
-
-
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Like `numpy.empty`, but aligned to a cache line. No other live array shares the memory."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < SMALL_BYTES:
-        return _aligned_bytes(size).view(dtype).reshape(shape)
-    block = _take_from_pool(size)
-    # The memoryview hides the block from NumPy, so every later view keeps `lease` alive, and the
-    # finalizer runs only when the last view is gone.
-    lease = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(lease, _return_to_pool, block).atexit = False
-    return lease.view(dtype).reshape(shape)
-
-
-def _take_from_pool(size: int) -> np.ndarray:
-    for key, block in reversed(_idle.copy().items()):
-        if size <= block.size <= size + size // 4 and _idle.pop(key, None) is not None:
-            return block
-    # The margin lets the block serve the next frame of a trajectory, which may be a little larger.
-    return _aligned_bytes(size + size // 16)
-
-
-def _aligned_bytes(size: int) -> np.ndarray:
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :][:size]
-
-
-def _return_to_pool(block: np.ndarray) -> None:
-    if block.size > _POOL_BYTES:
-        return
-    _idle[id(block)] = block
-    with contextlib.suppress(KeyError):
-        while len(_idle) > _POOL_BLOCKS or _idle_bytes() > _POOL_BYTES:
-            _idle.popitem(last=False)
-
-
-def _idle_bytes() -> int:
-    return sum(block.size for block in _idle.copy().values())
 
 
 def require(size: int, what: str) -> None:
     """Raise `InputError` if `size` bytes do not fit in memory. `what` names the argument."""
-    if size > _POOL_BYTES and size > available_bytes():
+    if size > _SURELY_FITS and size > available_bytes():
         raise _MemoryLimitError(
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
             f"({available_bytes() / 1e9:.3g} GB available)"
@@ -91,37 +44,45 @@ def fits_easily(size: float) -> bool:
 
 def available_bytes() -> int:
     """About how many more bytes this process can use before it is killed or refused."""
-    limit = _fixed_limit()
-    with contextlib.suppress(OSError):
-        report = Path("/proc/meminfo").read_bytes()
-        kibibytes = re.findall(rb"(?:MemAvailable|SwapFree): *(\d+)", report)
-        if len(kibibytes) == 2:
-            limit = min(limit, 1024 * sum(map(int, kibibytes)) + _idle_bytes())
-    return limit
+    left = min([*_left_on_machine(), *_left_in_control_groups()])
+    return max(left, 0) + pool.idle_bytes()
+
+
+def _left_on_machine() -> Iterator[int]:
+    import psutil
+
+    machine = psutil.virtual_memory()
+    if not psutil.LINUX:  # the others compress memory and add swap space as they need it
+        yield machine.total
+        return
+    yield min(machine.available + psutil.swap_memory().free, machine.total)
+    process = psutil.Process()
+    address_space, _ = process.rlimit(psutil.RLIMIT_AS)  # as `ulimit -v` sets it
+    if address_space != psutil.RLIM_INFINITY:
+        yield address_space - process.memory_info().vms
+
+
+def _left_in_control_groups() -> Iterator[int]:
+    """What containers and batch schedulers still allow. psutil does not know their limits."""
+    for group, (limit_file, usage_file, prefix) in _control_groups():
+        with contextlib.suppress(OSError, ValueError):  # it has no limit
+            limit = int((group / limit_file).read_text())
+            usage = int((group / usage_file).read_text())
+            # The usage includes cached files, which the kernel drops before it kills a process.
+            statistics = (group / "memory.stat").read_text()
+            cached = re.findall(rf"^{prefix}(?:in)?active_file (\d+)", statistics, re.MULTILINE)
+            yield limit - usage + sum(map(int, cached))
 
 
 @functools.cache
-def _fixed_limit() -> int:
-    """The smaller of the physical memory and the limits of this process's control groups."""
-    limits = [sys.maxsize]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _control_group_limits():
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
-    return min(limits)
-
-
-def _control_group_limits() -> list[Path]:
-    """The files in which containers and batch schedulers put this process's memory limits."""
-    paths = []
+def _control_groups() -> list[tuple[Path, tuple[str, str, str]]]:
+    """The folders of this process's groups and of those above them, each with its file names."""
+    groups = []
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
-            if name is not None:
-                leaf = Path(group.lstrip("/"))
-                paths += [
-                    Path("/sys/fs/cgroup", controller, g, name) for g in (leaf, *leaf.parents)
-                ]
-    return paths
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            if controller in _GROUP_FILES:
+                own = Path(name.lstrip("/"))
+                folders = [_ALL_GROUPS / controller / each for each in (own, *own.parents)]
+                groups += [(folder, _GROUP_FILES[controller]) for folder in folders]
+    return groups

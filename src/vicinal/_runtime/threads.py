@@ -6,6 +6,7 @@ layer aborts when two threads call it at once.
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import queue
@@ -37,7 +38,7 @@ def set_num_threads(n: int | None) -> None:
     Args:
         n: From 1 to 1024, or `None` for the default. That is 1 in a worker of a PyTorch
             `DataLoader`, else `OMP_NUM_THREADS` if it is set, else the number of CPUs that this
-            process may run on.
+            process may run on, or its container's CPU quota if that is lower.
 
     Raises:
         InputError: If `n` is neither such an integer nor `None`.
@@ -89,9 +90,18 @@ def get_num_threads() -> int:
 
 
 def _cpu_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _within_quota(allowed or 1)
+
+
+@functools.cache
+def _within_quota(cpus: int) -> int:
+    """A container may see all CPUs of its host, but get the time of only a few."""
+    try:
+        import joblib
+    except RuntimeError:  # Python is exiting, and would start no thread anyway
+        return 1
+    return min(cpus, int(joblib.cpu_count()))
 
 
 class _Share:

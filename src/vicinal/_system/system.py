@@ -16,7 +16,7 @@ from .._arrays.scalars import as_switch
 from .._neighbors.inputs.structures import Structure, is_atoms, parts_of, stacked, unit_of
 from .._runtime.pickles import PickleFormat
 from ..errors import InputError
-from .checks.shapes import check_shapes
+from .checks.shapes import check_shapes, read_lengths
 from .checks.values import ValueCheck, to_host
 from .problems import raise_first_error
 
@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 _PICKLE_FORMAT = PickleFormat("System", 1)
 _ARRAY_NAMES = ("types", "positions", "cell", "pbc", "batch_ptr")
+
+
+class _DefaultUnit(str):
+    """Tells the default of `length_unit` from an "angstrom" that was passed."""
+
+
+_DEFAULT_UNIT = _DefaultUnit(units.ANGSTROM)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -45,7 +52,8 @@ class System(Structure):
             not periodic must be zero.
         pbc: a bool, `(3,)` or `(B, 3)`. By default every axis is periodic if a cell is given.
         length_unit: the unit of the positions and the cell, such as `"nm"` or `"bohr"`. Any unit
-            other than Å needs the `units` extra.
+            other than Å needs the `units` extra. Quantities of Pint or OpenMM are converted to it;
+            if it is not passed, it is that of the positions.
         batch_ptr: for a batch, the `(B + 1,)` offsets at which its structures start and end.
         batch_idx: instead of `batch_ptr`, the `(N,)` index of each atom's structure. It must not
             decrease.
@@ -83,13 +91,16 @@ class System(Structure):
         positions: Array,
         cell: Array = None,
         pbc: Array = None,
-        length_unit: str = "angstrom",
+        length_unit: str = _DEFAULT_UNIT,
         *,
         batch_ptr: Array = None,
         batch_idx: Array = None,
         check: bool = True,
     ) -> None:
-        units.factor(length_unit, units.ANGSTROM)  # This raises unless it is a unit of length.
+        is_default = type(length_unit) is _DefaultUnit
+        length_unit, positions, cell = read_lengths(
+            None if is_default else length_unit, positions, cell
+        )
         usable = check_shapes(types, positions, cell, pbc, batch_ptr, batch_idx)
         raise_first_error(usable.problems)
         if as_switch("check", check):

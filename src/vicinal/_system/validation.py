@@ -10,6 +10,7 @@ from .._arrays import units
 from .._arrays.framework import Array
 from .._arrays.scalars import as_count, as_length, as_switch
 from .._neighbors.inputs.batch import holds_atoms
+from .._neighbors.inputs.lengths import plain_length
 from .._neighbors.inputs.structures import (
     holds_systems,
     is_atoms,
@@ -20,7 +21,7 @@ from .._neighbors.inputs.structures import (
 from ..errors import InputError
 from .checks.neighbor_lists import ListComparison, check_list_shapes, read_list
 from .checks.overlaps import find_overlaps
-from .checks.shapes import check_shapes
+from .checks.shapes import check_shapes, read_lengths
 from .checks.values import ValueCheck
 from .problems import Problem, Severity, not_checked
 
@@ -96,7 +97,10 @@ def validate(
         arrays |= {"types": types, "positions": np.empty((0, 3))}
     else:
         arrays |= {"types": types, "positions": positions}
-    unit = units.ANGSTROM if length_unit is None else length_unit
+    unit, arrays["positions"], arrays["cell"] = read_lengths(
+        length_unit, arrays["positions"], arrays["cell"]
+    )
+    overlap, cutoff = plain_length("overlap", overlap, unit), plain_length("cutoff", cutoff, unit)
     limit = None if limit is None else as_count("limit", limit, least=1, most=2**62)
     if (neighbors is None) != (cutoff is None) or isinstance(cutoff, tuple):
         raise InputError("to check a list, pass it as neighbors= and its one cutoff as cutoff=")

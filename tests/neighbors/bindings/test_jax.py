@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.test_util import check_grads
 
 import vicinal
 from tests.helpers.derivatives import (
@@ -205,7 +206,6 @@ def test_vmap_equals_a_loop():
         ),
         (lambda p, k: vicinal.neighbor_list(p.astype(jnp.bfloat16), 3.0, capacity=9), "bfloat16"),
         (lambda p, k: vicinal.neighbor_list(p.astype(jnp.float16), 3.0, capacity=9), "float16"),
-        (lambda p, k: vicinal.neighbor_list(P, 3.0, p[:3], capacity=9), "cell comes from jax"),
         (lambda p, k: vicinal.plan(p, 3.0), "positions is traced"),
         (lambda p, k: vicinal.iter_neighbor_list(p, 3.0), "positions is traced"),
     ],
@@ -213,6 +213,24 @@ def test_vmap_equals_a_loop():
 def test_mistakes_show_while_tracing(call, message):
     with pytest.raises(vicinal.InputError, match=message):
         jax.eval_shape(call, P, np.zeros(40, np.int32))
+
+
+def test_numpy_positions_beside_jax_arrays():
+    """`check_grads` passes NumPy's arrays for its finite differences."""
+    positions, cell, _ = liquid(12)
+    with jax.enable_x64():
+        jax_cell = jnp.asarray(cell)
+        verlet = vicinal.verlet_list(positions, 3.0, jax_cell, skin=0.5, distances=True)
+        for distances in (
+            lambda p, c: vicinal.neighbor_list(p, 3.0, c, distances=True).distances,
+            lambda p, c: (
+                vicinal.neighbor_list(vicinal.System([1] * 12, p, c), 3.0, distances=True).distances
+            ),
+            lambda p, c: verlet.update(p, c).neighbors.distances,
+        ):
+            assert isinstance(distances(positions, jax_cell), jax.Array)
+            check_grads(lambda p, f=distances: f(p, jax_cell).sum(), (positions,), 1, eps=1e-6)
+            check_grads(lambda c, f=distances: f(positions, c).sum(), (cell,), 1, eps=1e-6)
 
 
 @pytest.mark.slow

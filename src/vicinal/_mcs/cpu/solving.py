@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._runtime import memory
+from ..._runtime import pool
 from ..._runtime.threads import get_num_threads, share_work
 from ..core.layout import STEPS, TASK, WIDTHS
 from ..tasks import (
@@ -42,7 +42,7 @@ _idle_memory: dict[int, list[Any]] = {width: [] for width in WIDTHS}  # to reuse
 def allocate_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
     """The arrays of one thread, in the order of `memory_sizes`."""
     sizes = memory_sizes(width, members).values()
-    return tuple(memory.empty((size,), np.dtype(kind)) for size, kind in sizes)
+    return tuple(pool.empty((size,), np.dtype(kind)) for size, kind in sizes)
 
 
 def solve(

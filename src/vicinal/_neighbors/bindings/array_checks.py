@@ -5,6 +5,7 @@ from typing import Any
 from ..._arrays.detection import check_together
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import is_foreign
+from ..._arrays.quantities import is_quantity, refuse_quantity
 from ...errors import InputError
 from ..inputs.call import Call
 from ..inputs.leaves import CONTAINERS, PLAIN_TYPES, is_result, map_leaves, present_arrays
@@ -27,6 +28,8 @@ def check_arrays(framework: Framework, call: Call) -> bool:
 def _checked(
     framework: Framework, name: str, value: Any, positions: Array, abstract: list[Array]
 ) -> Any:
+    if type(value) is not type(positions) and is_quantity(value):
+        refuse_quantity(name, value)
     if type(value) is type(positions) or is_foreign(value):
         check_together(framework, name, value, positions)
         if name in STATIC_NAMES:

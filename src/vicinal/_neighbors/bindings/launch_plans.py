@@ -34,8 +34,10 @@ def _key_of(value: Any) -> Any:
     """Something whose `repr` has all that a plan takes from this value."""
     if is_result(value):
         return type(value).__name__, present_arrays(value), value._constants()
-    if isinstance(value, (DeviceArray, PairFunction)):
+    if isinstance(value, DeviceArray):
         return value
+    if isinstance(value, PairFunction):
+        return value, id(value._current())
     if isinstance(value, Plan):
         return value.method
     array = as_array("an argument", value) if not hasattr(value, "items") else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays.host import INT32, INT64
-from ..._runtime import memory
+from ..._runtime import memory, pool
 from ..core.search_cell import NO_FAULT
 from ..inputs.cutoffs import padding_length
 from ..inputs.layout import EXACT_LIST, Layout
@@ -74,7 +74,7 @@ def count_rows(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The number of pairs in each searched row, their cumulative sum from 0, and their total."""
     rows, total = request.searched_count, 0
-    empty = np.empty if 8 * rows < memory.SMALL_BYTES else memory.empty
+    empty = np.empty if 8 * rows < pool.SMALL_BYTES else pool.empty
     counts, ptr = empty((rows,), INT32), empty((rows + 1,), INT64)
     for search in searches:
         total = fill.count_rows.run(
@@ -107,8 +107,8 @@ def _exact_list(
 
 def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[str, Any]:
     empty, dtype = np.empty, request.batch.positions.dtype
-    if 24 * math.prod(shape) >= memory.SMALL_BYTES:
-        empty = memory.empty  # type: ignore[assignment]
+    if 24 * math.prod(shape) >= pool.SMALL_BYTES:
+        empty = pool.empty  # type: ignore[assignment]
     arrays = {
         "shifts": empty((*shape, 3), INT32),
         "vectors": empty((*shape, 3), dtype) if request.vectors else None,

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
 from ..core.verlet_state import RebuildRule, VerletState
 from ..inputs.layout import EXACT_LIST, Layout, chunk_end
+from ..inputs.messages import explains_memory_errors
 from ..inputs.request import Request
 from ..results.plan import Plan, make_plan
 from . import faults, nearest, small
 from .assemble import assemble, count_rows
-from .potential import evaluate
+from .potential import evaluate, pair_values
 from .sampling import sampled_pairs
 from .search import CpuSearch
 from .verlet import update
@@ -21,6 +21,7 @@ from .verlet import update
 _BLOCK_GROWTH = 4
 
 
+@explains_memory_errors
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
     if not layouts[0].matrix and layouts[0].segment_ptr is None and request.is_plain():
         pairs = small.neighbor_list(request, layouts[0])
@@ -29,10 +30,12 @@ def neighbors(request: Request, layouts: list[Layout]) -> Any:
     return _neighbors(request, layouts, update.verlet_search(request))
 
 
+@explains_memory_errors
 def update_verlet(request: Request, rule: RebuildRule) -> VerletState:
     return update.update_state(request, rule, prepares_scan=False)[0]
 
 
+@explains_memory_errors
 def update_and_search(
     request: Request, layouts: list[Layout], rule: RebuildRule
 ) -> tuple[VerletState, Any]:
@@ -51,20 +54,16 @@ def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None
     ):
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
     atoms = None if request.targets is None else request.searched_atoms
-    try:
-        if fresh:
-            search.build_index(atoms is not None)
-        searches = _scan([search], atoms, False)
-        result = assemble(request, layouts, searches)
-    except InputError:
-        raise
-    except MemoryError:
-        raise faults.out_of_memory(request, search.job.expected_pairs) from None
+    if fresh:
+        search.build_index(atoms is not None)
+    searches = _scan([search], atoms, False)
+    result = assemble(request, layouts, searches)
     for search in searches:
         search.release()
     return result
 
 
+@explains_memory_errors
 def sum_potential(request: Request, differentiated: int) -> dict[str, np.ndarray]:
     search = update.verlet_search(request)
     if search is None:
@@ -78,6 +77,7 @@ def compile_potential(request: Request) -> None:
     evaluate.kernel_of(request, False)
 
 
+@explains_memory_errors
 def plan(request: Request) -> Plan:
     search = _surveyed(request, wants_all_costs=True)
     systems, pairs = search.systems(), search.job.expected_pairs
@@ -90,6 +90,7 @@ def plan(request: Request) -> Plan:
     return chosen
 
 
+@explains_memory_errors
 def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
     """The list in parts of about `max_pairs` pairs. The index is built once for all of them."""
     # The caller may change its arrays between two chunks.
@@ -99,10 +100,13 @@ def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
         copy.copy(batch.cells),
         batch.pbc.copy(),
     )
-    request.params = copy.copy(request.params)
+    if request.params is not None:
+        request.params = request.params.copy()
+        pair_values.storing_kernel(request.pair_fn, request.params.shape[1])  # fixes its globals
     search = _surveyed(request)
     search.build_index(True)
-    return _chunks(request, search, max_pairs)
+    found, next_chunk = _chunks(request, search, max_pairs), explains_memory_errors(next)
+    return (chunk for chunk in iter(lambda: next_chunk(found, None), None))
 
 
 def _chunks(request: Request, search: CpuSearch, max_pairs: int) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._runtime.memory import available_bytes, fits_easily
-from ...errors import InputError, _MemoryLimitError
+from ...errors import InputError
 from ..core.search_cell import DEPENDENT_CELL, LARGEST_SHIFT, TOO_MANY_IMAGES
 from ..inputs import messages
 from ..inputs.messages import UNITS
@@ -15,7 +15,9 @@ from .sampling import sampled_pairs, sampled_pairs_of_one
 
 SURELY_FITS = 2**22  # pairs; up to this number the free memory is not looked up
 _SCRATCH_BYTES_PER_PAIR = 4
-_MAX_SUMMED_NEIGHBORS = 2**23
+# Neighbors per atom. A liquid has the lower number within about 35 Å, so it is only suspicious.
+_MAX_SUMMED_NEIGHBORS, _SUSPICIOUS_NEIGHBORS = 2**23, 2**14
+_SLOW_PAIRS = 2**36  # summing them takes minutes
 
 
 def fault_error(request: Request, systems: np.ndarray, index: int) -> InputError:
@@ -92,15 +94,6 @@ def too_many_pairs(request: Request, pairs: float, cause: str = "") -> InputErro
     return messages.too_many_pairs(cutoff, pairs, cause, size, available_bytes())
 
 
-def out_of_memory(request: Request, pairs: float) -> InputError:
-    """For an allocation that failed although memory seemed to be free, as under `ulimit -v`."""
-    return _MemoryLimitError(
-        f"the search ran out of memory: cutoff {max(request.cutoffs):g} gives about {pairs:.2g} "
-        "pairs",
-        f"{UNITS}, or use iter_neighbor_list",
-    )
-
-
 def fits(request: Request, pairs: int) -> bool:
     return pairs <= SURELY_FITS or _fits_easily(request, pairs) or pairs <= _most_pairs(request)
 
@@ -120,5 +113,12 @@ def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) 
 
 def refuse_if_too_slow(request: Request, expected: float) -> None:
     """Catch wrong units. A potential stores no pairs, so it would run for days and not fail."""
-    if expected > _MAX_SUMMED_NEIGHBORS * len(request.batch.positions):
-        raise messages.too_many_neighbors(max(request.cutoffs), expected / request.rows)
+    neighbors = expected / max(len(request.batch.positions), 1)
+    if neighbors > _MAX_SUMMED_NEIGHBORS:
+        raise messages.too_many_neighbors(max(request.cutoffs), neighbors)
+    if request.check and neighbors > _SUSPICIOUS_NEIGHBORS and expected > _SLOW_PAIRS:
+        error = messages.too_many_neighbors(max(request.cutoffs), neighbors)
+        raise InputError(
+            f"{error.cause}, {expected:.2g} pairs in all",
+            f"{UNITS}, or pass check=False if so many are meant",
+        )

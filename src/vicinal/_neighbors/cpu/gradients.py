@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays.detection import framework_or_numpy
-from ..._runtime import memory
+from ..._runtime import pool
 from ..._runtime.numba.compiler import helper, kernel
 from ..._runtime.numba.native import Span
 from ...errors import InputError
@@ -132,6 +132,6 @@ def _by_dtype(gradient: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarra
     if gradient is None:
         return None, None
     if not gradient.flags.c_contiguous:  # the gradient of a sum is one broadcast number
-        dense = memory.empty(gradient.shape, gradient.dtype)
+        dense = pool.empty(gradient.shape, gradient.dtype)
         dense[...], gradient = gradient, dense
     return (gradient, None) if gradient.itemsize == 4 else (None, gradient)

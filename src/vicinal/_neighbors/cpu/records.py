@@ -137,7 +137,8 @@ class SelectionRules:
 
     radii: Span[np.float64]
     types: Span[np.int64]
-    table: Span[np.float64]
+    type_lengths: Span[np.float64]  # these three are a `TypeTable`
+    type_keys: Span[np.int64]
     type_count: int
     has_pair_cutoffs: bool
     limits: Span[np.float64]  # by atom: its largest cutoff

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from ..._runtime import memory
+from ..._runtime import pool
 from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.simd import LANES
 from ..._runtime.threads import share_work
@@ -225,13 +225,13 @@ class CpuSearch(Workspace):
         self.job.rules = SelectionRules()
         rules = self.job.rules
         tables = request.pair_cutoffs._asdict() if request.pair_cutoffs else {}
+        if (by_type := tables.pop("table", None)) is not None:
+            rules.type_count, tables["type_keys"], tables["type_lengths"] = by_type
         if request.exclusions:
             tables["exclusion_keys"], tables["exclusion_shifts"] = request.exclusions
         for field, table in tables.items():
             if table is not None:
                 self.attach(rules, field, np.ascontiguousarray(table))
-        if request.pair_cutoffs and request.pair_cutoffs.table is not None:
-            rules.type_count = len(request.pair_cutoffs.table)
         rules.nearest = request.nearest
         rules.tie_tolerance = -1.0 if request.tie_tolerance is None else request.tie_tolerance
         if request.nearest:
@@ -315,5 +315,5 @@ class CpuSearch(Workspace):
         size = max(
             int(min(pairs_per_thread, _LARGEST_BLOCK)), 2 * worker.needed_size, _SMALLEST_BLOCK
         )
-        self.attach(worker, "block", memory.empty((1 << (size - 1).bit_length(),), _UINT32))
+        self.attach(worker, "block", pool.empty((1 << (size - 1).bit_length(),), _UINT32))
         worker.used = 0

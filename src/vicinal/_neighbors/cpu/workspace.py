@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.core import config
 
-from ..._runtime import memory
+from ..._runtime import pool
 from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
@@ -41,7 +41,7 @@ class Workspace:
         for field in fields:
             if getattr(owner, field).size < size:
                 self.attach(
-                    owner, field, memory.empty((size,), element_dtype(owner.__class__, field))
+                    owner, field, pool.empty((size,), element_dtype(owner.__class__, field))
                 )
 
     def attach(self, owner: Any, field: str, array: np.ndarray) -> None:

@@ -11,8 +11,9 @@ from ..._runtime.cuda.parameters import Parameters
 from ...errors import InputError
 from ..core.verlet_state import kernel_name, state_shapes
 from ..inputs.call import Call
-from ..inputs.cutoffs import Radii, TypeCutoffs, read_type_lengths, type_table
+from ..inputs.cutoffs import Radii, TypeCutoffs
 from ..inputs.options import Arguments
+from ..inputs.type_cutoffs import read_entries, type_table, warn_of_unmatched
 from .records import CudaJob, EntryRanges
 
 _BATCH_ARGUMENTS = ("positions", "batch_ptr", "batch_idx", "targets", "rebuild")
@@ -89,13 +90,15 @@ def type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
     """The arrays in which the kernels look up the cutoff of two types."""
     if any(isinstance(v, DeviceArray) for v in (cutoff.default, *cutoff.cutoffs.values())):
         raise InputError("on a GPU, the lengths of TypeCutoffs must be plain numbers")
-    lengths = read_type_lengths(cutoff, None)
+    lengths = read_entries(cutoff.cutoffs, None)
     named_types = sorted({first for first, _ in lengths})
     rows = {name: row for row, name in enumerate([*named_types, None])}
-    tables = {"rules.type_table": type_table(cutoff, lengths, rows)}
+    table = type_table(lengths, cutoff.default, rows)
+    tables = {"rules.type_lengths": table.lengths, "rules.type_keys": table.keys}
     if isinstance(cutoff.types, DeviceArray):
         return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", named_types)}
     present, types = np.unique(as_array("types", cutoff.types), return_inverse=True)
+    warn_of_unmatched(lengths, present.tolist())
     numbers = np.array([rows.get(name, len(named_types)) for name in present.tolist()], np.int64)
     return tables | {"rules.type_names": np.arange(len(named_types)), "rules.types": numbers[types]}
 

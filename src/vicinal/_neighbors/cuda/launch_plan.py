@@ -1,5 +1,6 @@
 """The scratch memory and the kernel parameters of a search, which shapes and constants decide."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,7 +116,9 @@ class LaunchPlan:
                 if not (value is None or isinstance(value, DeviceArray) or key in values):
                     values[key] = host_values(field, value)
         lengths = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
-        status.view(np.float64)[records.GIVEN_CUTOFF] = max(lengths, default=0.0)
+        status.view(np.float64)[records.GIVEN_CUTOFF] = min(
+            max(lengths, default=0.0), sys.float_info.max
+        )
 
         self._alignment = 8
         for (field, owner), array in values.items():
@@ -134,7 +137,7 @@ class LaunchPlan:
         shared = given[0]
         exclude = shared["rules.exclude"]
         exclusions = 0 if exclude is None else shape_of(exclude)[0]
-        names = self.regions.get(("rules.type_names", None))
+        names, keys = (self.regions.get((f"rules.type_{part}", None)) for part in ("names", "keys"))
         has_pair_cutoffs = "rules.radii" in shared or "rules.types" in shared
         self.sorts_rows = any(layout.segment_ptr is not None for layout in self.layouts) and (
             shared["batch.targets"] is not None or shared["batch.batch_idx"] is not None
@@ -151,6 +154,7 @@ class LaunchPlan:
             "rules.self_pairs": request.self_pairs,
             "rules.has_rules": bool(has_pair_cutoffs or exclusions or request.nearest),
             "rules.type_count": 0 if names is None else names.size + 1,
+            "rules.type_key_count": 0 if keys is None else keys.size,
             "rules.exclusions": exclusions,
             "rules.exclusion_columns": shape_of(exclude)[1] if exclusions else 0,
             "rules.nearest": request.nearest,

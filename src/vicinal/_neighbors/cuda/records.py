@@ -105,8 +105,10 @@ class SelectionRules(NamedTuple):
     radii: Reals
     types: Integers
     type_names: Pointer[np.int64]  # sorted; all other types share the last row of the table
-    type_count: int
-    type_table: Pointer[np.float64]
+    type_count: int  # this and the next three are a `TypeTable`
+    type_lengths: Pointer[np.float64]
+    type_keys: Pointer[np.int64]
+    type_key_count: int
     types_present: Pointer[np.int32]
     type_rows: Pointer[np.int32]  # by atom
     exclude: Integers

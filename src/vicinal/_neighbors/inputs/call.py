@@ -48,15 +48,15 @@ class Call:
         count = len(cutoff) if isinstance(cutoff, tuple) else None
         return by_cutoff(count, self.matrix, size, arguments.get("segments"), arguments.get("out"))
 
-    def read(self, writes: bool = True) -> tuple[Request, list[Layout]]:
-        """Check a call of host arrays. The memory of `out` is checked only if it `writes`."""
+    def read(self, has_values: bool = True) -> tuple[Request, list[Layout]]:
+        """Check a call of host arrays. `has_values` is false if some are stand-ins."""
         arguments = self.arguments
         if self.verlet_state is not None:
             arguments = arguments | {"cell": self.cell}
-        request = Request(arguments, self.verlet_state)
+        request = Request(arguments, self.verlet_state, has_values)
         if not self.matrix and LAYOUT_NAMES.isdisjoint(arguments):
             return request, [EXACT_LIST] * len(request.cutoffs)
-        return request, read_layouts(request, self.matrix, arguments, writes)
+        return request, read_layouts(request, self.matrix, arguments, has_values)
 
     # A binding converts every input alike, so it sees them as one mapping from names to values.
     # `__match_args__` names a dataclass's fields, and leaves out those that are keyword-only.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # so that `help` shows "ArrayLike", and not what it stands for
 
-import numbers
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._arrays.host import as_array, as_floats, as_integers, is_foreign
+from ..._arrays.host import as_floats, as_integers, is_foreign
 from ..._arrays.scalars import as_length
 from ...errors import InputError
 from . import messages
 from .batch import Batch
+from .type_cutoffs import TypeTable, read_entries, read_types, type_table, warn_of_unmatched
 
 # The search length when all cutoffs of a rule are zero. It must be positive, and finds no pair.
 NO_CUTOFF = sys.float_info.min
@@ -48,6 +49,9 @@ class TypeCutoffs:
         cutoffs: such as `{(1, 8): 1.2}`; an entry serves both orders of its types.
         default: for the pairs of types that are not named. Zero leaves them out.
 
+    It may name types that no atom has. A search warns if one differs from an atom's type only in
+    letter case, or if no atom has any of them.
+
     Examples:
         >>> import vicinal
         >>> water = [[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]]
@@ -70,34 +74,44 @@ class PairCutoffs(NamedTuple):
 
     radii: np.ndarray | None
     types: np.ndarray | None
-    table: np.ndarray | None
+    table: TypeTable | None
     limits: np.ndarray  # by atom: the largest cutoff of its pairs
 
     def cutoffs(self, i: np.ndarray, j: np.ndarray) -> Any:
         if self.radii is not None:
             return self.radii[i] + self.radii[j]
         assert self.types is not None and self.table is not None
-        return self.table[self.types[i], self.types[j]]
+        return self.table.cutoffs(self.types[i], self.types[j])
 
     def widened(self, skin: float) -> PairCutoffs:
         return PairCutoffs(
             None if self.radii is None else self.radii + 0.5 * skin,
             self.types,
-            None if self.table is None else self.table + skin,
+            None if self.table is None else self.table._replace(lengths=self.table.lengths + skin),
             self.limits + skin,
         )
 
 
-def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairCutoffs | None]:
-    """The lengths to search within, and the rule that gives each pair a cutoff of its own."""
-    if isinstance(cutoff, float):
+def read_cutoff(
+    cutoff: object, batch: Batch, may_be_infinite: bool, has_values: bool
+) -> tuple[tuple[float, ...], PairCutoffs | None]:
+    """The lengths to search within, and the rule that gives each pair a cutoff of its own.
+
+    `has_values` is false if the arrays are stand-ins.
+    """
+    if isinstance(cutoff, float) and not may_be_infinite:
         return (as_length("cutoff", cutoff),), None
     if isinstance(cutoff, tuple):
         if not cutoff:
             raise InputError("cutoff is an empty tuple", "give at least one length")
-        return tuple(as_length(f"cutoff[{k}]", each) for k, each in enumerate(cutoff)), None
+        lengths = [_length(f"cutoff[{k}]", each, may_be_infinite) for k, each in enumerate(cutoff)]
+        return tuple(lengths), None
     if isinstance(cutoff, Radii | TypeCutoffs):
-        rule = _radii(cutoff, batch) if isinstance(cutoff, Radii) else _types(cutoff, batch)
+        rule = (
+            _radii(cutoff, batch)
+            if isinstance(cutoff, Radii)
+            else _types(cutoff, batch, has_values)
+        )
         return (as_length("the largest cutoff", rule.limits.max(initial=0) or NO_CUTOFF),), rule
     if isinstance(cutoff, list | dict) or getattr(cutoff, "shape", ()) != ():
         raise InputError(
@@ -105,7 +119,17 @@ def read_cutoff(cutoff: object, batch: Batch) -> tuple[tuple[float, ...], PairCu
             "pass a tuple for several "
             "cutoffs, vicinal.Radii for per-atom radii or vicinal.TypeCutoffs for pairs of types",
         )
-    return (as_length("cutoff", cutoff),), None
+    return (_length("cutoff", cutoff, may_be_infinite),), None
+
+
+def _length(name: str, value: object, may_be_infinite: bool) -> float:
+    if (
+        may_be_infinite
+        and isinstance(value, float | np.floating | np.ndarray)
+        and value == math.inf
+    ):
+        return sys.float_info.max
+    return as_length(name, value)
 
 
 def _per_atom(name: str, values: np.ndarray, batch: Batch) -> np.ndarray:
@@ -128,76 +152,40 @@ def _radii(cutoff: Radii, batch: Batch) -> PairCutoffs:
     return PairCutoffs(radii, None, None, limits)
 
 
-def _type_array(cutoff: TypeCutoffs) -> np.ndarray:
-    types = as_array("types", cutoff.types)
-    if types.dtype.kind in "OT":  # Python objects, as pandas has them, or NumPy 2 strings
-        types = as_array("types", types.tolist())
-    return types
-
-
 def numbered_types(cutoff: TypeCutoffs) -> TypeCutoffs:
     """The same cutoffs, with integers in place of any names."""
     if not isinstance(cutoff.cutoffs, Mapping):
-        read_type_lengths(cutoff, None)  # which refuses it
-    if is_foreign(cutoff.types) or (types := _type_array(cutoff)).dtype.kind != "U":
+        read_entries(cutoff.cutoffs, None)  # which refuses it
+    if is_foreign(cutoff.types) or (types := read_types(cutoff.types)).dtype.kind != "U":
         return cutoff
     names, numbers = np.unique(types, return_inverse=True)
     number = {name: k for k, name in enumerate(names.tolist())}
+    entries = read_entries(cutoff.cutoffs, True)
+    warn_of_unmatched(entries, number)
     lengths = {
         (number[first], number[second]): length
-        for (first, second), length in read_type_lengths(cutoff, True).items()
+        for (first, second), length in entries.items()
         if first in number and second in number
     }
     return TypeCutoffs(numbers, lengths, cutoff.default)
 
 
-def _types(cutoff: TypeCutoffs, batch: Batch) -> PairCutoffs:
-    types = _type_array(cutoff)
+def _types(cutoff: TypeCutoffs, batch: Batch, has_values: bool) -> PairCutoffs:
+    types = read_types(cutoff.types)
     named = types.dtype.kind == "U"
     types = _per_atom("types", types if named else as_integers("types", types), batch)
-    lengths = read_type_lengths(cutoff, named if len(types) else None)
+    entries = read_entries(cutoff.cutoffs, named if len(types) else None)
+    present, types = np.unique(types, return_inverse=True)
+    if has_values:
+        warn_of_unmatched(entries, present.tolist())
 
     # The types that no entry names share one row, so the table stays small.
-    present, types = np.unique(types, return_inverse=True)
-    in_entries = {first for first, _ in lengths}
+    in_entries = {first for first, _ in entries}
     names = [name if name in in_entries else None for name in present.tolist()]
     rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
-    table = type_table(cutoff, lengths, rows)
+    table = type_table(entries, cutoff.default, rows)
     types = np.array([rows[name] for name in names], np.int64)[types]
-    return PairCutoffs(None, types, table, table.max(axis=1, initial=0)[types])
-
-
-def type_table(
-    cutoff: TypeCutoffs, lengths: dict[tuple[Any, Any], float], rows: dict[Any, int]
-) -> np.ndarray:
-    table = np.full((len(rows),) * 2, as_length("default", cutoff.default, zero_allowed=True))
-    for (first, second), length in lengths.items():
-        if first in rows and second in rows:
-            table[rows[first], rows[second]] = length
-    return table
-
-
-def read_type_lengths(cutoff: TypeCutoffs, named: bool | None) -> dict[tuple[Any, Any], float]:
-    """The entries in both orders. `named` tells if the types are strings, if there are any."""
-    if not isinstance(cutoff.cutoffs, Mapping):
-        raise InputError(
-            f"TypeCutoffs needs a dict such as {{(1, 8): 1.2}}, got {cutoff.cutoffs!r}"
-        )
-    lengths: dict[tuple[Any, Any], float] = {}
-    kind = object if named is None else str if named else numbers.Integral
-    for key, value in cutoff.cutoffs.items():
-        if not (isinstance(key, tuple) and len(key) == 2 and all(isinstance(k, kind) for k in key)):
-            like = "strings" if named else "integers"
-            raise InputError(
-                f"the keys of TypeCutoffs must be two {like}, as its types are; got {key!r}"
-            )
-        length = as_length(f"the cutoff of types {key}", value, zero_allowed=True)
-        if lengths.get(key, length) != length:
-            raise InputError(
-                f"TypeCutoffs gives {key} the cutoff {length}, but its reverse {lengths[key]}"
-            )
-        lengths[key] = lengths[key[::-1]] = length
-    return lengths
+    return PairCutoffs(None, types, table, table.largest()[types])
 
 
 def padding_length(cutoff: float, itemsize: int) -> float:

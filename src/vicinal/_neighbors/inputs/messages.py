@@ -1,9 +1,11 @@
 """The error messages about an argument's values, worded once for the CPU and the GPU."""
 
-from typing import Any
+import functools
+from typing import Any, cast
 
 import numpy as np
 
+from ..._arrays.framework import Function
 from ...errors import CapacityError, InputError, _MemoryLimitError
 
 CODE_BITS = 32  # of the number that names an atom and its image
@@ -155,6 +157,24 @@ def too_many_pairs(
         f"({bytes_per_pair} bytes each, {available / 1e9:.3g} GB available)",
         UNITS,
     )
+
+
+def explains_memory_errors(function: Function) -> Function:
+    """For an allocation that fails although no limit was in sight."""
+
+    @functools.wraps(function)
+    def explained(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except _MemoryLimitError:
+            raise
+        except MemoryError as error:
+            raise _MemoryLimitError(
+                f"the search ran out of memory ({str(error) or 'an allocation failed'})",
+                f"{UNITS}, or use iter_neighbor_list with a max_pairs that fits",
+            ) from None
+
+    return cast(Function, explained)
 
 
 def too_far(atom: str, point: list[float]) -> InputError:

@@ -5,15 +5,18 @@ alike are all derived from these classes. `neighbor_list` documents what each op
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Container, Mapping
 from typing import Annotated, Any, NamedTuple, Required, TypedDict, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._arrays.detection import beside_jax
 from ..._arrays.framework import Function
 from ..results.lists import NeighborList, NeighborMatrix
 from ..results.plan import Plan
+from .lengths import with_plain_lengths
 from .pair_functions import PairFunction
 from .structures import with_systems
 
@@ -155,7 +158,7 @@ class Keywords:
                 raise TypeError(f"{self._caller}() got an unexpected keyword argument {name!r}")
 
     def collect(self, positions: Any, cutoff: Any, cell: Any, pbc: Any, options: Any) -> Arguments:
-        """Leaves out the options that have their default, and unpacks any `System`."""
+        """Leaves out the options with their default, converts units, and unpacks any `System`."""
         arguments: Any = {"positions": positions, "cutoff": cutoff}
         if cell is not None:
             arguments["cell"] = cell
@@ -167,7 +170,9 @@ class Keywords:
             if options[name] is not self.defaults[name]:
                 arguments[name] = options[name]
         if type(positions) is not np.ndarray:
-            arguments = with_systems(arguments)
+            arguments = with_systems(with_plain_lengths(arguments))
+        elif "jax" in sys.modules:
+            arguments["positions"] = beside_jax(positions, arguments.values())
         return arguments  # type: ignore[no-any-return]
 
 

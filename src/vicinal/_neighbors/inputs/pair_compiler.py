@@ -2,20 +2,23 @@
 
 import contextlib
 import dis
-import linecache
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import numba
 from numba import types
+from numba.core import ir, rewrites
 
-from ..._runtime.functions import rebound
+from ..._runtime.functions import is_users, quoted_line, rebound
+from ..._runtime.numba import integer_checks
 from ...errors import InputError
-from .pair_functions import PairFunction, is_users
+from .pair_functions import PairFunction
 
 _COLORS = re.compile(r"\x1b\[[\d;]*m")
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)')
+_LOWERED = re.compile(r'During: lowering ".*" at (.+) \((\d+)\)')
+_NUMBA_FOLDER = numba.__path__[0]
 _NOISE = ("Failed in ", "Internal error at", "During:")
 
 
@@ -25,6 +28,9 @@ def for_host(value: Any) -> Any:
         return value
     compile_ = numba.njit(error_model="numpy", boundscheck=True, forceinline=True)
     return compile_(rebound(value, for_host))
+
+
+integer_checks.install(rewrites, ir, for_host)
 
 
 @contextlib.contextmanager
@@ -55,7 +61,7 @@ def _diagnosis(pair_fn: PairFunction, columns: int) -> InputError | None:
     code = pair_fn.function.__code__
     return InputError(
         f"{code.co_name} must return {pair_fn._returns}, but returns {signatures.return_type}\n"
-        + _quoted(code.co_filename, code.co_firstlineno)
+        + quoted_line(code.co_filename, code.co_firstlineno)
     )
 
 
@@ -82,20 +88,30 @@ def _failure(pair_fn: PairFunction, columns: int, device: str, error: Exception)
         if "site-packages" not in path and "_neighbors" not in path:
             own = code.co_filename.endswith(path.lstrip("./"))
             places.append((code.co_filename if own else path, int(line)))
+    lowered = [(path, int(line)) for path, line in _LOWERED.findall(text)]
+    places += [place for place in lowered if not place[0].startswith(_NUMBA_FOLDER)][:1]
     for name in re.findall(r"name '(\w+)' is not defined", text):
         uses = [step.positions for step in dis.get_instructions(code) if step.argval == name]
         places += [(code.co_filename, use.lineno) for use in uses[:1] if use and use.lineno]
     lines = [line.strip() for line in text.partition('File "')[0].splitlines()]
     reasons = [line for line in lines if line and not line.startswith(_NOISE)][:3]
-    advice = "" if columns else " If it reads params, pass them."
-    if "Module(" in text or "Untyped global" in text:
-        advice += " Import a function of your own by name, and not through a module or an object."
     return InputError(
         f"Numba cannot compile {code.co_name}{device}: {' '.join(reasons)}\n"
-        f"{_quoted(*places[-1])}\n"
-        f"It gets floats, and tuples of floats: here {columns} in each row of params.{advice}"
+        f"{quoted_line(*places[-1])}\n{_advice(text, columns)}"
     )
 
 
-def _quoted(path: str, line: int) -> str:
-    return f'  File "{path}", line {line}\n    {linecache.getline(path, line).strip()}'
+def _advice(error: str, columns: int) -> str:
+    if "NRT required" in error:
+        return (
+            "It cannot allocate memory: use tuples in place of lists and arrays, and raise "
+            "exceptions with constant arguments only."
+        )
+    if "Int value is too large" in error:
+        return "Its integers have 64 bits, so write this number as a float."
+    advice = f"It gets floats, and tuples of floats: here {columns} in each row of params."
+    if not columns:
+        advice += " If it reads params, pass them."
+    if "Module(" in error or "Untyped global" in error:
+        advice += " Import a function of your own by name, and not through a module or an object."
+    return advice

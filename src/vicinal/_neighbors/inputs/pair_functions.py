@@ -1,23 +1,23 @@
 """Users' functions of a pair, and the one form in which the kernels of every device call them."""
 
 import functools
-import hashlib
 import inspect
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..._arrays.host import as_floats
-from ..._runtime.functions import is_packaged, rebound
-from ...errors import InputError
+from ..._runtime.functions import USERS_CODE, is_packaged, is_users, rebound, values_used
+from ...errors import InputError, _quoted
+from . import pair_function_keys as keys
 from .batch import Batch
 
 _MAX_COLUMNS = 64
-# Compiled graphs name a function by its key. Numba never frees their machine code either.
-_by_key: dict[str, "PairFunction"] = {}
+_MANY_VERSIONS = 8
 
 
 class PairFunction:
@@ -36,11 +36,27 @@ class PairFunction:
     _returns: ClassVar[str] = "energy, (fx, fy, fz)"
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._wrap(function)
+        plain = self.function
+        self._key = keys.register(self, keys.source_key(plain), [keys.bytecode_key(plain)])
+
+    @classmethod
+    def _shipped(cls, function: Any, key: str, released_keys: Sequence[str]) -> Self:
+        """One of vicinal's own, whose key stays the same whatever becomes of its code."""
+        shipped = object.__new__(cls)
+        shipped._wrap(function)
+        shipped._key = keys.register(shipped, key, released_keys)
+        return shipped
+
+    def _wrap(self, function: Callable[..., Any]) -> None:
         function = getattr(function, "py_func", function)  # of `numba.njit`
         wanted = f"({', '.join(self._leading)}), and cutoff after them if it needs that"
         if not isinstance(function, FunctionType):
-            raise InputError(f"a plain Python function of {wanted} is needed, got {function!r}")
-        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+            raise InputError(
+                f"a plain Python function of {wanted} is needed, got {_quoted(function)}"
+            )
+        signature = inspect.signature(rebound(function, lambda value: value, False))
+        parameters = signature.parameters.values()
         needed = [each for each in parameters if each.default is each.empty]
         next_parameter = list(parameters)[len(self._leading) :][:1]
         needed += [each for each in next_parameter if each.name == "cutoff" and each not in needed]
@@ -48,15 +64,12 @@ class PairFunction:
         if extra not in (0, 1) or any(
             each.kind > each.POSITIONAL_OR_KEYWORD for each in parameters
         ):
-            raise InputError(
-                f"{function.__name__} must take {wanted}, but takes {inspect.signature(function)}"
-            )
+            raise InputError(f"{function.__name__} must take {wanted}, but takes {signature}")
         functools.update_wrapper(self, function)
         self.function, self._takes_cutoff = function, bool(extra)
-        self._recipe: tuple[Any, ...] | None = (
-            None  # how to pickle it, if it has no importable name
-        )
-        self._key = _register(self)
+        self._recipe: tuple[Any, ...] | None = None  # how to pickle it, if it cannot be imported
+        self._is_shipped = is_packaged(function)
+        self._versions: list[tuple[Any, PairFunction]] = []
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """Call the plain function, uncompiled."""
@@ -73,6 +86,29 @@ class PairFunction:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._key}>"
+
+    def _current(self) -> "PairFunction":
+        """The object that stands for this function with the values that its globals have now.
+
+        Numba takes globals as constants, and kernels are remembered for each such object.
+        """
+        if self._is_shipped:
+            return self
+        state = _state_of(self.function, ())
+        version: PairFunction
+        for known_state, version in reversed(self._versions):
+            if known_state == state:
+                return version
+        version = object.__new__(type(self))
+        vars(version).update(vars(self))
+        self._versions.append((state, version))
+        if len(self._versions) == _MANY_VERSIONS:
+            warnings.warn(
+                f"{self.function.__name__} is compiled again for each change of a global that it "
+                "uses, which is slow; pass such numbers in params",
+                stacklevel=1,
+            )
+        return version
 
     def _plain(self) -> Any:
         """The function, with the plain functions behind any decorated ones that it calls."""
@@ -91,7 +127,7 @@ def pair_function(function: Callable[..., Any]) -> PairFunction:
 
     It returns the pair's `energy, (fx, fy, fz)`, with the force on `i`. `vector` and each atom's
     row of `params` are tuples of floats. A fifth argument, if it has one, gets the pair's cutoff.
-    Numba compiles it for the CPU or the GPU at first use, with the values that its globals have.
+    Numba compiles it for the CPU or the GPU at first use, and again if a global has changed.
     If the energy depends on the distance alone, `pair_potential` is simpler.
 
     Examples:
@@ -106,26 +142,18 @@ def pair_function(function: Callable[..., Any]) -> PairFunction:
     return PairFunction(function)
 
 
-def _register(pair_fn: PairFunction) -> str:
-    """The key is the same in any process that defines the same function."""
-    function: Any = pair_fn.function
-    code = function.__code__
-    numbers = [value for value in code.co_consts if not inspect.iscode(value)]
-    rebound(function, lambda value: numbers.append(value) if np.isscalar(value) else None)
-    digest = hashlib.sha256(repr((code.co_code, code.co_names, numbers)).encode()).hexdigest()
-    key = f"{function.__module__}.{function.__qualname__}-{digest[:12]}"
-    while _by_key.setdefault(key, pair_fn) is not pair_fn:
-        key += "+"
-    return key
-
-
-def function_with_key(key: str) -> PairFunction:
-    if key not in _by_key:
-        raise InputError(
-            f"this program uses the pair function {key.rpartition('-')[0]}",
-            "define or import it first, as it was when the program was made",
-        )
-    return _by_key[key]
+def _state_of(value: Any, callers: tuple[Any, ...]) -> Any:
+    """Something that compares equal for as long as the compiled code would be the same."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, tuple):
+        return [_state_of(each, callers) for each in value]
+    if isinstance(value, (int, float, complex, str, np.generic)):
+        return type(value), value
+    if not is_users(value) or value in callers:
+        return id(value)
+    used = values_used(value).values()
+    return value.__code__, [_state_of(each, (*callers, value)) for each in used]
 
 
 def _undecorated(value: Any, callers: tuple[Any, ...]) -> Any:
@@ -136,14 +164,9 @@ def _undecorated(value: Any, callers: tuple[Any, ...]) -> Any:
         return value
     if value in callers:
         raise InputError(f"{value.__name__} calls itself, which a pair function must not")
-    return rebound(value, lambda used: _undecorated(used, (*callers, value)))
-
-
-def is_users(value: Any) -> bool:
-    """Whether this is a Python function that Numba does not know already."""
-    return isinstance(value, FunctionType) and not str(value.__module__).startswith(
-        ("numpy.", "numba.")
-    )
+    copy = rebound(value, lambda used: _undecorated(used, (*callers, value)), False)
+    copy.__globals__[USERS_CODE] = True
+    return copy
 
 
 def row_reader(columns: int, read: Callable[[Any, int], float]) -> Any:
@@ -179,13 +202,19 @@ def named_for(kernel: Any, pair_fn: PairFunction, *variant: int) -> Any:
     return kernel
 
 
+def needs_a_call(name: str) -> InputError:
+    return InputError(f"{name} is not a potential, but makes one", f"write {name}() in its place")
+
+
 def check_pair_fn(pair_fn: Any) -> None:
     if pair_fn is None:
         raise InputError("params is the table of a pair function", "pass that as pair_fn")
+    if isinstance(pair_fn, FunctionType) and pair_fn.__module__ == "vicinal.potentials":
+        raise needs_a_call(pair_fn.__name__)
     if not isinstance(pair_fn, PairFunction):
         raise InputError(
             f"pair_fn must be made by @vicinal.pair_function or @vicinal.pair_potential, "
-            f"got {pair_fn!r}"
+            f"got {_quoted(pair_fn)}"
         )
 
 

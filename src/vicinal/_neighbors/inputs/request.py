@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays.scalars import as_count, as_length, as_switch
-from ...errors import InputError
+from ...errors import InputError, _quoted
 from ..core.methods import FAMILIES, METHODS
 from ..core.verlet_state import VerletState
 from ..results.plan import Plan
@@ -40,14 +40,18 @@ class Request:
     searched_systems: np.ndarray | None = None
     searched_rows: np.ndarray | None = None
 
-    def __init__(self, arguments: Arguments, verlet_state: VerletState | None = None) -> None:
+    def __init__(
+        self, arguments: Arguments, verlet_state: VerletState | None = None, has_values: bool = True
+    ) -> None:
         get, cutoff, self.verlet_state = arguments.get, arguments["cutoff"], verlet_state
         batch = self.batch = make_batch(
             arguments["positions"], get("cell"), get("pbc"),
             get("batch_ptr"), get("batch_idx"), get("num_systems"),
         )  # fmt: skip
         self.has_many_cutoffs = isinstance(cutoff, tuple)
-        self.cutoffs, self.pair_cutoffs = read_cutoff(cutoff, batch)
+        self.cutoffs, self.pair_cutoffs = read_cutoff(
+            cutoff, batch, "nearest" in arguments, has_values
+        )
         self.rows, self.row_atoms = len(batch.positions), batch.grouped_indices
         has_other_options = False
         for name, value in arguments.items():
@@ -66,8 +70,8 @@ class Request:
             self.exclusions = read_exclusions(given["exclude"], batch)
         self.methods = _read_method(given["method"], batch.num_systems)
         if given["pair_fn"] is not None or given["params"] is not None:
-            self.pair_fn = given["pair_fn"]
-            self.params = read_params(self.pair_fn, given["params"], batch)
+            self.params = read_params(given["pair_fn"], given["params"], batch)
+            self.pair_fn = given["pair_fn"]._current()
         if given["targets"] is not None:
             self.targets = read_targets(given["targets"], batch)
             self.rows, self.row_atoms = len(self.targets), batch.grouped(self.targets)
@@ -138,5 +142,5 @@ def _read_method(method: object, systems: int) -> np.ndarray | None:
         names = [name or method.method for name in (method.methods if fits else [None])]
     if not all(isinstance(name, str) and name in _METHOD_NUMBERS for name in names):
         known = ", ".join(map(repr, ["auto", *_METHOD_NUMBERS]))
-        raise InputError(f"method must be a Plan or one of {known}; got {method!r}")
+        raise InputError(f"method must be a Plan or one of {known}; got {_quoted(method)}")
     return np.array([_METHOD_NUMBERS[name] for name in names], np.int64)

@@ -79,7 +79,7 @@ def read_stand_ins(call: Call) -> tuple[Request, list[Layout]]:
     rebuild, arguments["check"] = arguments.pop("rebuild", None), False
     if reused:
         arguments.pop("segments", None)
-    request, layouts = call.read(writes=False)
+    request, layouts = call.read(has_values=False)
     if rebuild is not None:
         read_rebuild(rebuild, arguments.get("out"), request)
     for _, segments, out in reused:  # their values are compared when the search runs

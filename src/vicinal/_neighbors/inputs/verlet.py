@@ -3,17 +3,25 @@
 The searches that it runs check the rest.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..._arrays.detection import check_together, framework_of, framework_or_numpy, register_pytrees
+from ..._arrays.detection import (
+    beside_jax,
+    check_together,
+    framework_of,
+    framework_or_numpy,
+    register_pytrees,
+)
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import as_array, as_flags, as_floats, is_foreign
+from ..._arrays.quantities import holds_quantity, in_unit, refuse_quantity
 from ..._arrays.scalars import as_count, as_length, as_switch
 from ..._arrays.units import is_same_unit
 from ..._runtime import memory
-from ...errors import InputError
+from ...errors import InputError, _quoted
 from ..core.verlet_state import MAX_ENTRIES
 from ..results.plan import Plan
 from .batch import (
@@ -26,8 +34,10 @@ from .batch import (
     stacked_count,
 )
 from .cutoffs import Radii, TypeCutoffs, numbered_types
+from .lengths import unit_of_positions, with_plain_lengths
 from .options import ARRAY_NAMES, Arguments, without_defaults
-from .pair_functions import check_pair_fn, function_with_key
+from .pair_function_keys import function_with_key
+from .pair_functions import check_pair_fn
 from .structures import holds_systems, unit_of, with_systems
 
 Options = dict[str, Any]
@@ -44,8 +54,10 @@ def read_start(
 ) -> tuple[Framework, Array, Any, Options, dict[str, Array]]:
     """The framework, the positions, the cell, the constant options and those that are arrays."""
     given = without_defaults(given) | {"layout": given["layout"]}
-    if holds_systems(positions) or holds_atoms(positions):
-        given["length_unit"] = unit_of(positions)
+    if (unit := unit_of_positions(positions)) is not None:
+        given = with_plain_lengths({"positions": positions, "cell": cell, "cutoff": None} | given)
+        positions, cell, given["length_unit"] = given.pop("positions"), given.pop("cell"), unit
+    positions = beside_jax(positions, (cell, *given.values()))
     if holds_systems(positions):
         given = with_systems({"positions": positions, "cell": cell} | given)
         positions, cell = given.pop("positions"), given.pop("cell")
@@ -75,6 +87,11 @@ def read_start(
             constants[name] = _constant(framework, name, value)
         else:
             tables[name] = table
+    if constants["cutoff"] == math.inf:
+        raise InputError(
+            "a Verlet list needs a finite cutoff, since it stores every pair within it",
+            "with nearest, pass one that reaches the k-th neighbor of every atom",
+        )
     constants["skin"] = as_length("skin", constants.get("skin"), zero_allowed=True)
     constants["half"] = as_switch("half", constants.get("half", False))
     constants["clustered"] = constants.get("method") == "cluster_tile"
@@ -84,7 +101,7 @@ def read_start(
 def _check_layout(given: Options) -> None:
     layout = given["layout"]
     if not (layout is None or (isinstance(layout, str) and layout in _SIZES)):
-        raise InputError(f"layout must be 'pairs', 'matrix' or None; got {layout!r}")
+        raise InputError(f"layout must be 'pairs', 'matrix' or None; got {_quoted(layout)}")
     stored = ("vectors", "distances", "pair_fn", "params") if layout is None else ()
     for name in (*_SIZES["pairs"], *_SIZES["matrix"], *stored):
         if name in given and name not in _SIZES[layout]:
@@ -102,7 +119,8 @@ def _flatten_objects(given: Options) -> None:
         given["types"], given["default"] = cutoff.types, cutoff.default
     elif isinstance(cutoff, list) or rank(cutoff) > isinstance(cutoff, tuple) or cutoff is None:
         raise InputError(
-            f"cutoff must be a number, a tuple of numbers, Radii or TypeCutoffs; got {cutoff!r}"
+            "cutoff must be a number, a tuple of numbers, Radii or TypeCutoffs; "
+            f"got {_quoted(cutoff)}"
         )
     if isinstance(method, Plan):
         given["method"] = method.method
@@ -115,6 +133,7 @@ def _table(framework: Framework, name: str, value: Any, positions: Array) -> Arr
     """A copy in the framework. `None` if the option must stay a constant, as JAX would round it."""
     if isinstance(value, bool):
         return None
+    refuse_quantity(name, value)
     if is_foreign(value):
         if not is_foreign(positions):
             as_array(name, value)
@@ -139,6 +158,7 @@ def _constant(framework: Framework, name: str, value: Any) -> Any:
         return value
     if isinstance(value, (tuple, list, range)):
         return tuple([_constant(framework, name, each) for each in value])
+    refuse_quantity(name, value)
     if getattr(value, "requires_grad", False):
         raise InputError(
             f"a Verlet list has no derivative in {name}", "pass a number, or detach it"
@@ -215,6 +235,10 @@ def read_update(
         )
     if holds_systems(positions) or holds_atoms(positions):
         _check_unit(verlet, positions)
+    elif type(positions) is np.ndarray:
+        positions = beside_jax(positions, (ok,))
+    if holds_quantity(positions) or holds_quantity(cell):
+        positions, cell = _in_own_unit(verlet, positions, cell)
     if holds_systems(positions):
         positions, cell = _unpacked_systems(framework, verlet, positions, cell)
     if is_foreign(ok) != is_foreign(positions):
@@ -261,6 +285,16 @@ def _unpacked_systems(
             batch = make_batch(stand_in, np.eye(3), later["pbc"], later["batch_ptr"], None, None)
             _check_same_systems(batch, own | earlier)
     return positions, None if "cell" in own else parts["cell"]
+
+
+def _in_own_unit(verlet: Any, positions: Any, cell: Any) -> tuple[Any, Any]:
+    unit = dict(verlet._options).get("length_unit")
+    if unit is None:
+        raise InputError(
+            "this Verlet list was made from plain numbers, so its unit is not known",
+            "update it with plain numbers, or make it from positions with a unit",
+        )
+    return in_unit("positions", positions, unit), in_unit("cell", cell, unit)
 
 
 def _check_unit(verlet: Any, systems: Any) -> None:

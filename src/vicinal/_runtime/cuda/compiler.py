@@ -17,6 +17,7 @@ from numba import cuda, from_dtype, types
 from numba.cuda import compiler as numba_compiler
 from numba.cuda import dispatcher as numba_dispatcher
 from numba.cuda import libdevice
+from numba.cuda.core import ir, rewrites
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import intrinsic
@@ -25,6 +26,7 @@ from numba.cuda.np.numpy_support import carray
 from ...errors import VicinalError
 from ..functions import rebound
 from ..numba import compiler as host
+from ..numba import integer_checks
 from .intrinsics import BLOCK, Intrinsic, Pointer
 
 _ALL_LANES = -1
@@ -105,6 +107,9 @@ def _for_device(value: Any) -> Any:
 @functools.cache
 def _device_function(function: Any) -> Any:
     return _device(rebound(function, _for_device))
+
+
+integer_checks.install(rewrites, ir, _device_function)
 
 
 def _numba_type(annotation: Any) -> Any:

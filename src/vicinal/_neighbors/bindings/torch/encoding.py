@@ -18,7 +18,8 @@ from ...._arrays.host import as_array
 from ....errors import InputError, VicinalError
 from ...inputs.cutoffs import Radii, TypeCutoffs
 from ...inputs.leaves import is_result, present_arrays
-from ...inputs.pair_functions import PairFunction, function_with_key
+from ...inputs.pair_function_keys import function_with_key
+from ...inputs.pair_functions import PairFunction
 from ...operations import OPERATIONS
 from ...operations.operation import Operation
 from ...results.lists import NeighborList, NeighborMatrix

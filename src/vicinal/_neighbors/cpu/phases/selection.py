@@ -8,6 +8,7 @@ from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span
 from ...core.bisection import lower_bound
 from ...core.geometry import displacement, distance
+from ...core.type_table import type_cutoff
 from ..access import position
 from ..codes import decode
 from ..records import CpuJob, SelectionRules, SystemRecord, Worker
@@ -18,7 +19,8 @@ def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
     """The cutoff of one pair, from the atoms' radii or from their types."""
     if rules.radii.size:
         return rules.radii[atom] + rules.radii[neighbor]
-    return rules.table[rules.types[atom] * rules.type_count + rules.types[neighbor]]
+    key = rules.types[atom] * rules.type_count + rules.types[neighbor]
+    return type_cutoff(rules.type_lengths, rules.type_keys, rules.type_keys.size, key)
 
 
 @kernel

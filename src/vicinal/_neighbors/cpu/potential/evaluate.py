@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...._arrays.host import FLOAT64
-from ...._runtime import memory
+from ...._runtime import pool
 from ...._runtime.numba.compiler import Kernel
 from ...core.potential_sums import (
     CELL_GRADIENT,
@@ -39,7 +39,7 @@ def sums(request: Request, search: CpuSearch, differentiated: int) -> dict[str, 
     sum_kernel, size = kernel_of(request, with_cell), summing.record_size(pair_values.stride)
     width = pair_values.width = WITH_CELL_GRADIENT if with_cell else CELL_GRADIENT
     search.reserve(pair_values, width * atoms, "sums")
-    search.attach(pair_values, "wraps", memory.empty((3 * atoms * with_cell,), FLOAT64))
+    search.attach(pair_values, "wraps", pool.empty((3 * atoms * with_cell,), FLOAT64))
     search.reserve(pair_values, size * atoms, "atoms")
     search.reserve(pair_values, 4 * job.image_total, "offsets")
     search.run(summing.tabulate, search.split_into_tasks(atoms, _PER_ATOM * atoms), size)
@@ -48,7 +48,7 @@ def sums(request: Request, search: CpuSearch, differentiated: int) -> dict[str, 
     search.scan(None, True)
 
     blocks = -(-atoms // summing.BLOCK_ATOMS)
-    energies, forces = memory.empty((atoms,), FLOAT64), memory.empty((atoms, 3), FLOAT64)
+    energies, forces = pool.empty((atoms,), FLOAT64), pool.empty((atoms, 3), FLOAT64)
     partial_sums, totals = np.zeros((blocks + systems, width)), np.empty((systems, width))
     threads = search.split_into_tasks(blocks, _PER_ATOM * atoms)
     search.run(summing.finish_atoms, threads, energies, forces, partial_sums)

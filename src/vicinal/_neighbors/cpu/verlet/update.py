@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...._runtime import memory
+from ...._runtime import pool
 from ...._runtime.numba.native import element_dtype
 from ...._runtime.numba.simd import LANES
 from ...core.verlet_criterion import MOTION_SIZE, NEEDS_REBUILD, VALID
@@ -167,7 +167,7 @@ def _rebuilt(
         faults.check_fits(wider, slots // 4, total)
     if total > slots and request.check:
         raise too_few_slots(slots, total, request.half)
-    new["entries"] = memory.empty((slots,), np.dtype(np.int32))
+    new["entries"] = pool.empty((slots,), np.dtype(np.int32))
     new["entries"][0 if total > slots else total :] = 0  # keeps uninitialised memory out of pickles
     search.attach(job.verlet, "entries", new["entries"])
     old = map(np.ascontiguousarray, (state["entries"], state["begins"]))

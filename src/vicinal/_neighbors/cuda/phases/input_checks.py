@@ -4,6 +4,7 @@ Sizes are counted, never taken from `batch_ptr`, so later kernels stay in bounds
 """
 
 import math
+import sys
 
 import numpy as np
 
@@ -56,11 +57,15 @@ from ..records import (
     SystemRecords,
 )
 
+_LONGEST = sys.float_info.max
+
 
 def read_cutoff(job: CudaJob) -> None:
     """Check a cutoff that is on the device, and keep the largest."""
     if thread_index() == 0:
         cutoff = read_real(job.out.cutoff, 0)
+        if job.rules.nearest and cutoff == math.inf:
+            cutoff = _LONGEST
         if 0.0 < cutoff < math.inf:
             atomic_max(job.status, GIVEN_CUTOFF, bits_of(cutoff))
         else:

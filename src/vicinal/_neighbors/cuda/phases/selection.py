@@ -4,6 +4,7 @@ import math
 
 from ...._runtime.cuda.intrinsics import int64
 from ...core.geometry import Vector
+from ...core.type_table import type_cutoff
 from ..access import read_integer, read_real
 from ..codes import Codec, precedes
 from ..records import SelectionRules
@@ -13,8 +14,9 @@ def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
     if rules.radii.width:
         return read_real(rules.radii, atom) + read_real(rules.radii, neighbor) + rules.skin
     if rules.types.width:
-        k = rules.type_rows[atom] * rules.type_count + rules.type_rows[neighbor]
-        return rules.type_table[k] + rules.skin
+        key = rules.type_rows[atom] * rules.type_count + rules.type_rows[neighbor]
+        length = type_cutoff(rules.type_lengths, rules.type_keys, rules.type_key_count, key)
+        return length + rules.skin
     return math.inf
 
 

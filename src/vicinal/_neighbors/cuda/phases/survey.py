@@ -109,11 +109,16 @@ def survey(job: CudaJob) -> None:
 def _largest_cutoff(rules: SelectionRules, given: float, radius: float) -> float:
     if rules.radii.width:
         return abs(radius + radius)
-    for first in range(rules.type_count):
-        if rules.types_present[first]:
-            for second in range(rules.type_count):
-                if rules.types_present[second]:
-                    given = max(given, rules.type_table[first * rules.type_count + second])
+    size, is_dense = rules.type_count, rules.type_key_count == 0
+    present_types = present_entries = 0
+    for row in range(size):
+        present_types += rules.types_present[row]
+    for entry in range(size * size if is_dense else rules.type_key_count):
+        key = entry if is_dense else rules.type_keys[entry]
+        if rules.types_present[key // size] and rules.types_present[key % size]:
+            given, present_entries = max(given, rules.type_lengths[entry]), present_entries + 1
+    if present_entries < present_types * present_types:
+        return max(given, rules.type_lengths[rules.type_key_count])  # the default
     return given
 
 

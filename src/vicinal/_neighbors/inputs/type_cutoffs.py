@@ -1,0 +1,126 @@
+"""Reading a `TypeCutoffs`, and making the table in which the kernels find its cutoffs."""
+
+import numbers
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._arrays.host import as_array
+from ..._arrays.scalars import as_length
+from ...errors import InputError, _quoted
+
+Entries = dict[tuple[Any, Any], float]
+_MAX_DENSE_TYPES = 256
+
+
+class TypeTable(NamedTuple):
+    """The cutoffs of types that are numbered from 0. A pair's key is `first * size + second`.
+
+    For few types, `keys` is empty and `lengths` has an element for every key. For many, `keys`
+    lists the named pairs in order, and `lengths` has their cutoffs and then the default.
+    """
+
+    size: int
+    keys: np.ndarray
+    lengths: np.ndarray
+
+    def cutoffs(self, first: np.ndarray, second: np.ndarray) -> Any:
+        wanted, count = first * self.size + second, len(self.keys)
+        if not count:
+            return self.lengths[wanted]
+        places = np.minimum(self.keys.searchsorted(wanted), count - 1)
+        return self.lengths[np.where(self.keys[places] == wanted, places, count)]
+
+    def largest(self) -> Any:
+        """The largest cutoff of each type."""
+        if not len(self.keys):
+            return self.lengths.reshape(self.size, self.size).max(axis=1, initial=0)
+        rows = self.keys // self.size
+        takes_default = np.bincount(rows, minlength=self.size) < self.size
+        largest = np.where(takes_default, self.lengths[-1], 0.0)
+        np.maximum.at(largest, rows, self.lengths[:-1])
+        return largest
+
+
+def type_table(entries: Entries, default: object, rows: dict[Any, int]) -> TypeTable:
+    """`rows` numbers the types. Entries for any others are left out."""
+    size, default = len(rows), as_length("default", default, zero_allowed=True)
+    named = {
+        rows[a] * size + rows[b]: x for (a, b), x in entries.items() if a in rows and b in rows
+    }
+    if size <= _MAX_DENSE_TYPES:
+        lengths = np.full(size * size, default)
+        lengths[list(named)] = list(named.values())
+        return TypeTable(size, np.empty(0, np.int64), lengths)
+    named.setdefault(0, default)  # so that there is a key
+    keys = sorted(named)
+    return TypeTable(size, np.array(keys, np.int64), np.array([*map(named.get, keys), default]))
+
+
+def read_types(given: object) -> np.ndarray:
+    types = as_array("types", given)
+    if types.dtype.kind in "OT":  # Python objects, as pandas has them, or NumPy 2 strings
+        given = types.tolist()
+    elif types.dtype.kind != "U" or isinstance(given, np.ndarray):
+        return types
+    # NumPy would turn a NaN among strings into the name "nan".
+    if isinstance(given, (list, tuple)) and types.ndim == 1:
+        kinds = set(map(type, given))
+        if wrong := [kind for kind in kinds if not issubclass(kind, (str, numbers.Integral))]:
+            atom = next(k for k, each in enumerate(given) if type(each) in wrong)
+            raise InputError(
+                f"types must hold integers or strings, but atom {atom} has {_quoted(given[atom])}",
+                "give every atom a type",
+            )
+    return as_array("types", given)
+
+
+def read_entries(cutoffs: object, named: bool | None) -> Entries:
+    """The entries in both orders. `named` tells if the types are strings, if there are any."""
+    if not isinstance(cutoffs, Mapping):
+        raise InputError(
+            f"TypeCutoffs needs a dict such as {{(1, 8): 1.2}}, got {_quoted(cutoffs)}"
+        )
+    entries: Entries = {}
+    kind = object if named is None else str if named else numbers.Integral
+    for key, value in cutoffs.items():
+        if not (isinstance(key, tuple) and len(key) == 2 and all(isinstance(k, kind) for k in key)):
+            like = "strings" if named else "integers"
+            raise InputError(
+                f"the keys of TypeCutoffs must be two {like}, as its types are; got {_quoted(key)}"
+            )
+        length = as_length(f"the cutoff of types {key}", value, zero_allowed=True)
+        if entries.get(key, length) != length:
+            raise InputError(
+                f"TypeCutoffs gives {key} the cutoff {length}, but its reverse {entries[key]}"
+            )
+        entries[key] = entries[key[::-1]] = length
+    return entries
+
+
+def warn_of_unmatched(entries: Entries, present: Collection[Any]) -> None:
+    """A table may name types that these atoms lack, but not misspell one, nor miss them all."""
+    present = set(present)
+    named = dict.fromkeys(first for first, _ in entries)
+    spellings = {_folded(name): name for name in present if name not in named}
+    for name in named:
+        if _folded(name) in spellings:
+            found = _quoted(spellings[_folded(name)])
+            warnings.warn(
+                f"TypeCutoffs names the type {_quoted(name)} but not {found}, which some atoms "
+                "have; types must match exactly",
+                stacklevel=1,
+            )
+            return
+    if named and present and present.isdisjoint(named):
+        warnings.warn(
+            f"TypeCutoffs names only types that no atom has, such as {_quoted(next(iter(named)))}, "
+            "so every pair gets the default cutoff",
+            stacklevel=1,
+        )
+
+
+def _folded(name: object) -> object:
+    return name.strip().casefold() if isinstance(name, str) else name

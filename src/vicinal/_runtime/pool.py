@@ -1,0 +1,82 @@
+"""A pool that recycles the memory of large arrays.
+
+The page faults of freshly mapped memory take as long as a search. So the pool remembers the blocks
+that it has lent, and lends one again when the last view of it is gone. It looks for such blocks
+only when asked for memory: a finalizer would swallow any Ctrl-C that arrived while it ran.
+"""
+
+import itertools
+import math
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+SMALL_BYTES = 2**17  # malloc recycles smaller blocks by itself
+_MAX_IDLE_BYTES = _LARGEST_BLOCK = 2**28
+# A loop holds its last result while the next is made, so the pool remembers twice as much.
+_MAX_BYTES, _MAX_BLOCKS = 2 * _MAX_IDLE_BYTES, 256
+_ALIGNMENT = 64
+
+
+class _Loan(NamedTuple):
+    block: np.ndarray
+    borrower: weakref.ref[np.ndarray]
+
+    def is_over(self) -> bool:
+        return self.borrower() is None
+
+
+# Oldest first. There is no lock, which a fork could leave held. Each operation on this dict is
+# atomic, no key is used twice, and the thread that pops a loan owns its block.
+_loans: dict[int, _Loan] = {}
+_keys = itertools.count()
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `numpy.empty`, but aligned to a cache line. No other live array shares the memory."""
+    size = math.prod(shape) * dtype.itemsize
+    if not SMALL_BYTES <= size <= _LARGEST_BLOCK:
+        return _aligned_bytes(size).view(dtype).reshape(shape)
+    recycled = _take_idle_block(size)
+    # The margin lets a block serve the next frame of a trajectory, which may be a little larger.
+    block = _aligned_bytes(size + size // 16) if recycled is None else recycled
+    # The memoryview hides the block from NumPy, so every later view keeps `borrower` alive.
+    borrower = np.frombuffer(block.data, np.uint8, size)
+    _loans[next(_keys)] = _Loan(block, weakref.ref(borrower))
+    if recycled is None:
+        _forget_old_loans()
+    return borrower.view(dtype).reshape(shape)
+
+
+def idle_bytes() -> int:
+    return sum(loan.block.size for loan in _loans.copy().values() if loan.is_over())
+
+
+def _take_idle_block(size: int) -> np.ndarray | None:
+    for key, (block, borrower) in reversed(_loans.copy().items()):
+        fits = size <= block.size <= size + size // 4
+        if fits and borrower() is None and _loans.pop(key, None) is not None:
+            return block
+    return None
+
+
+def _forget_old_loans() -> None:
+    """A forgotten block that is still in use is freed with its last view."""
+    total = idle = 0
+    for count, (key, loan) in enumerate(reversed(_loans.copy().items())):
+        size = loan.block.size
+        idle_size = size * loan.is_over()
+        if (
+            count < _MAX_BLOCKS
+            and total + size <= _MAX_BYTES
+            and idle + idle_size <= _MAX_IDLE_BYTES
+        ):
+            total, idle = total + size, idle + idle_size
+        else:
+            _loans.pop(key, None)
+
+
+def _aligned_bytes(size: int) -> np.ndarray:
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :][:size]
