@@ -71,10 +71,13 @@ def test_an_overflow_in_a_helper_never_gives_a_number():
 
     wall = vicinal.pair_potential(lambda r, a, b: (repulsion(r, int(a[0])), 0.0))
     np.testing.assert_allclose(wall(DIMER, 900.0, params=[[6]]).energy, 0.85**6)
+    batch = {"batch_ptr": [0, 2, 4], "params": [[12], [12], [6], [6]]}
     try:
-        assert np.isnan(wall(DIMER, 900.0, params=[[12]]).energy)  # as on a GPU
+        energies = wall(np.vstack([DIMER, DIMER]), 900.0, **batch).energy
     except vicinal.InputError as error:
         assert "return SIGMA**exponent" in str(error)
+    else:  # on a GPU, where the other system must not suffer
+        np.testing.assert_allclose(energies, [np.nan, 0.85**6])
 
 
 def _raises_with_a_value(r, params_i, params_j):

@@ -69,6 +69,21 @@ def _pointer_to(_context: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), emit
 
 
+@intrinsic
+def _attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
+    called = function.get_call_type(typing_context, tuple(arguments), {})
+    compiled = function.dispatcher.overloads[called.args]
+    result = types.Tuple([types.boolean, called.return_type])
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        context.add_linking_libs([compiled.library])
+        values = [builder.extract_value(args[1], k) for k in range(len(arguments))]
+        status, value = context.call_internal_no_propagate(builder, compiled.fndesc, called, values)
+        return context.make_tuple(builder, result, (status.is_error, value))
+
+    return result(function, arguments), emit
+
+
 @functools.cache
 def _intrinsics() -> dict[str, Any]:
     bodies: dict[str, Callable[..., Any]] = {
@@ -92,7 +107,8 @@ def _intrinsics() -> dict[str, Any]:
     tile = cuda.jit(device=True, inline="always")(
         lambda: _pointer_to(cuda.shared.array(BLOCK, np.float32))
     )
-    return {name: _device(body) for name, body in bodies.items()} | {"shared_tile": tile}
+    others = {"shared_tile": tile, "attempt": _attempt}
+    return {name: _device(body) for name, body in bodies.items()} | others
 
 
 def _for_device(value: Any) -> Any:

@@ -46,6 +46,8 @@ lowest_bit: Any = Intrinsic("lowest_bit")  # (bits): the index of the lowest one
 fused: Any = Intrinsic("fused")  # (a, b, c): a * b + c, rounded once
 bits_of: Any = Intrinsic("bits_of")  # (value): the bit pattern of a float64, as an int64
 float_of: Any = Intrinsic("float_of")  # (bits): the inverse of `bits_of`
+# (function, arguments): whether it raised, and else its result. An exception would end the thread.
+attempt: Any = Intrinsic("attempt")
 # These take `(pointer, index, value)` and return the old value.
 atomic_add: Any = Intrinsic("atomic_add")
 atomic_max: Any = Intrinsic("atomic_max")

@@ -150,7 +150,6 @@ def fill_rows(job: CudaJob) -> None:
                 )
                 vector = displacement(origin, point, shift, matrix(job.systems, system, CELL))
                 _write_measures(pairs, slot, vector, distance(vector))
-                _write_values(pairs, slot, math.nan)  # until the pair function has returned
         if out.layout == MATRIX:
             for slot in range(end + lane(), start + out.size, WARP):
                 _pad(out, slot, _padding_length(job))

@@ -1,6 +1,7 @@
 """The kernels that call a pair function, and those that add up a potential's sums for each system.
 
-On a GPU an exception only ends its thread, silently. So values are NaN until they are written.
+A GPU cannot report an exception, so a pair whose function raises gets NaN. Its thread must go on,
+since the others of its warp rely on it.
 """
 
 import functools
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...._runtime.cuda.intrinsics import (
     WARP,
+    attempt,
     int64,
     lane,
     lowest_bit,
@@ -66,7 +68,8 @@ def _evaluate_pair(job: CudaJob, atom: int, neighbor: int, vector: Vector) -> tu
     )
     table = job.pair_values.params
     own, other = _read_row((table, stride * atom)), _read_row((table, stride * neighbor))
-    return _evaluate(vector, distance(vector), own, other, cutoff)
+    has_raised, values = attempt(_evaluate, (vector, distance(vector), own, other, cutoff))
+    return (math.nan, (math.nan, math.nan, math.nan)) if has_raised else values
 
 
 def _pair_vector(job: CudaJob, system: int, atom: int, neighbor: int, shift: Vector) -> Vector:
