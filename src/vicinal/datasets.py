@@ -5,10 +5,10 @@ again with the same inputs and settings: it writes only the shards that are miss
 """
 
 from ._datasets.api import load, neighbors, pairwise, validate
-from ._datasets.files import BadRecord
+from ._datasets.files import BadRecord, Doubt
 from ._datasets.storage.dataset import Dataset
 from ._runtime.pickles import publish as _publish
 
-_publish(__name__, BadRecord, Dataset)
+_publish(__name__, BadRecord, Dataset, Doubt)
 
-__all__ = ["BadRecord", "Dataset", "load", "neighbors", "pairwise", "validate"]
+__all__ = ["BadRecord", "Dataset", "Doubt", "load", "neighbors", "pairwise", "validate"]

@@ -68,4 +68,5 @@ def make_runner(arguments: dict[str, Any]) -> Iterator[JobRunner]:
             arguments["skip_invalid"],
             sys.stderr.isatty() if progress is None else progress,
             on_skip=lambda record: warn(f"skipped {record}"),
+            on_doubt=lambda doubt: warn(str(doubt)),
         )

@@ -29,7 +29,11 @@ def print_json(report: dict[str, Any]) -> None:
 def run_report(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
     """The entries that end every JSON report."""
     shards = {"shards": runner.shards, "resumed_shards": runner.resumed} if runner.output else {}
-    return {"skipped": [each._asdict() for each in runner.skipped], "output": saved} | shards
+    return {
+        "skipped": [each._asdict() for each in runner.skipped],
+        "doubts": [each._asdict() for each in runner.doubts],
+        "output": saved,
+    } | shards
 
 
 def run_summary(runner: JobRunner, saved: Path | None) -> dict[str, Any]:

@@ -49,6 +49,35 @@ class BadRecord(NamedTuple):
         return f"{place_name(self.file, self.frame, self.line, self.name)}: {self.message}"
 
 
+class Doubt(NamedTuple):
+    """A reason to distrust the results for a file, although it could be read.
+
+    A job lists these in the `doubts` of its dataset: one for each file and `code`.
+
+    Attributes:
+        file: the name of the file, as it was given.
+        frame: the first record of the file that it applies to, from 0.
+        code: the kind of doubt, such as `"alternate_locations"` or `"guessed_elements"`.
+        message: what is doubtful, and what was done about it.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from vicinal import datasets
+        >>> _ = Path("cut.xyz").write_text("2\\n\\nH 0 0 0\\nH 0 0 0.7")
+        >>> (doubt,) = datasets.neighbors("cut.xyz", "pairs", 3.0).doubts
+        >>> doubt.code
+        'cut_short'
+    """
+
+    file: str
+    frame: int
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
 def place_name(file: str, frame: int, line: int | None, name: str | None = None) -> str:
     if line is None:
         return f"{file}, frame {frame}"

@@ -19,7 +19,7 @@ from ..readers.structure_files import RawRecord, StructureRecord, parse_records
 from ..storage.shards import ShardWriter
 from .neighbor_settings import read_settings, result_cutoffs, search_arguments
 from .runner import ChunkResult, Totals, add_totals
-from .structure_job import StructureJob
+from .structure_job import StructureJob, first_doubts
 
 _MAX_PAIRS_PER_SEARCH = 2**20
 _RADIAL_BINS = 200
@@ -80,7 +80,8 @@ class NeighborJob(StructureJob):
                 totals.pop("seconds")  # A shard must be identical on every run.
                 writer.add(self._columns(found))
         payload = parts[0] if self._single_chunk and parts else None
-        return ChunkResult(totals, [faults[k] for k in sorted(faults)], payload)
+        doubts = first_doubts(structure for _, structure in usable)
+        return ChunkResult(totals, [faults[k] for k in sorted(faults)], payload, doubts)
 
     def _search_by_bisection(
         self, group: list[tuple[int, StructureRecord]], faults: dict[int, BadRecord]
@@ -161,7 +162,7 @@ class NeighborJob(StructureJob):
 
     def _columns(self, found: ChunkPairs) -> dict[str, Any]:
         """The rows are ordered by structure, and then by cutoff."""
-        files, frames, lines, _ = zip(*found.structures, strict=True)
+        files, frames, lines, *_ = zip(*found.structures, strict=True)
         places = {
             "file": files,
             "frame": frames,

@@ -2,14 +2,14 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from ..._runtime.progress import progress_bar
 from ...errors import InputError
-from ..files import BadRecord
+from ..files import BadRecord, Doubt
 from ..storage import shards
 from ..storage.folder import DatasetFolder
 from .executors import DaskExecutor, LocalExecutor
@@ -21,6 +21,7 @@ class ChunkResult(NamedTuple):
     totals: Totals
     skipped: list[BadRecord]
     payload: Any = None  # The bytes of a shard, or the job's own result if no dataset is written.
+    doubts: Sequence[Doubt] = ()
 
 
 class DatasetJob:
@@ -55,12 +56,14 @@ class JobRunner:
     skip_invalid: bool = False
     progress: bool = False
     on_skip: Callable[[BadRecord], object] | None = None
+    on_doubt: Callable[[Doubt], object] | None = None
     on_payload: Callable[[Any], object] | None = None
 
     totals: Totals = field(default_factory=dict, init=False)
     skipped: list[BadRecord] = field(default_factory=list, init=False)
     shards: int = field(default=0, init=False)
     resumed: int = field(default=0, init=False)  # The shards that an earlier run had written.
+    _doubts: dict[tuple[str, str], Doubt] = field(default_factory=dict, init=False)
     _folder: DatasetFolder | None = field(default=None, init=False)
 
     @property
@@ -77,6 +80,18 @@ class JobRunner:
         self.skipped.append(record)
         if self.on_skip is not None:
             self.on_skip(record)
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        return list(self._doubts.values())
+
+    def add_doubts(self, doubts: Iterable[Doubt]) -> None:
+        """Keep and report the first doubt of each kind in each file."""
+        for doubt in doubts:
+            if (doubt.file, doubt.code) not in self._doubts:
+                self._doubts[doubt.file, doubt.code] = doubt
+                if self.on_doubt is not None:
+                    self.on_doubt(doubt)
 
     def summary(self) -> dict[str, int]:
         return {name: value for name, value in self.totals.items() if isinstance(value, int)}
@@ -102,7 +117,7 @@ class JobRunner:
             if self.totals.get("structures") == 0:
                 raise InputError("every record was skipped")
             if self._folder is not None:
-                self._folder.finish(self.shards, self.summary(), self.skipped)
+                self._folder.finish(self.shards, self.summary(), self.skipped, self.doubts)
         return self
 
     def _stored_result(self, job: DatasetJob, number: int) -> Callable[[], ChunkResult] | None:
@@ -110,13 +125,14 @@ class JobRunner:
         if metadata is None or not job.can_reuse(metadata["tally"]):
             return None
         self.resumed += 1
-        return lambda: ChunkResult(
-            metadata["tally"], [BadRecord(*each) for each in metadata["skipped"]]
-        )
+        skipped = [BadRecord(*each) for each in metadata["skipped"]]
+        doubts = [Doubt(*each) for each in metadata.get("doubts", ())]
+        return lambda: ChunkResult(metadata["tally"], skipped, None, doubts)
 
     def _collect(self, wait: Callable[[], ChunkResult], done: float) -> int:
         """Wait for a chunk, record its result, and return the progress in thousandths."""
-        totals, skipped, payload = wait()
+        totals, skipped, payload, doubts = wait()
+        self.add_doubts(doubts)
         for record in skipped:
             self.skip(record)
         add_totals(self.totals, totals)
@@ -132,9 +148,9 @@ def _process(job: DatasetJob, chunk: Any, shard_id: tuple[str, int] | None) -> C
     if shard_id is None:
         return job.process(chunk, None)
     writer = shards.ShardWriter(job.kind, job.settings)
-    totals, skipped, _ = job.process(chunk, writer)
+    totals, skipped, _, doubts = job.process(chunk, writer)
     metadata = {"job": shard_id[0], "shard": shard_id[1], "tally": totals, "skipped": skipped}
-    return ChunkResult(totals, skipped, writer.finish(metadata))
+    return ChunkResult(totals, skipped, writer.finish(metadata | {"doubts": doubts}), doubts)
 
 
 def add_totals(total: Totals, more: Totals) -> None:

@@ -1,14 +1,30 @@
 """The base of the jobs that read structure files."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..readers.structure_files import FrameReader, RawRecord, approximate_bytes, check_format
+from ..files import Doubt
+from ..readers.structure_files import (
+    FrameReader,
+    RawRecord,
+    StructureRecord,
+    approximate_bytes,
+    check_format,
+)
 from .runner import DatasetJob, JobRunner
 
 # The input text per chunk. It decides what each shard holds, so it is stored with the settings.
 CHUNK_BYTES = 2**21
+
+
+def first_doubts(structures: Iterable[StructureRecord]) -> list[Doubt]:
+    """Every frame of a trajectory may repeat a doubt, so a chunk sends only the first."""
+    firsts: dict[tuple[str, str], Doubt] = {}
+    for structure in structures:
+        for doubt in structure.doubts:
+            firsts.setdefault((doubt.file, doubt.code), doubt)
+    return list(firsts.values())
 
 
 class StructureJob(DatasetJob):

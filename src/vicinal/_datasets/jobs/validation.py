@@ -14,7 +14,7 @@ from ..files import BadRecord
 from ..readers.structure_files import RawRecord, StructureRecord, parse_records
 from ..storage.shards import ShardWriter
 from .runner import ChunkResult
-from .structure_job import StructureJob
+from .structure_job import StructureJob, first_doubts
 
 COLUMNS = ("file", "frame", "line", "code", "severity", "atom", "partner", "message", "remedy")
 
@@ -46,7 +46,8 @@ class ValidationJob(StructureJob):
         }
         if writer is not None:
             writer.add({name: [row[name] for row in rows] for name in COLUMNS})
-        return ChunkResult(totals, [each for each in records if isinstance(each, BadRecord)], rows)
+        skipped = [each for each in records if isinstance(each, BadRecord)]
+        return ChunkResult(totals, skipped, rows, first_doubts(structures))
 
     def _rows(self, structures: list[StructureRecord]) -> list[dict[str, Any]]:
         arrays, settings = parts_of([each.atoms for each in structures]), self.settings

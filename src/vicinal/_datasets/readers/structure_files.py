@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 from ...errors import InputError
 from ..files import (
     BadRecord,
+    Doubt,
     as_text,
     describe_error,
     is_compressed,
@@ -36,6 +37,7 @@ class StructureRecord(NamedTuple):
     frame: int
     line: int | None
     atoms: Any
+    doubts: tuple[Doubt, ...] = ()
 
     def as_bad_record(self, message: str) -> BadRecord:
         return BadRecord(self.file, self.frame, self.line, message)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import InputError
-from ..files import BadRecord, describe_error
+from ..files import BadRecord, Doubt, describe_error
 from . import shards
 from .folder import read_manifest
 
@@ -33,6 +33,7 @@ class Dataset:
         files: the names of its input files.
         summary: its totals, such as `"structures"` and `"pairs"`.
         skipped: a `BadRecord` for each record that was left out.
+        doubts: a `Doubt` for each reason to distrust the results for a file.
 
     Examples:
         >>> import ase.build
@@ -44,6 +45,8 @@ class Dataset:
         water.xyz 0 [0 0] [1 2]
     """
 
+    doubts: Sequence[Doubt] = ()  # Older pickles lack it.
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         manifest = read_manifest(self.path)
@@ -54,6 +57,7 @@ class Dataset:
         self.files: list[str] = [each["file"] for each in manifest["inputs"]]
         self.summary: dict[str, int] = manifest["summary"]
         self.skipped = [BadRecord(**each) for each in manifest["skipped"]]
+        self.doubts = [Doubt(**each) for each in manifest.get("doubts", ())]
         # Pickles store these attributes by name.
         self._job, self._shards = manifest["job"], range(manifest["shards"])
         for number in self._shards:

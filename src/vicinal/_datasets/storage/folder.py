@@ -135,9 +135,12 @@ class DatasetFolder:
         with atomic_write(shards.shard_path(self._folder, number)) as file:
             file.write(content)
 
-    def finish(self, count: int, summary: dict[str, int], skipped: list[Any]) -> None:
+    def finish(
+        self, count: int, summary: dict[str, int], skipped: list[Any], doubts: list[Any]
+    ) -> None:
         outcome = {"complete": True, "shards": count, "summary": summary}
         self._manifest |= outcome | {"skipped": [record._asdict() for record in skipped]}
+        self._manifest["doubts"] = [doubt._asdict() for doubt in doubts]
         self._save_manifest()
 
 
