@@ -14,6 +14,7 @@ from vicinal._cli import catalog
 from vicinal._cli.plots import radial_curve
 from vicinal._datasets.jobs.neighbors import NeighborJob
 from vicinal._datasets.jobs.runner import JobRunner
+from vicinal._datasets.jobs.structure_job import ReadOptions
 from vicinal._mcs.core.layout import WIDTHS
 from vicinal._mcs.tasks import METHODS
 from vicinal._runtime.numba import cache
@@ -129,7 +130,7 @@ def test_the_radial_distribution_of_a_gas_is_one(tmp_path, options):
         for n in (900, 2000)
     ]
     ase.io.write(tmp_path / "gas.traj", gases)
-    job = NeighborJob(6.0, options, None, radial=True)
+    job = NeighborJob(6.0, options, ReadOptions(), radial=True)
     edges, heights, is_normalised = radial_curve(
         job, JobRunner([tmp_path / "gas.traj"]).execute(job).totals
     )

@@ -12,6 +12,7 @@ from . import options
 from .printing import print_json, print_summary, with_plural
 
 _REQUIRED = ("numpy", "numba", "llvmlite", "ase")
+_READERS = ("gemmi", "chemfiles")
 _OPTIONAL = ("torch", "jax", "mlx", "numba-cuda", "rdkit", "pint", "pyarrow", "distributed")
 # The kernels' vectors have 256 bits, which LLVM splits where a CPU's are narrower.
 _INSTRUCTION_SETS = (("avx2", 256), ("sse2", 128), ("neon", 128), ("altivec", 128))
@@ -24,7 +25,7 @@ def info(as_json: options.Json = False) -> None:
     """
     from .._runtime.numba import cache
 
-    versions = dict.fromkeys(_REQUIRED + _OPTIONAL)
+    versions = dict.fromkeys(_REQUIRED + _READERS + _OPTIONAL)
     for package in versions:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

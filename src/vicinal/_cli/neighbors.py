@@ -67,6 +67,8 @@ def neighbors(
         bool, typer.Option("--explain", help="Show each method's estimated cost.")
     ] = False,
     file_format: options.Format = None,
+    cell: options.Cell = None,
+    pbc: options.Pbc = None,
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
@@ -96,8 +98,9 @@ def neighbors(
         "targets": targets and _parse_targets(targets),
         "exclude": exclude and _parse_exclude(exclude),
     }
+    read_options = options.read_options(file_format, cell, pbc)
     job = NeighborJob(
-        cutoff, search_options, file_format, plot is not None, explain or archive is not None
+        cutoff, search_options, read_options, plot is not None, explain or archive is not None
     )
     if plot is not None:
         plots.check_name(plot)

@@ -1,6 +1,7 @@
 """The options that several commands share, and the job runner that they describe."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import typer
 from .._datasets.files import as_paths, check_not_an_input
 from .._datasets.jobs.executors import connect
 from .._datasets.jobs.runner import JobRunner
+from .._datasets.jobs.structure_job import ReadOptions
 from .._runtime.threads import set_num_threads
 from .printing import warn
 
@@ -22,10 +24,25 @@ def _running_option(help_text: str, *flags: str, **more: Any) -> Any:
 
 
 StructureFiles = Annotated[
-    list[Path], typer.Argument(help="Any structure files that ASE reads.", metavar="FILE...")
+    list[Path],
+    typer.Argument(
+        help="PDB, mmCIF, CIF, GRO, XTC, TRR, DCD, mol2, SD files, or any that ASE reads.",
+        metavar="FILE...",
+    ),
 ]
 Format = Annotated[
-    str | None, typer.Option("--format", help="ASE's name for the format of the files.")
+    str | None,
+    typer.Option("--format", help="The files' format: a suffix such as pdb, or ASE's name."),
+]
+Cell = Annotated[
+    str | None,
+    typer.Option(
+        help="Replace each cell: 3 lengths, these and 3 angles, or 3 vectors.", metavar="A,B,C"
+    ),
+]
+Pbc = Annotated[
+    str | None,
+    typer.Option(help="Replace the periodic axes: T or F, for all or each.", metavar="T,T,F"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 SkipInvalid = Annotated[bool, _running_option("Report bad records, and go on.", "--skip-invalid")]
@@ -34,6 +51,29 @@ Scheduler = Annotated[
 ]
 Threads = Annotated[int | None, _running_option("The most threads to use in this process.")]
 Progress = Annotated[bool | None, _running_option("Show a progress bar; by default on a terminal.")]
+
+
+def read_options(file_format: str | None, cell: str | None, pbc: str | None) -> ReadOptions:
+    return ReadOptions(
+        file_format,
+        None if cell is None else _parse_cell(cell),
+        None if pbc is None else _parse_pbc(pbc),
+    )
+
+
+def _parse_cell(text: str) -> list[float] | list[list[float]]:
+    with contextlib.suppress(ValueError):
+        values = list(map(float, text.split("," if "," in text else None)))
+        if len(values) in (3, 6, 9):
+            return [values[:3], values[3:6], values[6:]] if len(values) == 9 else values
+    raise typer.BadParameter(f"--cell must be 3, 6 or 9 numbers, like 10,10,12; got {text!r}")
+
+
+def _parse_pbc(text: str) -> list[bool]:
+    letters = re.sub(r"[,\s]", "", text.lower()).replace("true", "t").replace("false", "f")
+    if not re.fullmatch("[tf10]|[tf10]{3}", letters):
+        raise typer.BadParameter(f"--pbc must be T, F, or three like T,T,F; got {text!r}")
+    return [letter in "t1" for letter in letters] * (3 // len(letters))
 
 
 def is_dataset(output: Path | None) -> bool:

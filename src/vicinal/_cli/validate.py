@@ -19,16 +19,20 @@ def validate(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Stream all problems to NAME.parquet.")
     ] = None,
-    unit: Annotated[str, typer.Option(help="The length unit of what ASE reads.")] = "angstrom",
+    unit: Annotated[
+        str, typer.Option(help="The unit of the lengths as they are read.")
+    ] = "angstrom",
     overlap: Annotated[
         float | None,
         typer.Option(help="Warn of atoms closer than this; 0.5 Å by default, 0 never."),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Let warnings and skipped records fail too.")
+        bool, typer.Option("--strict", help="Let warnings, doubts and skipped records fail too.")
     ] = False,
     limit: Annotated[int, typer.Option(min=0, help="Print so many problems of each kind.")] = 20,
     file_format: options.Format = None,
+    cell: options.Cell = None,
+    pbc: options.Pbc = None,
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
@@ -41,7 +45,8 @@ def validate(
     """
     arguments = dict(locals())
     options.check_output(output, None)
-    job = ValidationJob(unit, True if overlap is None else overlap, file_format)
+    read_options = options.read_options(file_format, cell, pbc)
+    job = ValidationJob(unit, True if overlap is None else overlap, read_options)
     listed, seen = list[dict[str, Any]](), collections.Counter[tuple[str, str]]()
 
     def collect(rows: Iterable[dict[str, Any]]) -> None:
@@ -78,5 +83,5 @@ def validate(
             kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
             summary[f"{severity}s"] = kinds or "none"
         print_summary(summary | run_summary(runner, output))
-    if totals["errors"] or (strict and (totals["warnings"] or runner.skipped)):
+    if totals["errors"] or (strict and (totals["warnings"] or runner.skipped or runner.doubts)):
         raise typer.Exit(options.FOUND_ERRORS)

@@ -12,6 +12,7 @@ from ..errors import InputError
 from .files import as_paths
 from .jobs.neighbors import NeighborJob
 from .jobs.runner import DatasetJob, JobRunner
+from .jobs.structure_job import ReadOptions
 from .jobs.validation import ValidationJob
 from .storage.dataset import Dataset
 
@@ -44,6 +45,8 @@ def neighbors(
     cutoff: float | tuple[float, ...] | None = None,
     *,
     format: str | None = None,
+    cell: Any = None,
+    pbc: Any = None,
     skip_invalid: bool = False,
     client: Any = None,
     progress: bool = False,
@@ -56,10 +59,16 @@ def neighbors(
     compute them from the positions later.
 
     Args:
-        files: a path or a list of paths, in any format that ASE reads.
+        files: a path or a list of paths: PDB, mmCIF, CIF, GRO, XTC, TRR, DCD, mol2, SD files,
+            or any format that ASE reads.
         output: the folder to write. If it holds an unfinished run of this job, that is resumed.
-        cutoff: a length in the unit of the files, or a tuple of lengths.
-        format: ASE's name for the format. Pass it if the names of the files do not show it.
+        cutoff: a length in Å, or a tuple of lengths.
+        format: a suffix such as `"pdb"`, or ASE's name for the format. Pass it if the names of the
+            files do not show it.
+        cell: replaces the cell of every structure: 3 lengths, 3 lengths and 3 angles in degrees,
+            or 3 vectors as rows. The atoms do not move. A structure with no periodic axis becomes
+            periodic, unless `pbc` says otherwise.
+        pbc: replaces the periodic axes of every structure: one bool, or three.
         skip_invalid: leave out bad records and list them in the result's `skipped`. By default
             the first one raises.
         client: a `dask.distributed.Client`, whose workers then do the work. They need vicinal,
@@ -84,9 +93,8 @@ def neighbors(
         >>> [len(row["i"]) for row in data]
         [12, 8]
     """
-    return _write(
-        NeighborJob(cutoff, options, format), files, output, skip_invalid, client, progress
-    )
+    job = NeighborJob(cutoff, options, ReadOptions(format, cell, pbc))
+    return _write(job, files, output, skip_invalid, client, progress)
 
 
 def validate(
@@ -96,6 +104,8 @@ def validate(
     length_unit: str = "angstrom",
     overlap: bool | float = True,
     format: str | None = None,
+    cell: Any = None,
+    pbc: Any = None,
     skip_invalid: bool = False,
     client: Any = None,
     progress: bool = False,
@@ -108,7 +118,7 @@ def validate(
     The arguments that are not listed here are those of `neighbors`.
 
     Args:
-        length_unit: the unit of the lengths that ASE reads from the files.
+        length_unit: the unit of the lengths as they are read from the files.
         overlap: warn of atoms that are closer than this length. `True` means 0.5 Å. `False` leaves
             the check out, which saves a neighbor search.
 
@@ -121,7 +131,7 @@ def validate(
         >>> [(row["frame"], row["code"]) for row in problems]
         [(1, 'overlap')]
     """
-    job = ValidationJob(length_unit, overlap, format)
+    job = ValidationJob(length_unit, overlap, ReadOptions(format, cell, pbc))
     return _write(job, files, output, skip_invalid, client, progress)
 
 

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ..errors import InputError, VicinalError
+from ..errors import InputError, VicinalError, _MemoryLimitError
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 TEMPORARY_FILES = ".vicinal-*.tmp"
+_MAX_QUOTE = 200  # In characters.
 
 
 class BadRecord(NamedTuple):
@@ -82,22 +83,30 @@ def place_name(file: str, frame: int, line: int | None, name: str | None = None)
     if line is None:
         return f"{file}, frame {frame}"
     label = f"frame {frame}" if name is None else name
-    return f"{file}, line {line}" + f" ({label})" * bool(label)
+    return f"{file}, line {line}" + f" ({shorten(label)})" * bool(label)
+
+
+def shorten(text: str) -> str:
+    """Make one short line of a text that may quote any amount of a file."""
+    text = " ".join(text.split())
+    if len(text) <= _MAX_QUOTE:
+        return text
+    return f"{text[: _MAX_QUOTE * 2 // 3]} ... {text[-_MAX_QUOTE // 4 :]}"
 
 
 def describe_error(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "it is not UTF-8 text; save it as that"
     if isinstance(error, KeyError):  # ASE raises this for an unknown element symbol.
-        return f"{error} is unknown"
-    return " ".join(
-        (getattr(error, "strerror", None) or str(error) or type(error).__name__).split()
-    )
+        return shorten(f"{error} is unknown")
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(text.split()) if isinstance(error, VicinalError) else shorten(text)
 
 
 def is_content_error(error: Exception) -> bool:
-    """False if the disk or the memory failed. A job must not skip a good record because of that."""
-    return not (isinstance(error, MemoryError) or getattr(error, "errno", None))
+    """False if the disk, the memory or the installation failed, and the record may be good."""
+    is_machine = isinstance(error, MemoryError | _MemoryLimitError) or type(error) is VicinalError
+    return not (is_machine or getattr(error, "errno", None))
 
 
 def as_paths(files: Any) -> list[Path]:

@@ -16,7 +16,7 @@ from ..._neighbors.inputs.cutoffs import Radii, TypeCutoffs
 from ..._neighbors.inputs.options import SWITCHES
 from ..._neighbors.inputs.structures import parts_of
 from ...errors import InputError
-from ..readers.ase_fixes import require_elements
+from ..readers.elements import require_elements
 
 _PASSED_ON = (*SWITCHES, "nearest", "tie_tolerance", "method")
 _DEFAULTS: dict[str, Any] = dict.fromkeys(SWITCHES, False) | {"method": "auto"}

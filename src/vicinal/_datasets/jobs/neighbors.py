@@ -13,13 +13,13 @@ from ..._neighbors.api import neighbor_list, plan
 from ..._neighbors.inputs.leaves import as_list
 from ..._neighbors.results.lists import NeighborList
 from ..._neighbors.results.plan import Plan
-from ...errors import InputError
+from ...errors import InputError, _MemoryLimitError
 from ..files import BadRecord
-from ..readers.structure_files import RawRecord, StructureRecord, parse_records
+from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
 from .neighbor_settings import read_settings, result_cutoffs, search_arguments
 from .runner import ChunkResult, Totals, add_totals
-from .structure_job import StructureJob, first_doubts
+from .structure_job import ReadOptions, StructureJob, first_doubts
 
 _MAX_PAIRS_PER_SEARCH = 2**20
 _RADIAL_BINS = 200
@@ -48,11 +48,11 @@ class NeighborJob(StructureJob):
         self,
         cutoff: Any,
         options: Any,
-        file_format: str | None,
+        read_options: ReadOptions,
         radial: bool = False,
         single_chunk: bool = False,
     ) -> None:
-        super().__init__(read_settings(cutoff, options), file_format, single_chunk)
+        super().__init__(read_settings(cutoff, options), read_options, single_chunk)
         self._radial, self._single_chunk = radial, single_chunk
         self.cutoffs = result_cutoffs(self.settings)
         self.bin_widths = [
@@ -63,15 +63,16 @@ class NeighborJob(StructureJob):
         return "radial" in totals or not self._radial
 
     def process(self, chunk: list[RawRecord], writer: ShardWriter | None) -> ChunkResult:
-        records = list(parse_records(chunk))
+        records = self.parse(chunk)
         faults = {k: record for k, record in enumerate(records) if isinstance(record, BadRecord)}
         usable = [
             (k, record) for k, record in enumerate(records) if isinstance(record, StructureRecord)
         ]
-        parts: Any = self._search_by_bisection(usable, faults)
+        refusals: dict[int, InputError] = {}
+        parts: Any = self._search_by_bisection(usable, refusals)
         if self._single_chunk:
             parts = list(parts)
-            valid = [structure for k, structure in usable if k not in faults]
+            valid = [structure for k, structure in usable if k not in refusals]
             parts = parts if len(parts) < 2 else [self._search(valid, math.inf)]
         totals: Totals = dict.fromkeys(("structures", "periodic", "atoms", "pairs"), 0)
         for found in parts:
@@ -81,10 +82,13 @@ class NeighborJob(StructureJob):
                 writer.add(self._columns(found))
         payload = parts[0] if self._single_chunk and parts else None
         doubts = first_doubts(structure for _, structure in usable)
-        return ChunkResult(totals, [faults[k] for k in sorted(faults)], payload, doubts)
+        faults |= {k: each.as_bad_record(str(refusals[k])) for k, each in usable if k in refusals}
+        lacked_memory = any(isinstance(error, _MemoryLimitError) for error in refusals.values())
+        skipped = [faults[k] for k in sorted(faults)]
+        return ChunkResult(totals, skipped, payload, doubts, lacked_memory)
 
     def _search_by_bisection(
-        self, group: list[tuple[int, StructureRecord]], faults: dict[int, BadRecord]
+        self, group: list[tuple[int, StructureRecord]], refusals: dict[int, InputError]
     ) -> Iterator[ChunkPairs]:
         """Search a group. Halve it if it has too many pairs, or a structure that is rejected."""
         if not group:
@@ -94,14 +98,14 @@ class NeighborJob(StructureJob):
             found = self._search([structure for _, structure in group], max_pairs)
         except InputError as error:
             if len(group) == 1:
-                faults[group[0][0]] = group[0][1].as_bad_record(str(error))
+                refusals[group[0][0]] = error.with_traceback(None)  # That would hold its arrays.
                 return
             found = None
         if found is not None:
             yield found
         else:
-            yield from self._search_by_bisection(group[: len(group) // 2], faults)
-            yield from self._search_by_bisection(group[len(group) // 2 :], faults)
+            yield from self._search_by_bisection(group[: len(group) // 2], refusals)
+            yield from self._search_by_bisection(group[len(group) // 2 :], refusals)
 
     def _search(self, structures: list[StructureRecord], max_pairs: float) -> ChunkPairs | None:
         """Search the structures as one batch. Return `None` if too many pairs are expected."""

@@ -3,6 +3,7 @@
 The table of pairs is computed one square tile at a time, so only the molecules stay in memory.
 """
 
+import hashlib
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -94,6 +95,9 @@ class PairwiseJob(DatasetJob):
             blocks[-1].molecules.append(
                 molecule if isinstance(molecule, Graph) else rdkit_molecules.to_binary(molecule)
             )
+        # A molecule that lacked memory is skipped in one run only, which renumbers the later ones.
+        skipped = repr([record[:2] for record in runner.skipped])
+        self.fingerprint = hashlib.sha256(skipped.encode()).hexdigest()
         runner.totals["molecules"], done = count, 0
         for row, block in enumerate(blocks):
             for other in (None, *blocks[row + 1 :]):

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 from ..._runtime.progress import progress_bar
 from ...errors import InputError
 from ..files import BadRecord, Doubt
+from ..readers.formats import format_of
 from ..storage import shards
-from ..storage.folder import DatasetFolder
+from ..storage.folder import FRESH_START, DatasetFolder
 from .executors import DaskExecutor, LocalExecutor
 
 Totals = dict[str, Any]  # Numbers, or dicts of them, that are summed over the chunks.
@@ -22,6 +23,7 @@ class ChunkResult(NamedTuple):
     skipped: list[BadRecord]
     payload: Any = None  # The bytes of a shard, or the job's own result if no dataset is written.
     doubts: Sequence[Doubt] = ()
+    lacked_memory: bool = False  # If a record was skipped for that, a later run tries it again.
 
 
 class DatasetJob:
@@ -32,6 +34,10 @@ class DatasetJob:
 
     kind: ClassVar[str]
     settings: dict[str, Any]
+    # The formats that were read differently before datasets recorded the version of the readers.
+    changed_formats: ClassVar[Sequence[str]] = ("cif", "dcd", "gro", "mol2", "pdb", "lammps-data")
+    # What else its shards depend on, if that is known only once the input is read.
+    fingerprint = ""
 
     def chunks(self, runner: "JobRunner") -> Iterator[tuple[Any, float]]:
         """Yield each chunk, with the fraction of the work that is done after it."""
@@ -102,6 +108,8 @@ class JobRunner:
             if self.output is not None:
                 folder = DatasetFolder(self.output, job.kind, job.settings, self.paths)
                 self._folder = stack.enter_context(folder)
+                if folder.has_older_readers:
+                    self._refuse_changed_formats(job)
             report = stack.enter_context(progress_bar(job.kind, 1000, self.progress))
             # Results are collected in order, so that errors and sums do not depend on the workers.
             pending = collections.deque[tuple[Callable[[], ChunkResult], float]]()
@@ -120,18 +128,33 @@ class JobRunner:
                 self._folder.finish(self.shards, self.summary(), self.skipped, self.doubts)
         return self
 
+    def _refuse_changed_formats(self, job: DatasetJob) -> None:
+        for path in self.paths:
+            file_format = None
+            with contextlib.suppress(Exception):  # The job itself reports a file like that.
+                file_format = format_of(path, job.settings["format"])
+            if file_format in job.changed_formats:
+                raise InputError(
+                    f"{self.output} is from an earlier release, which read {path} differently",
+                    FRESH_START,
+                )
+
     def _stored_result(self, job: DatasetJob, number: int) -> Callable[[], ChunkResult] | None:
         metadata = None if self._folder is None else self._folder.stored_metadata(number)
         if metadata is None or not job.can_reuse(metadata["tally"]):
             return None
-        self.resumed += 1
         skipped = [BadRecord(*each) for each in metadata["skipped"]]
+        # An older shard has neither key, and only a message tells that memory was lacking.
+        lacked_memory = metadata.get("lacked_memory", any("memory" in s.message for s in skipped))
+        if lacked_memory or metadata.get("fingerprint", job.fingerprint) != job.fingerprint:
+            return None
+        self.resumed += 1
         doubts = [Doubt(*each) for each in metadata.get("doubts", ())]
         return lambda: ChunkResult(metadata["tally"], skipped, None, doubts)
 
     def _collect(self, wait: Callable[[], ChunkResult], done: float) -> int:
         """Wait for a chunk, record its result, and return the progress in thousandths."""
-        totals, skipped, payload, doubts = wait()
+        totals, skipped, payload, doubts, _ = wait()
         self.add_doubts(doubts)
         for record in skipped:
             self.skip(record)
@@ -148,9 +171,17 @@ def _process(job: DatasetJob, chunk: Any, shard_id: tuple[str, int] | None) -> C
     if shard_id is None:
         return job.process(chunk, None)
     writer = shards.ShardWriter(job.kind, job.settings)
-    totals, skipped, _, doubts = job.process(chunk, writer)
-    metadata = {"job": shard_id[0], "shard": shard_id[1], "tally": totals, "skipped": skipped}
-    return ChunkResult(totals, skipped, writer.finish(metadata | {"doubts": doubts}), doubts)
+    result = job.process(chunk, writer)
+    metadata = {
+        "job": shard_id[0],
+        "shard": shard_id[1],
+        "tally": result.totals,
+        "skipped": result.skipped,
+        "doubts": result.doubts,
+        "lacked_memory": result.lacked_memory,
+        "fingerprint": job.fingerprint,
+    }
+    return result._replace(payload=writer.finish(metadata))
 
 
 def add_totals(total: Totals, more: Totals) -> None:

@@ -2,20 +2,28 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..files import Doubt
+from ..files import BadRecord, Doubt
+from ..readers.formats import OWN_FORMATS, check_format
 from ..readers.structure_files import (
     FrameReader,
     RawRecord,
     StructureRecord,
     approximate_bytes,
-    check_format,
+    parse_records,
 )
+from .cell_override import apply_override, read_override
 from .runner import DatasetJob, JobRunner
 
 # The input text per chunk. It decides what each shard holds, so it is stored with the settings.
 CHUNK_BYTES = 2**21
+
+
+class ReadOptions(NamedTuple):
+    format: str | None = None
+    cell: Any = None
+    pbc: Any = None
 
 
 def first_doubts(structures: Iterable[StructureRecord]) -> list[Doubt]:
@@ -30,14 +38,24 @@ def first_doubts(structures: Iterable[StructureRecord]) -> list[Doubt]:
 class StructureJob(DatasetJob):
     """A job whose chunks are consecutive records of structure files."""
 
+    changed_formats = (*OWN_FORMATS, "lammps-data")
+
     def __init__(
-        self, settings: dict[str, Any], file_format: str | None, single_chunk: bool = False
+        self, settings: dict[str, Any], read_options: ReadOptions, single_chunk: bool = False
     ) -> None:
-        check_format(file_format)
-        self.settings = settings | {
-            "format": file_format,
+        check_format(read_options.format)
+        self.settings = settings | read_override(read_options.cell, read_options.pbc)
+        self.settings |= {
+            "format": read_options.format,
             "chunk_bytes": math.inf if single_chunk else CHUNK_BYTES,
         }
+
+    def parse(self, chunk: list[RawRecord]) -> list[StructureRecord | BadRecord]:
+        records = list(parse_records(chunk))
+        for record in records:
+            if isinstance(record, StructureRecord):
+                apply_override(record.atoms, self.settings)
+        return records
 
     def chunks(self, runner: JobRunner) -> Iterator[tuple[list[RawRecord], float]]:
         sizes = [path.stat().st_size for path in runner.paths]

@@ -11,10 +11,10 @@ from ..._neighbors.inputs.structures import parts_of
 from ..._system.problems import Problem
 from ..._system.validation import check_arrays
 from ..files import BadRecord
-from ..readers.structure_files import RawRecord, StructureRecord, parse_records
+from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
-from .runner import ChunkResult
-from .structure_job import StructureJob, first_doubts
+from .runner import ChunkResult, Totals
+from .structure_job import ReadOptions, StructureJob, first_doubts
 
 COLUMNS = ("file", "frame", "line", "code", "severity", "atom", "partner", "message", "remedy")
 
@@ -24,14 +24,17 @@ class ValidationJob(StructureJob):
 
     kind = "validate"
 
-    def __init__(self, length_unit: str, overlap: bool | float, file_format: str | None) -> None:
+    def __init__(self, length_unit: str, overlap: bool | float, read_options: ReadOptions) -> None:
         units.factor(length_unit, units.ANGSTROM)
         if not isinstance(overlap, bool):
             overlap = as_length("overlap", overlap, zero_allowed=True)
-        super().__init__({"length_unit": length_unit, "overlap": overlap}, file_format)
+        super().__init__({"length_unit": length_unit, "overlap": overlap}, read_options)
+
+    def can_reuse(self, totals: Totals) -> bool:
+        return "not_checked" not in totals["codes"]  # That check may have lacked memory.
 
     def process(self, chunk: list[RawRecord], writer: ShardWriter | None) -> ChunkResult:
-        records = list(parse_records(chunk))
+        records = self.parse(chunk)
         structures = [record for record in records if isinstance(record, StructureRecord)]
         rows = self._rows(structures) if structures else []
         severities = collections.Counter(row["severity"] for row in rows)

@@ -1,12 +1,13 @@
 """Splits text into the frames of a trajectory, and checks that each frame is complete.
 
-ASE's readers load or index a whole file. Some also lose frames without a warning: those after a
-blank line in XYZ, those after the first in an SD file, and a last one without its end in PDB.
+The libraries load or index a whole file. Some also lose frames without a warning: those after a
+blank line in XYZ, and those after an END or without an ENDMDL in PDB.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 
@@ -20,7 +21,7 @@ def _count_fault(announced: int, found: int) -> str:
     return f"it announces {announced} atoms, but has lines for {found}" * (found != announced)
 
 
-def _split_xyz(lines: Iterable[str]) -> Iterator[FrameText]:
+def split_xyz(lines: Iterable[str]) -> Iterator[FrameText]:
     first_line, count, frame_lines, surplus = 0, -1, list[str](), 0
 
     def finish_frame() -> FrameText:
@@ -51,34 +52,82 @@ def _split_xyz(lines: Iterable[str]) -> Iterator[FrameText]:
         yield finish_frame()
 
 
-_PDB_COORDINATES = re.compile(r"(?!REMARK|SIGATM).{30}( *-?\d+\.\d{3}){3}|\W.{0,7}(ATOM|HETATM)")
+_PDB_COORDINATES = re.compile(r"(?!REMARK|SIGATM).{30}( *+-?\d++\.\d{3}){3}|\W.{0,7}(ATOM|HETATM)")
+_PDB_NUMBERS = {"CRYST1": (6, 15, 24, 33, 40, 47, 54), "ATOM": (30, 38, 46, 54)}  # Their bounds.
 
 
-def _split_pdb(lines: Iterable[str]) -> Iterator[FrameText]:
-    """The cell and the origin apply to later models too, so each model gets a copy of them."""
-    header, atoms, first_line, is_open, fault = dict[str, str](), list[str](), 0, False, ""
+def _pdb_number_fault(number: int, text: str, record: str) -> str:
+    """gemmi would read a field that is no number, such as ********, as 0."""
+    try:
+        for start, end in itertools.pairwise(_PDB_NUMBERS[record]):
+            float(text[start:end])
+        if len(text.rstrip("\n")) >= end:
+            return ""
+    except ValueError:
+        pass
+    return f"line {number} lacks a number in columns {start + 1} to {end}"
+
+
+def split_pdb(lines: Iterable[str]) -> Iterator[FrameText]:
+    """The cell and the symmetry apply to later models too, so each model gets a copy of them."""
+    header, atoms, first_line, is_open = dict[str, str](), list[str](), 0, False
+    fault = cell_fault = ""
     for number, text in enumerate(itertools.chain(lines, ["MODEL"]), 1):
-        if text.startswith(("CRYST1", "ORIGX")):
-            header[text[:6]] = text
-        elif text.startswith(("ATOM", "HETATM")):
+        if text.startswith(("ATOM", "HETATM")):
             first_line = first_line if atoms else number
-            atoms.append(text.rstrip("\n") + "\n")
+            fault = fault or _pdb_number_fault(number, text, "ATOM")
+            atoms.append(text)
+        elif text.startswith("CRYST1"):
+            header["CRYST1"], cell_fault = text, _pdb_number_fault(number, text, "CRYST1")
+        elif text.startswith(("SCALE", "MTRIX")):
+            header[text[:10]] = text
         elif text.startswith(("END", "MODEL")) and not text.startswith(("ENDROOT", "ENDBRANCH")):
             begins = text.startswith("MODEL")
             if atoms:
-                fault = (
-                    "the model has no ENDMDL; it may be cut short" if is_open and begins else fault
-                )
-                yield FrameText(first_line, "".join([*header.values(), *atoms]), fault)
+                if is_open and begins:
+                    fault = "the model has no ENDMDL; it may be cut short"
+                head = [line.rstrip("\n") + "\n" for line in header.values()]
+                yield FrameText(first_line, "".join(head + atoms), fault or cell_fault)
             atoms, is_open, fault = [], begins, ""
         elif _PDB_COORDINATES.match(text):
             fault = f"line {number} has coordinates, but starts with neither ATOM nor HETATM"
 
 
-_BOX_BOUNDS = re.compile(r"ITEM: BOX BOUNDS.*(\s+[pfsm]{1,2}){3}\s*")
+def split_gro(lines: Iterable[str]) -> Iterator[FrameText]:
+    """A frame is a title, the number of atoms, the atoms and the box."""
+    first_line, rest = 1, iter(lines)
+    while frame_lines := list(itertools.islice(rest, 2)):
+        count = "".join(frame_lines[1:]).strip()
+        if not count.isdecimal():
+            if any(map(str.strip, itertools.chain(frame_lines, rest))):
+                raise ValueError(f"line {first_line + 1} must be the number of atoms")
+            return
+        frame_lines += itertools.islice(rest, min(int(count) + 1, sys.maxsize))
+        fault = f"it lacks some of its {count} atoms, or its box; it may be cut short"
+        yield FrameText(
+            first_line, "".join(frame_lines), fault * (len(frame_lines) < int(count) + 3)
+        )
+        first_line += len(frame_lines)
 
 
-def _split_lammps_dump(lines: Iterable[str]) -> Iterator[FrameText]:
+def split_mol2(lines: Iterable[str]) -> Iterator[FrameText]:
+    start, first_line, frame_lines = "@<TRIPOS>MOLECULE", 0, list[str]()
+    for number, text in enumerate(itertools.chain(lines, [start]), 1):
+        if text.strip() == start:
+            if first_line:
+                yield FrameText(first_line, "".join(frame_lines))
+            first_line, frame_lines = number, []
+        frame_lines.append(text)
+
+
+_BOUNDARY = re.compile(r"[pfsm]{1,2}")
+
+
+def _has_boundaries(text: str) -> bool:
+    return text.startswith("ITEM: BOX BOUNDS") and all(map(_BOUNDARY.fullmatch, text.split()[-3:]))
+
+
+def split_lammps_dump(lines: Iterable[str]) -> Iterator[FrameText]:
     def finish_frame() -> FrameText:
         items = {
             text[:16].strip(): k for k, text in enumerate(frame_lines) if text.startswith("ITEM:")
@@ -91,7 +140,7 @@ def _split_lammps_dump(lines: Iterable[str]) -> Iterator[FrameText]:
                 first_line, "", "it lacks its NUMBER OF ATOMS or its ATOMS; it may be cut short"
             )
         # Without its boundaries, ASE would read the box as not periodic.
-        if not any(map(_BOX_BOUNDS.fullmatch, frame_lines[: at_atoms[0]])):
+        if not any(map(_has_boundaries, frame_lines[: at_atoms[0]])):
             return FrameText(
                 first_line, "", "its BOX BOUNDS do not end in three boundaries, like pp pp ff"
             )
@@ -117,7 +166,7 @@ def _split_lammps_dump(lines: Iterable[str]) -> Iterator[FrameText]:
 _XDATCAR_HEADER_LINES = 7  # A comment, the scale, the cell, the elements and their counts.
 
 
-def _split_xdatcar(lines: Iterable[str]) -> Iterator[FrameText]:
+def split_xdatcar(lines: Iterable[str]) -> Iterator[FrameText]:
     """If the cell changes, the header is repeated before each configuration."""
     header, frame_lines, first_line = list[str](), list[str](), 0
     for number, text in enumerate(itertools.chain(lines, ["Direct configuration"]), 1):
@@ -152,15 +201,3 @@ def split_sd_file(lines: Iterable[str]) -> Iterator[FrameText]:
         if (text := "".join(block)).strip():
             yield FrameText(first_line, text, fault)
         first_line, block = number + 1, []
-
-
-# The keys are ASE's names for the formats.
-SPLITTERS: dict[str, Callable[[Iterable[str]], Iterator[FrameText]]] = {
-    "xyz": _split_xyz,
-    "extxyz": _split_xyz,
-    "proteindatabank": _split_pdb,
-    "lammps-dump-text": _split_lammps_dump,
-    "vasp-xdatcar": _split_xdatcar,
-    "sdf": split_sd_file,
-    "mol": split_sd_file,
-}

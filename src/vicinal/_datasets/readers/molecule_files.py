@@ -20,7 +20,7 @@ from ..files import (
     place_name,
     reading,
 )
-from .ase_fixes import require_elements
+from .elements import require_elements
 from .frame_splitters import split_sd_file
 from .smiles_tables import read_table
 from .structure_files import FrameReader, check_format, parse_records

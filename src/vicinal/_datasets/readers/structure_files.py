@@ -5,14 +5,14 @@
 """
 
 import contextlib
+import functools
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ...errors import InputError
 from ..files import (
     BadRecord,
     Doubt,
@@ -22,14 +22,44 @@ from ..files import (
     is_content_error,
     open_bytes,
     reading,
+    shorten,
 )
-from .ase_fixes import fix_atoms
-from .fast_extxyz import parse_simple_frame
-from .frame_splitters import SPLITTERS
+from . import ase_formats, frame_splitters, md_formats
+from .cif import parse_cif
+from .formats import BINARY_TRAJECTORIES, OWN_FORMATS, ase_format, format_of
+from .formats import check_format as check_format
+from .macromolecules import parse_pdb_model
+from .molfiles import parse_molfile
+from .parsed import Parsed
 
 # A smaller file that cannot be split into frames is sent to a worker unparsed.
 _MAX_WHOLE_FILE_BYTES = 2**18
 _BYTES_PER_ATOM, _BYTES_PER_RECORD = 50, 200  # Roughly their size as text.
+_CUT_SHORT = {"cut_short": "its last line has no line end, so it may be cut short"}
+
+
+class _SplitFormat(NamedTuple):
+    split: Callable[[Iterable[str]], Iterator[frame_splitters.FrameText]]
+    parse: Callable[[str], Parsed]
+
+
+_SPLIT_FORMATS = {
+    "extxyz": _SplitFormat(frame_splitters.split_xyz, ase_formats.parse_extxyz_frame),
+    "gro": _SplitFormat(frame_splitters.split_gro, md_formats.parse_gro_frame),
+    "lammps-dump-text": _SplitFormat(
+        frame_splitters.split_lammps_dump, ase_formats.parse_dump_frame
+    ),
+    "mol2": _SplitFormat(frame_splitters.split_mol2, md_formats.parse_mol2_molecule),
+    "pdb": _SplitFormat(frame_splitters.split_pdb, parse_pdb_model),
+    "sdf": _SplitFormat(frame_splitters.split_sd_file, parse_molfile),
+    "vasp-xdatcar": _SplitFormat(
+        frame_splitters.split_xdatcar,
+        functools.partial(ase_formats.parse_frame, file_format="vasp-xdatcar"),
+    ),
+    "xyz": _SplitFormat(
+        frame_splitters.split_xyz, functools.partial(ase_formats.parse_frame, file_format="xyz")
+    ),
+}
 
 
 class StructureRecord(NamedTuple):
@@ -70,46 +100,11 @@ def approximate_bytes(record: RawRecord) -> int:
     )
 
 
-def _ase_format(file_format: str) -> Any:
-    from ase.io.formats import get_ioformat
-
-    return get_ioformat(file_format)
-
-
-def check_format(file_format: str | None) -> None:
-    from ase.io.formats import ioformats
-
-    if file_format is not None and not (
-        file_format in ioformats and ioformats[file_format].can_read
-    ):
-        raise InputError(
-            f"ASE reads no format {file_format!r}", "give --format one of `ase info --formats`"
-        )
-
-
-def _guess_format(path: Path) -> str:
-    from ase.io.formats import UnknownFileTypeError, filetype
-
-    if not (path.is_file() or path.is_dir()):
-        raise ValueError("a pipe can be read only once; name its format with --format")
-    if path.is_file():
-        with open_bytes(path) as (content, _):
-            if b"ITEM: " in content.read(9):  # ASE does not recognize a dump with CRLF.
-                return "lammps-dump-text"
-    name = str(path.absolute())  # ASE mistakes some relative names for database addresses.
-    try:
-        if is_compressed(path) and not path.suffix.islower():
-            return str(_ase_format(filetype(name.removesuffix(path.suffix), read=False)).name)
-        return str(_ase_format(filetype(name)).name)
-    except UnknownFileTypeError as error:
-        message = f"empty, or not a format that ASE knows ({error}); name one with --format"
-        raise ValueError(message) from None
-
-
 @contextlib.contextmanager
-def _uncompressed_path(path: Path) -> Iterator[str]:
-    """For readers that open a file themselves: an unpacked copy with a suffix in lower case."""
-    if path.is_dir() or (path.suffix == path.suffix.lower() and not is_compressed(path)):
+def _plain_path(path: Path) -> Iterator[str]:
+    """For readers that open a file themselves: an unpacked file with a suffix in lower case."""
+    is_plain = path.is_file() and path.suffix == path.suffix.lower() and not is_compressed(path)
+    if is_plain or path.is_dir():
         yield str(path.absolute())
         return
     with tempfile.TemporaryDirectory() as folder, open_bytes(path) as (content, _):
@@ -137,38 +132,28 @@ class FrameReader:
                 for record in self._records():
                     frames += 1
                     yield record
-            except Exception as error:  # ASE's readers can raise any exception.
+            except Exception as error:  # The readers can raise any exception.
                 if not is_content_error(error):
                     raise
                 yield _unreadable(self._file, frames, error)
 
     def _records(self) -> Iterator[RawRecord]:
-        path, name = self._path, str(self._path.absolute())
-        reader = _ase_format(self._file_format or _guess_format(path))
-        if not reader.acceptsfd:
-            with _uncompressed_path(path) as name:
-                yield from _read_with_ase(self._file, reader.name, name)
+        path, file, file_format = self._path, self._file, format_of(self._path, self._file_format)
+        is_trajectory = file_format in BINARY_TRAJECTORIES
+        if is_trajectory or not (file_format in OWN_FORMATS or ase_format(file_format).acceptsfd):
+            read = md_formats.read_trajectory if is_trajectory else ase_formats.read_file
+            with _plain_path(path) as name:
+                yield from _numbered(file, file_format, read(name, file_format))
             return
         with open_bytes(path) as (content, self._file_on_disk):
-            if reader.name in SPLITTERS:
+            if file_format in _SPLIT_FORMATS:
                 with as_text(content) as text:
-                    yield from _split_frames(self._file, reader.name, text)
+                    yield from _split_frames(file, file_format, text)
             elif len(start := content.read(_MAX_WHOLE_FILE_BYTES)) < _MAX_WHOLE_FILE_BYTES:
-                yield _UnparsedFile(self._file, reader.name, name, start)
+                yield _UnparsedFile(file, file_format, str(path.absolute()), start)
             else:
-                content.seek(0)
-                with _open_for_ase(reader, content) as source:
-                    yield from _read_with_ase(self._file, reader.name, source)
-
-
-def _open_for_ase(reader: Any, content: IO[bytes]) -> IO[Any]:
-    """Remove a byte-order mark, which would hide the first atom or the cell from ASE."""
-    if not reader.isbinary:
-        return as_text(content)
-    if reader.name == "cif":  # It is text, although ASE opens it as bytes.
-        with as_text(content) as text:
-            return io.BytesIO(text.read().encode("latin1", "replace"))
-    return content
+                whole = content if path.is_file() else io.BytesIO(start + content.read())
+                yield from _read_whole_file(file, file_format, whole)
 
 
 def _unreadable(file: str, frame: int, error: Exception) -> BadRecord:
@@ -178,9 +163,9 @@ def _unreadable(file: str, frame: int, error: Exception) -> BadRecord:
 
 def _split_frames(file: str, file_format: str, lines: Iterable[str]) -> Iterator[RawRecord]:
     frame = -1
-    for frame, (line, text, fault) in enumerate(SPLITTERS[file_format](lines)):
+    for frame, (line, text, fault) in enumerate(_SPLIT_FORMATS[file_format].split(lines)):
         yield (
-            BadRecord(file, frame, line, fault)
+            BadRecord(file, frame, line, shorten(fault))
             if fault
             else _UnparsedFrame(file, frame, line, file_format, text)
         )
@@ -194,17 +179,52 @@ def _no_atoms(file_format: str) -> ValueError:
     )
 
 
-def _read_with_ase(file: str, file_format: str, source: Any) -> Iterator[StructureRecord]:
-    import ase.io
+def _record(file: str, frame: int, line: int | None, parsed: Parsed) -> StructureRecord:
+    doubts = tuple([Doubt(file, frame, *each) for each in parsed.doubts.items()])
+    return StructureRecord(file, frame, line, parsed.atoms, doubts)
 
+
+def _numbered(
+    file: str, file_format: str, frames: Iterable[Parsed | str]
+) -> Iterator[StructureRecord | BadRecord]:
+    """Make the records of a file that is not split. A string says why a frame is unusable."""
     has_atoms = False
-    for frame, atoms in enumerate(
-        ase.io.iread(source, ":", file_format, do_not_split_by_at_sign=True)
-    ):
-        has_atoms = has_atoms or len(atoms) > 0
-        yield StructureRecord(file, frame, None, fix_atoms(atoms, file_format))
+    for frame, parsed in enumerate(frames):
+        if isinstance(parsed, str):
+            yield BadRecord(file, frame, None, parsed)
+        else:
+            has_atoms = has_atoms or len(parsed.atoms) > 0
+            yield _record(file, frame, None, parsed)
     if not has_atoms:
         raise _no_atoms(file_format)
+
+
+def _read_whole_file(
+    file: str, file_format: str, content: IO[bytes]
+) -> Iterator[StructureRecord | BadRecord]:
+    content.seek(0)
+    if file_format != "cif" and ase_format(file_format).isbinary:
+        yield from _numbered(file, file_format, ase_formats.read_file(content, file_format))
+        return
+    content.seek(max(content.seek(0, io.SEEK_END) - 1, 0))
+    ends_in_number = content.read(1) in tuple(bytes([each]) for each in b"0123456789.")
+    content.seek(0)
+    with as_text(content) as text:
+        is_cif = file_format == "cif"
+        frames = parse_cif(text.read()) if is_cif else ase_formats.read_file(text, file_format)
+        yield from _numbered(file, file_format, _doubt_last(frames) if ends_in_number else frames)
+
+
+def _doubt_last(frames: Iterable[Parsed]) -> Iterator[Parsed]:
+    held: list[Parsed] = []
+    try:
+        for parsed in frames:
+            yield from held
+            held = [parsed]
+    except Exception:
+        yield from held
+        raise
+    yield from (Parsed(last.atoms, last.doubts | _CUT_SHORT) for last in held)
 
 
 class _NamedBytes(io.BytesIO):
@@ -212,44 +232,40 @@ class _NamedBytes(io.BytesIO):
 
 
 def parse_records(records: Iterable[RawRecord]) -> Iterator[StructureRecord | BadRecord]:
-    readers: dict[str, Any] = {}
     for record in records:
-        if isinstance(record, StructureRecord | BadRecord):
-            yield record
-            continue
-        if record.file_format not in readers:
-            readers[record.file_format] = _ase_format(record.file_format)
-        if isinstance(record, _UnparsedFile):
-            yield from _parse_file(record, readers[record.file_format])
+        if isinstance(record, _UnparsedFrame):
+            yield _parse_frame(record)
+        elif isinstance(record, _UnparsedFile):
+            yield from _parse_file(record)
         else:
-            yield _parse_frame(record, readers[record.file_format])
+            yield record
 
 
-def _parse_frame(record: _UnparsedFrame, reader: Any) -> StructureRecord | BadRecord:
+def _parse_frame(record: _UnparsedFrame) -> StructureRecord | BadRecord:
     try:
-        atoms = parse_simple_frame(record.text) if record.file_format == "extxyz" else None
-        if atoms is None:
-            index = () if reader.single else (slice(0, 1),)
-            atoms = next(reader.read(io.StringIO(record.text), *index))
-        return StructureRecord(*record[:3], fix_atoms(atoms, record.file_format, record.text))
+        parsed = _SPLIT_FORMATS[record.file_format].parse(record.text)
     except Exception as error:
         if not is_content_error(error):
             raise
         return BadRecord(*record[:3], f"it cannot be read: {describe_error(error)}")
+    if record.text[-1] != "\n" and record.file_format != "sdf":  # A molfile marks its own end.
+        parsed = Parsed(parsed.atoms, parsed.doubts | _CUT_SHORT)
+    return _record(*record[:3], parsed)
 
 
-def _parse_file(record: _UnparsedFile, reader: Any) -> list[StructureRecord | BadRecord]:
+def _parse_file(record: _UnparsedFile) -> list[StructureRecord | BadRecord]:
     content, found = _NamedBytes(record.content), list[StructureRecord | BadRecord]()
     content.name = record.path
     try:
-        with _open_for_ase(reader, content) as source:
-            found.extend(_read_with_ase(record.file, record.file_format, source))
-    except MemoryError:
-        raise
+        found.extend(_read_whole_file(record.file, record.file_format, content))
     except Exception as error:
+        # The content is in memory, so an `OSError` is about a file that should be next to it.
+        if not (is_content_error(error) or isinstance(error, OSError)):
+            raise
         found.append(_unreadable(record.file, len(found), error))
         trimmed = record.content.rstrip() + b"\n"
-        # Some readers fail on blank lines at the end, so try again without them.
-        if len(trimmed) < len(record.content) and not reader.isbinary:
-            return _parse_file(record._replace(content=trimmed), reader)
+        # Some of ASE's readers fail on blank lines at the end, so try again without them.
+        is_ase_text = not (record.file_format == "cif" or ase_format(record.file_format).isbinary)
+        if len(trimmed) < len(record.content) and is_ase_text:
+            return _parse_file(record._replace(content=trimmed))
     return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -20,7 +21,9 @@ from ..files import (
 from . import shards
 
 MANIFEST = "_manifest.json"  # Parquet readers skip names that start with an underscore.
-_FRESH_START = "choose another output, or delete that one to start afresh"
+FRESH_START = "choose another output, or delete that one to start afresh"
+# Raise it when a format is read differently. Shards of the two readings must not be mixed.
+_READERS_VERSION = 2
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -71,6 +74,7 @@ class DatasetFolder:
         self._manifest: dict[str, Any] = json.loads(json.dumps(wanted | {"inputs": inputs}))
         identity = json.dumps([wanted, [each["sha256"] for each in inputs]], sort_keys=True)
         self._manifest |= {"job": hashlib.sha256(identity.encode()).hexdigest(), "complete": False}
+        self._manifest["readers"] = _READERS_VERSION
 
     @property
     def files(self) -> list[str]:
@@ -82,11 +86,15 @@ class DatasetFolder:
         """A hash of the settings and of the contents of the inputs."""
         return str(self._manifest["job"])
 
+    @property
+    def has_older_readers(self) -> bool:
+        return bool(self._manifest.get("readers", 1) < _READERS_VERSION)
+
     def __enter__(self) -> "DatasetFolder":
         folder = self._folder
         with contextlib.ExitStack() as stack, writing(folder):
             if folder.exists() and not folder.is_dir():
-                raise InputError(f"{folder} is a file, but a dataset is a folder", _FRESH_START)
+                raise InputError(f"{folder} is a file, but a dataset is a folder", FRESH_START)
             folder.mkdir(exist_ok=True)
             stack.enter_context(_locked(folder))
             leftovers = set(folder.glob(TEMPORARY_FILES))
@@ -107,7 +115,7 @@ class DatasetFolder:
     def _resume(self, earlier: dict[str, Any]) -> None:
         if earlier.get("job") != self.job_id:
             why = _describe_difference(earlier, self._manifest)
-            raise InputError(f"{self._folder} holds a job with {why}", _FRESH_START)
+            raise InputError(f"{self._folder} holds a job with {why}", FRESH_START)
         self._manifest = earlier
 
     def _save_manifest(self) -> None:
@@ -132,12 +140,20 @@ class DatasetFolder:
         return None
 
     def save(self, number: int, content: bytes) -> None:
+        if self._manifest["complete"]:  # Its summary may not fit the new shard.
+            self._manifest["complete"] = False
+            self._save_manifest()
         with atomic_write(shards.shard_path(self._folder, number)) as file:
             file.write(content)
 
     def finish(
         self, count: int, summary: dict[str, int], skipped: list[Any], doubts: list[Any]
     ) -> None:
+        for number in itertools.count(count):  # An earlier run may have had more shards.
+            if not (surplus := shards.shard_path(self._folder, number)).exists():
+                break
+            with writing(surplus):
+                surplus.unlink()
         outcome = {"complete": True, "shards": count, "summary": summary}
         self._manifest |= outcome | {"skipped": [record._asdict() for record in skipped]}
         self._manifest["doubts"] = [doubt._asdict() for doubt in doubts]
@@ -147,8 +163,9 @@ class DatasetFolder:
 def _describe_difference(earlier: dict[str, Any], wanted: dict[str, Any]) -> str:
     if earlier.get("kind") != wanted["kind"]:
         return f"another command, {earlier.get('kind')}"
-    for name, value in wanted["settings"].items():
-        if (before := earlier["settings"].get(name)) != value:
+    for name in wanted["settings"] | earlier["settings"]:
+        before, value = earlier["settings"].get(name), wanted["settings"].get(name)
+        if before != value:
             return f"other settings: {name} was {before}, and is now {value}"
     if len(earlier["inputs"]) != len(wanted["inputs"]):
         return f"other inputs: {len(earlier['inputs'])} files, not {len(wanted['inputs'])}"

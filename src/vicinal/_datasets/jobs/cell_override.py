@@ -1,0 +1,49 @@
+"""The `cell` and `pbc` of a job, which replace those of every structure that it reads."""
+
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError
+
+
+def read_override(cell: Any, pbc: Any) -> dict[str, Any]:
+    """The settings for these arguments. One that is not given is left out, as in older datasets."""
+    settings = {}
+    if cell is not None:
+        settings["cell"] = _read_cell(cell).tolist()
+    if pbc is not None:
+        flags = np.asarray(pbc, object)
+        if flags.shape not in ((), (3,)) or not all(flag in (0, 1) for flag in flags.flat):
+            raise InputError(f"pbc must be one bool or three, got {pbc!r:.80}")
+        settings["pbc"] = np.broadcast_to(flags.astype(bool), 3).tolist()
+    return settings
+
+
+def _read_cell(cell: Any) -> np.ndarray:
+    from ase.cell import Cell
+
+    try:
+        values = np.array(cell, np.float64)
+        is_negative = values.ndim == 1 and (values < 0).any()
+        is_reflex = values.shape == (6,) and (values[3:] >= 180).any()
+        if values.shape in ((3,), (6,), (3, 3)) and not (is_negative or is_reflex):
+            with np.errstate(all="ignore"):
+                vectors = np.asarray(Cell.new(values).array)
+            if np.isfinite(vectors).all() and vectors.any():
+                return vectors
+    except (TypeError, ValueError, AssertionError):  # ASE asserts that the angles can be met.
+        pass
+    raise InputError(
+        f"{cell!r:.80} is no cell",
+        "give 3 lengths, 3 lengths and 3 angles in degrees, or 3 vectors",
+    )
+
+
+def apply_override(atoms: Any, settings: dict[str, Any]) -> None:
+    """The atoms stay where they are. A cell makes a structure periodic if it was not at all."""
+    if "cell" in settings:
+        atoms.cell = settings["cell"]
+        atoms.pbc = atoms.pbc if atoms.pbc.any() else True
+    if "pbc" in settings:
+        atoms.pbc = settings["pbc"]

@@ -1,0 +1,80 @@
+"""The formats that ASE reads. What it would misread without a warning is refused here."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import VicinalError
+from .elements import guessed_elements_doubt, without_elements
+from .fast_extxyz import parse_simple_frame
+from .parsed import Parsed
+
+# A possessive quantifier never backtracks, so these take linear time.
+_HAS_LATTICE = re.compile(r"""(?<![\w"'])lattice\s*+=\s*+["'\[{][-+\s\[0.,]*+[1-9]""", re.I)
+_PROPERTIES = re.compile(r"Properties\s*+=\s*+\S+")
+_POSITIONS = re.compile(r"\b(pos|positions):[RI]:3")
+_COLUMN_WIDTH = re.compile(r":[RISL]:(\d++)")
+
+
+def _read_frame(text: str, file_format: str) -> Any:
+    from ase.io.formats import ioformats
+
+    return next(ioformats[file_format].read(io.StringIO(text), slice(0, 1)))
+
+
+def parse_frame(text: str, file_format: str) -> Parsed:
+    return Parsed(_read_frame(text, file_format), {})
+
+
+def parse_extxyz_frame(text: str) -> Parsed:
+    comment = text.split("\n", 2)[1]
+    columns = _PROPERTIES.search(comment)
+    if columns and not _POSITIONS.search(columns[0]):
+        raise ValueError("its Properties have no column pos:R:3")
+    if (atoms := parse_simple_frame(text)) is None:
+        # ASE makes an object for each column before it looks at the rows.
+        if columns and sum(map(int, _COLUMN_WIDTH.findall(columns[0]))) > len(text):
+            raise ValueError("its Properties have more columns than its rows")
+        atoms = _read_frame(text, "extxyz")
+        if len(atoms) and not atoms.numbers.any() and columns and "species" not in columns[0]:
+            return _check_cell(without_elements(Parsed(atoms, {})), comment)
+    return _check_cell(Parsed(atoms, {}), comment)
+
+
+def _check_cell(parsed: Parsed, comment: str) -> Parsed:
+    if not parsed.atoms.cell.array.any() and _HAS_LATTICE.search(comment):
+        raise ValueError('ASE misses its cell; write Lattice="...", after no stray quote')
+    return parsed
+
+
+def parse_dump_frame(text: str) -> Parsed:
+    head, marker, table = text.partition("ITEM: ATOMS")
+    heading, *rows = table.splitlines()
+    columns = set(heading.split())
+    if not columns & {"element", "mass", "type"}:  # ASE needs one of them.
+        text = "\n".join([f"{head}{marker}{heading} type", *(f"{row} 1" for row in rows), ""])
+    atoms = _read_frame(text, "lammps-dump-text")
+    return Parsed(atoms, {}) if "element" in columns else _from_lammps(atoms, "mass" in columns)
+
+
+def _from_lammps(atoms: Any, has_masses: bool) -> Parsed:
+    """Without masses, ASE mistakes LAMMPS types for atomic numbers."""
+    if has_masses:
+        return Parsed(atoms, guessed_elements_doubt(len(atoms), "masses"))
+    return without_elements(Parsed(atoms, {}))
+
+
+def read_file(source: Any, file_format: str) -> Iterator[Parsed]:
+    import ase.io
+
+    try:
+        for atoms in ase.io.iread(source, ":", file_format, do_not_split_by_at_sign=True):
+            is_lammps = file_format.startswith("lammps")
+            yield _from_lammps(atoms, atoms.has("masses")) if is_lammps else Parsed(atoms, {})
+    except ImportError as error:
+        raise VicinalError(f"ASE needs another package to read {file_format}: {error}") from None
+    except RuntimeError as error:
+        if isinstance(error.__cause__, StopIteration):
+            raise ValueError("it ends too early; it may be cut short") from None
+        raise
