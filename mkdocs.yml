@@ -36,6 +36,7 @@ nav:
   - validation.md
   - Command line and datasets:
       - command-line.md
+      - files.md
       - datasets.md
   - Switching:
       - switching/index.md

@@ -13,10 +13,13 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 
+from tests.helpers.structure_files import SAMPLES
 from tests.helpers.support import ROOT, Structure, first_half, in_order, liquid, run_python
 from vicinal import InputError, VicinalError, datasets, mcs
 from vicinal._datasets.jobs import neighbors, pairwise, runner, structure_job
 from vicinal._datasets.storage.folder import DatasetFolder
+from vicinal._system.checks import overlaps
+from vicinal.errors import _MemoryLimitError
 
 SERIES, CHUNK_BYTES = ROOT / "examples/series.smi", 3000
 SMILES = [line.split()[0] for line in SERIES.read_text().splitlines()]
@@ -159,6 +162,8 @@ def test_other_inputs_or_settings_are_refused():
         (lambda: datasets.neighbors(["moved.xyz"] * 2, "out", 3.0), "1 files, not 2"),
         (lambda: datasets.neighbors("moved.xyz", "out", 3.1), r"cutoffs was \[3.0\]"),
         (lambda: datasets.neighbors("moved.xyz", "out", 3.0, half=True), "half was False"),
+        (lambda: datasets.neighbors("moved.xyz", "out", 3.0, pbc=False), "pbc was None"),
+        (lambda: datasets.neighbors("moved.xyz", "out", 3.0, cell=[9] * 3), "cell was None"),
         (lambda: datasets.validate("moved.xyz", "out"), "another command"),
         (lambda: datasets.validate("moved.xyz", "."), "holds other files"),
         (lambda: datasets.validate("moved.xyz", "b.traj"), "is a file"),
@@ -250,6 +255,56 @@ def test_bad_records_stop_the_run_or_are_listed():
         datasets.neighbors(files, "out", 3.0)
 
 
+def test_a_doubt_is_said_once_and_again_on_a_rerun(any_command):
+    Path("long.gro").write_text((SAMPLES / "salt.gro").read_text() * 40)
+    for resumed in (False, True):
+        _, out, err = any_command("neighbors", "long.gro", "--cutoff", 3, "-o", "out", "--json")
+        report, (doubt,) = json.loads(out), datasets.load("out").doubts
+        assert report["shards"] > 2 and report["resumed_shards"] == resumed * report["shards"]
+        assert doubt[:3] == ("long.gro", 0, "guessed_elements") and err == f"warning: {doubt}\n"
+        assert report["doubts"] == [doubt._asdict()]
+
+
+def test_a_dataset_of_older_readers_resumes_only_if_they_read_alike():
+    for output, files in (("same", ["a.xyz"]), ("other", ["a.xyz", SAMPLES / "origx.pdb"])):
+        datasets.neighbors(files, output, 3.0)
+        manifest = json.loads((path := Path(output, "_manifest.json")).read_text())
+        del manifest["readers"]
+        path.write_text(json.dumps(manifest))
+    datasets.neighbors("a.xyz", "same", 3.0)
+    with pytest.raises(InputError, match=r"earlier release, which read .*origx.pdb differently"):
+        datasets.neighbors(files, "other", 3.0)
+    assert datasets.load("other").summary["structures"] == 51
+
+
+@pytest.mark.parametrize("kind", ["neighbors", "validate", "pairwise"])
+def test_what_lacked_memory_is_tried_again(monkeypatch, kind):
+    """The machine's memory is stood in for by a search that refuses structures of 7 atoms."""
+    small = [ase.build.molecule(name) for name in ("H2O", "CH3CHO", "CH4", "NH3", "CO2")]
+    ase.io.write("small.xyz", small)
+    owner, name = {
+        "neighbors": (neighbors, "neighbor_list"),
+        "validate": (overlaps, "_nearest_pairs"),
+        "pairwise": (mcs.Graph, "from_coordinates"),
+    }[kind]
+    search = getattr(owner, name)
+
+    def limited(*arguments, **options):
+        if len(arguments[0] if arguments else options["positions"]) >= 7:
+            raise _MemoryLimitError("it does not fit")
+        return search(*arguments, **options)
+
+    def run(output):
+        cutoff = [2.0] * (kind == "neighbors")
+        return getattr(datasets, kind)("small.xyz", output, *cutoff, skip_invalid=True)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, limited)
+        limited_rows = run("out").table()
+    assert not run("out").skipped and not run("fresh").table().equals(limited_rows)
+    assert contents("out") == contents("fresh")
+
+
 def test_only_a_chunk_is_read_ahead(monkeypatch):
     read, ahead, weigh, save = [], [], structure_job.approximate_bytes, DatasetFolder.save
     monkeypatch.setattr(
@@ -261,7 +316,8 @@ def test_only_a_chunk_is_read_ahead(monkeypatch):
 
 
 def test_a_cluster_that_loses_a_worker(any_command, monkeypatch):
-    datasets.neighbors(["a.xyz", "b.traj"], "alone", 3.0)
+    files = ["a.xyz", "b.traj", SAMPLES / "two_frames.gro"]
+    assert datasets.neighbors(files, "alone", 3.0).doubts
     datasets.pairwise(SERIES, "pairs-alone")
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
     local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -282,7 +338,7 @@ def test_a_cluster_that_loses_a_worker(any_command, monkeypatch):
 
         monkeypatch.setattr(DatasetFolder, "save", save_and_kill)
         monkeypatch.setattr(runner.LocalExecutor, "submit", None)
-        datasets.neighbors(["a.xyz", "b.traj"], "spread", 3.0, client=client)
+        datasets.neighbors(files, "spread", 3.0, client=client)
         assert killed[0] not in client.nthreads() and contents("spread") == contents("alone")
         address = "--scheduler", cluster.scheduler_address
         assert not any_command("mcs", SERIES, "--pairwise", "-o", "pairs", *address)[0]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from rdkit import Chem
 
-from tests.helpers.structure_files import TWO_FRAMES, WATER
+from tests.helpers.structure_files import TWO_FRAMES, WATER, read
 from vicinal._datasets.files import BadRecord
 from vicinal._datasets.readers import structure_files
 
@@ -73,11 +73,6 @@ def test_cell_vectors_as_lines(neighbors_command, tmp_path):
     assert re.search("^pairs +24 ", neighbors_command("a.xyz", "--cutoff", 3)[1], re.MULTILINE)
 
 
-def read(folder, name, text):
-    (path := folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return list(structure_files.parse_records(structure_files.FrameReader(path, name, None)))
-
-
 def written(folder, name, frames):
     ase.io.write(folder / name, frames)
     return (folder / name).read_text()
@@ -127,8 +122,9 @@ def test_a_dump_must_tell_its_boundaries(tmp_path):
 def test_every_record_of_an_sd_file(tmp_path):
     molecules = [Chem.MolFromSmiles("C" * size) for size in (2, 3, 4)]
     blocks = [*map(Chem.MolToMolBlock, molecules), Chem.MolToV3KMolBlock(molecules[0])]
-    *found, last = read(tmp_path, "a.sdf", "$$$$\n".join(blocks))
-    assert [len(each.atoms) for each in found] == [2, 3, 4] and isinstance(last, BadRecord)
+    found = read(tmp_path, "a.sdf", "$$$$\n".join(blocks))
+    assert [len(each.atoms) for each in found] == [2, 3, 4, 2]
+    assert [doubt.code for doubt in found[0].doubts] == ["flat_coordinates"]
 
 
 @pytest.mark.parametrize(
@@ -140,11 +136,18 @@ def test_every_record_of_an_sd_file(tmp_path):
         ('name=Bob\'s Lattice="0 4 4 4 0 4 4 4 0"', "misses its cell"),
         ('Lattice="0 0 0 0 0 0 0 0 0" pbc="F F F"', None),
         ("an fcc lattice = 3.6 A", None),
+        ("Properties=species:S:1:pos:R:3:a:R:999999999", "more columns"),
+        pytest.param('lattice="' + "0" * 60_000, None, id="zeros"),
     ],
 )
 def test_comments_that_ase_misreads(tmp_path, comment, message):
     (found,) = read(tmp_path, "a.xyz", f"1\n{comment}\nH 1 2 3\n")
     assert message in found.message if message else found.atoms.positions.tolist() == [[1, 2, 3]]
+
+
+def test_xyz_without_species(tmp_path):
+    (found,) = read(tmp_path, "a.xyz", "1\nProperties=pos:R:3\n1 2 3\n")
+    assert [doubt.code for doubt in found.doubts] == ["missing_elements"]
 
 
 def test_lammps_types_are_no_elements(any_command):

@@ -101,4 +101,4 @@ def test_the_installation_page_has_every_extra_and_requirement():
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", page)) == set(extras)
     for_users = [extras[name] for name in extras if name not in ("dev", "bench")]
     for requirement in itertools.chain(project["dependencies"], *for_users):
-        assert f"`{requirement}`" in page
+        assert f"`{requirement.partition(';')[0]}`" in page

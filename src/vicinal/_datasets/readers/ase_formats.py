@@ -28,24 +28,23 @@ def parse_frame(text: str, file_format: str) -> Parsed:
 
 
 def parse_extxyz_frame(text: str) -> Parsed:
-    comment = text.split("\n", 2)[1]
-    columns = _PROPERTIES.search(comment)
-    if columns and not _POSITIONS.search(columns[0]):
-        raise ValueError("its Properties have no column pos:R:3")
-    if (atoms := parse_simple_frame(text)) is None:
-        # ASE makes an object for each column before it looks at the rows.
-        if columns and sum(map(int, _COLUMN_WIDTH.findall(columns[0]))) > len(text):
-            raise ValueError("its Properties have more columns than its rows")
-        atoms = _read_frame(text, "extxyz")
-        if len(atoms) and not atoms.numbers.any() and columns and "species" not in columns[0]:
-            return _check_cell(without_elements(Parsed(atoms, {})), comment)
-    return _check_cell(Parsed(atoms, {}), comment)
-
-
-def _check_cell(parsed: Parsed, comment: str) -> Parsed:
+    comment, atoms = text.split("\n", 2)[1], parse_simple_frame(text)
+    parsed = _parse_unusual_frame(text, comment) if atoms is None else Parsed(atoms, {})
     if not parsed.atoms.cell.array.any() and _HAS_LATTICE.search(comment):
         raise ValueError('ASE misses its cell; write Lattice="...", after no stray quote')
     return parsed
+
+
+def _parse_unusual_frame(text: str, comment: str) -> Parsed:
+    columns = found[0] if (found := _PROPERTIES.search(comment)) else "species:S:1:pos:R:3"
+    if not _POSITIONS.search(columns):
+        raise ValueError("its Properties have no column pos:R:3")
+    # ASE makes an object for each column before it looks at the rows.
+    if found and sum(map(int, _COLUMN_WIDTH.findall(columns))) > len(text):
+        raise ValueError("its Properties have more columns than its rows")
+    parsed = Parsed(atoms := _read_frame(text, "extxyz"), {})
+    has_elements = "species" in columns or atoms.numbers.any() or not len(atoms)
+    return parsed if has_elements else without_elements(parsed)
 
 
 def parse_dump_frame(text: str) -> Parsed:
@@ -68,6 +67,8 @@ def _from_lammps(atoms: Any, has_masses: bool) -> Parsed:
 def read_file(source: Any, file_format: str) -> Iterator[Parsed]:
     import ase.io
 
+    if file_format == "lammps-data":  # ASE takes quadratic time for a run of spaces.
+        source = io.StringIO("".join(" ".join(line.split()) + "\n" for line in source))
     try:
         for atoms in ase.io.iread(source, ":", file_format, do_not_split_by_at_sign=True):
             is_lammps = file_format.startswith("lammps")

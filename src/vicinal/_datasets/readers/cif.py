@@ -42,11 +42,11 @@ def _small_structure(block: Any) -> Parsed:
     is_crystal = structure.cell.parameters[:3] != (1, 1, 1)
     if is_fractional and not is_crystal:
         raise ValueError("it has fractional coordinates, but its cell lacks a length or an angle")
+    if not np.isfinite([site.fract.tolist() for site in structure.sites]).all():
+        raise ValueError("an atom site or the cell has a value that is not a number")
     doubts = _set_symmetry(structure, block) if is_crystal else {}
     sites = structure.get_all_unit_cell_sites() if is_crystal else list(structure.sites)
     coordinates = np.array([site.fract.tolist() for site in sites])
-    if not np.isfinite(coordinates).all():
-        raise ValueError("an atom site has a coordinate that is not a number")
     if is_crystal:
         atoms = ase.Atoms(
             scaled_positions=coordinates % 1, cell=structure.cell.parameters, pbc=True

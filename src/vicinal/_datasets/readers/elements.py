@@ -42,7 +42,7 @@ def with_elements(
     atoms.numbers[:] = numbers
     guessed = np.flatnonzero(atoms.numbers < 0).tolist()
     atoms.numbers[guessed] = [_guess_element(names[k], residues[k]) for k in guessed]
-    if count := np.count_nonzero(atoms.numbers[guessed]):
+    if count := int(np.count_nonzero(atoms.numbers[guessed])):
         doubts |= guessed_elements_doubt(count, "names")
     if not atoms.numbers.any():
         return without_elements(Parsed(atoms, doubts))

@@ -61,23 +61,22 @@ def _pdb_number_fault(number: int, text: str, record: str) -> str:
     try:
         for start, end in itertools.pairwise(_PDB_NUMBERS[record]):
             float(text[start:end])
-        if len(text.rstrip("\n")) >= end:
-            return ""
     except ValueError:
-        pass
-    return f"line {number} lacks a number in columns {start + 1} to {end}"
+        return f"line {number} lacks a number in columns {start + 1} to {end}"
+    return ""
 
 
 def split_pdb(lines: Iterable[str]) -> Iterator[FrameText]:
     """The cell and the symmetry apply to later models too, so each model gets a copy of them."""
     header, atoms, first_line, is_open = dict[str, str](), list[str](), 0, False
-    fault = cell_fault = ""
+    fault, cell_fault, unused_cell_line = "", "", 0
     for number, text in enumerate(itertools.chain(lines, ["MODEL"]), 1):
         if text.startswith(("ATOM", "HETATM")):
             first_line = first_line if atoms else number
             fault = fault or _pdb_number_fault(number, text, "ATOM")
             atoms.append(text)
         elif text.startswith("CRYST1"):
+            unused_cell_line = number * (text != header.get("CRYST1")) or unused_cell_line
             header["CRYST1"], cell_fault = text, _pdb_number_fault(number, text, "CRYST1")
         elif text.startswith(("SCALE", "MTRIX")):
             header[text[:10]] = text
@@ -88,9 +87,14 @@ def split_pdb(lines: Iterable[str]) -> Iterator[FrameText]:
                     fault = "the model has no ENDMDL; it may be cut short"
                 head = [line.rstrip("\n") + "\n" for line in header.values()]
                 yield FrameText(first_line, "".join(head + atoms), fault or cell_fault)
+                unused_cell_line = 0
             atoms, is_open, fault = [], begins, ""
         elif _PDB_COORDINATES.match(text):
             fault = f"line {number} has coordinates, but starts with neither ATOM nor HETATM"
+        elif atoms and not text.endswith("\n"):  # More atoms may have followed this cut line.
+            atoms[-1] = atoms[-1].rstrip("\n")
+    if first_line and unused_cell_line:
+        raise ValueError(f"line {unused_cell_line} has a cell, but no model comes after it")
 
 
 def split_gro(lines: Iterable[str]) -> Iterator[FrameText]:

@@ -32,7 +32,8 @@ def parse_pdb_model(text: str) -> Parsed:
     header = lines[: len(lines) - len(rows)]
     # gemmi joins residues of equal number, which repeat in a large box. Serials restore the order.
     numbered = [f"{row[:4]}  {_serial(k)}{row[11:]}" for k, row in enumerate(rows)]
-    content = "\n".join([*header, *numbered, ""]).encode("ascii", "replace")
+    # It ignores or refuses a short line.
+    content = "".join(f"{line:80}\n" for line in header + numbered).encode("ascii", "replace")
     structure = gemmi.read_pdb_string(content, max_line_length=_COLUMNS_BEFORE_CHARGE)
     found = sorted(structure[0].all(), key=lambda each: each.atom.serial)
     atoms = [each.atom for each in found]

@@ -5,6 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from .elements import with_elements, without_elements
 from .parsed import Parsed, asymmetric_unit_doubt, import_reader
 
 _WARNINGS_LOCK = threading.Lock()  # `catch_warnings` is not safe among a worker's threads.
-_DCD_FRAME_COUNTS = re.compile(r"header claims (\d+) frames, .* we have (\d+)")
+_GROMACS_HEADER_BYTES = 92  # At most, in a frame of XTC or TRR.
 _GRO_BOX_ORDER = [0, 4, 8, 1, 2, 3, 5, 6, 7]  # The diagonal comes first.
 _ANGSTROMS_PER_NM = 10
 
@@ -52,7 +53,7 @@ def parse_gro_frame(text: str) -> Parsed:
     _, count, *rows, box = text.removesuffix("\n").split("\n")
     # chemfiles ignores a box with tabs, and three of the nine numbers of a turned one.
     values, cell = box.split(), np.zeros(9)
-    if len(values) not in (3, 9):
+    if len(values) not in (0, 3, 9):  # ASE leaves the line blank for a molecule.
         raise ValueError(f"its last line must be a box of 3 or 9 numbers, not {box!r}")
     cell[_GRO_BOX_ORDER[: len(values)]] = [_ANGSTROMS_PER_NM * float(value) for value in values]
     atoms = _atoms(_read_text(["", count, *rows, "0 0 0"], "GRO"), cell.reshape(3, 3))
@@ -93,16 +94,46 @@ def parse_mol2_molecule(text: str) -> Parsed:
 
 def read_trajectory(path: str, file_format: str) -> Iterator[Parsed | str]:
     """Yield each frame of an XTC, TRR or DCD file, or why it is unusable."""
+    if not Path(path).stat().st_size:
+        return
     with _calling_chemfiles() as caught:
         trajectory = import_reader("chemfiles").Trajectory(path, "r", file_format.upper())
     with trajectory:
-        counts = _DCD_FRAME_COUNTS.search(" ".join(str(each.message) for each in caught))
-        for _ in range(trajectory.nsteps):
+        count = trajectory.nsteps
+        for step in range(1, count + 1):
             with _calling_chemfiles():
                 frame = trajectory.read()
             if file_format == "trr" and not frame["has_positions"]:
                 yield "it has velocities or forces, but no positions"
-            else:
-                yield without_elements(Parsed(_atoms(frame), {}))
-    if counts and int(counts[1]) > int(counts[2]):
-        raise ValueError(f"it announces {counts[1]} frames, but has {counts[2]}")
+                continue
+            atoms, doubts = _atoms(frame), {}
+            if step == count and not _ends_with_a_frame(path, file_format, len(atoms)):
+                doubts["cut_short"] = "it is cut short within a frame, which is left out"
+            elif step == count and (announced := _announced_frames(caught)) > count:
+                doubts["cut_short"] = (  # Some sound files have a wrong header.
+                    f"it announces {announced} frames, but has {count}, so it may be cut short"
+                )
+            yield without_elements(Parsed(atoms, doubts))
+
+
+def _announced_frames(caught: list[warnings.WarningMessage]) -> int:
+    """The count in the header of a DCD file, if chemfiles has warned that it is wrong."""
+    found = re.search(r"header claims (\d+) frames", " ".join(str(w.message) for w in caught))
+    return int(found[1]) if found else 0
+
+
+def _ends_with_a_frame(path: str, file_format: str, num_atoms: int) -> bool:
+    """chemfiles drops a part of a frame silently: any part in DCD, and otherwise a header's."""
+    content = np.memmap(path, np.uint8, "r").data
+    if file_format == "dcd":  # A Fortran record has its size at each end.
+        markers = [(content[-width:], width) for width in (4, 8)]
+        return any(
+            size and content[-size - 2 * width :][:width] == marker
+            for marker, width in markers
+            for size in (int.from_bytes(marker, "little"), int.from_bytes(marker, "big"))
+        )
+    if file_format == "xtc" and num_atoms < 10:  # Such frames are not compressed.
+        return len(content) % (56 + 12 * num_atoms) == 0
+    # Every frame starts with the same two words.
+    start, tail = bytes(content[:8]), bytes(content[1 - _GROMACS_HEADER_BYTES :])
+    return not (len(content) % 4 or start in tail or tail.endswith(start[:4]))
