@@ -2,16 +2,17 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from ..._runtime.progress import progress_bar
 from ...errors import InputError
-from ..files import BadRecord
+from ..files import BadRecord, Doubt
+from ..readers.formats import format_of
 from ..storage import shards
-from ..storage.folder import DatasetFolder
+from ..storage.folder import FRESH_START, DatasetFolder
 from .executors import DaskExecutor, LocalExecutor
 
 Totals = dict[str, Any]  # Numbers, or dicts of them, that are summed over the chunks.
@@ -21,6 +22,8 @@ class ChunkResult(NamedTuple):
     totals: Totals
     skipped: list[BadRecord]
     payload: Any = None  # The bytes of a shard, or the job's own result if no dataset is written.
+    doubts: Sequence[Doubt] = ()
+    lacked_memory: bool = False  # If a record was skipped for that, a later run tries it again.
 
 
 class DatasetJob:
@@ -31,6 +34,10 @@ class DatasetJob:
 
     kind: ClassVar[str]
     settings: dict[str, Any]
+    # The formats that were read differently before datasets recorded the version of the readers.
+    changed_formats: ClassVar[Sequence[str]] = ("cif", "dcd", "gro", "mol2", "pdb", "lammps-data")
+    # What else its shards depend on, if that is known only once the input is read.
+    fingerprint = ""
 
     def chunks(self, runner: "JobRunner") -> Iterator[tuple[Any, float]]:
         """Yield each chunk, with the fraction of the work that is done after it."""
@@ -55,12 +62,14 @@ class JobRunner:
     skip_invalid: bool = False
     progress: bool = False
     on_skip: Callable[[BadRecord], object] | None = None
+    on_doubt: Callable[[Doubt], object] | None = None
     on_payload: Callable[[Any], object] | None = None
 
     totals: Totals = field(default_factory=dict, init=False)
     skipped: list[BadRecord] = field(default_factory=list, init=False)
     shards: int = field(default=0, init=False)
     resumed: int = field(default=0, init=False)  # The shards that an earlier run had written.
+    _doubts: dict[tuple[str, str], Doubt] = field(default_factory=dict, init=False)
     _folder: DatasetFolder | None = field(default=None, init=False)
 
     @property
@@ -78,6 +87,18 @@ class JobRunner:
         if self.on_skip is not None:
             self.on_skip(record)
 
+    @property
+    def doubts(self) -> list[Doubt]:
+        return list(self._doubts.values())
+
+    def add_doubts(self, doubts: Iterable[Doubt]) -> None:
+        """Keep and report the first doubt of each kind in each file."""
+        for doubt in doubts:
+            if (doubt.file, doubt.code) not in self._doubts:
+                self._doubts[doubt.file, doubt.code] = doubt
+                if self.on_doubt is not None:
+                    self.on_doubt(doubt)
+
     def summary(self) -> dict[str, int]:
         return {name: value for name, value in self.totals.items() if isinstance(value, int)}
 
@@ -87,6 +108,8 @@ class JobRunner:
             if self.output is not None:
                 folder = DatasetFolder(self.output, job.kind, job.settings, self.paths)
                 self._folder = stack.enter_context(folder)
+                if folder.has_older_readers:
+                    self._refuse_changed_formats(job)
             report = stack.enter_context(progress_bar(job.kind, 1000, self.progress))
             # Results are collected in order, so that errors and sums do not depend on the workers.
             pending = collections.deque[tuple[Callable[[], ChunkResult], float]]()
@@ -102,21 +125,37 @@ class JobRunner:
             if self.totals.get("structures") == 0:
                 raise InputError("every record was skipped")
             if self._folder is not None:
-                self._folder.finish(self.shards, self.summary(), self.skipped)
+                self._folder.finish(self.shards, self.summary(), self.skipped, self.doubts)
         return self
+
+    def _refuse_changed_formats(self, job: DatasetJob) -> None:
+        for path in self.paths:
+            file_format = None
+            with contextlib.suppress(Exception):  # The job itself reports a file like that.
+                file_format = format_of(path, job.settings["format"])
+            if file_format in job.changed_formats:
+                raise InputError(
+                    f"{self.output} is from an earlier release, which read {path} differently",
+                    FRESH_START,
+                )
 
     def _stored_result(self, job: DatasetJob, number: int) -> Callable[[], ChunkResult] | None:
         metadata = None if self._folder is None else self._folder.stored_metadata(number)
         if metadata is None or not job.can_reuse(metadata["tally"]):
             return None
+        skipped = [BadRecord(*each) for each in metadata["skipped"]]
+        # An older shard has neither key, and only a message tells that memory was lacking.
+        lacked_memory = metadata.get("lacked_memory", any("memory" in s.message for s in skipped))
+        if lacked_memory or metadata.get("fingerprint", job.fingerprint) != job.fingerprint:
+            return None
         self.resumed += 1
-        return lambda: ChunkResult(
-            metadata["tally"], [BadRecord(*each) for each in metadata["skipped"]]
-        )
+        doubts = [Doubt(*each) for each in metadata.get("doubts", ())]
+        return lambda: ChunkResult(metadata["tally"], skipped, None, doubts)
 
     def _collect(self, wait: Callable[[], ChunkResult], done: float) -> int:
         """Wait for a chunk, record its result, and return the progress in thousandths."""
-        totals, skipped, payload = wait()
+        totals, skipped, payload, doubts, _ = wait()
+        self.add_doubts(doubts)
         for record in skipped:
             self.skip(record)
         add_totals(self.totals, totals)
@@ -132,9 +171,17 @@ def _process(job: DatasetJob, chunk: Any, shard_id: tuple[str, int] | None) -> C
     if shard_id is None:
         return job.process(chunk, None)
     writer = shards.ShardWriter(job.kind, job.settings)
-    totals, skipped, _ = job.process(chunk, writer)
-    metadata = {"job": shard_id[0], "shard": shard_id[1], "tally": totals, "skipped": skipped}
-    return ChunkResult(totals, skipped, writer.finish(metadata))
+    result = job.process(chunk, writer)
+    metadata = {
+        "job": shard_id[0],
+        "shard": shard_id[1],
+        "tally": result.totals,
+        "skipped": result.skipped,
+        "doubts": result.doubts,
+        "lacked_memory": result.lacked_memory,
+        "fingerprint": job.fingerprint,
+    }
+    return result._replace(payload=writer.finish(metadata))
 
 
 def add_totals(total: Totals, more: Totals) -> None:
