@@ -297,9 +297,8 @@ def test_options_that_need_elements(any_command):
         assert "no elements" in any_command("neighbors", SAMPLES / name, "--radii", 1.2)[0]
 
 
-def test_a_doubt_fails_only_a_strict_check(any_command):
-    assert not any_command("validate", SAMPLES / "symmetry.pdb")[0]
-    assert any_command("validate", SAMPLES / "symmetry.pdb", "--strict")[0] == 3
+def test_a_doubt_does_not_fail_a_check(any_command):
+    assert not any_command("validate", SAMPLES / "symmetry.pdb", "--strict")[0]
 
 
 @pytest.mark.parametrize(

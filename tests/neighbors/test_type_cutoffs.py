@@ -23,7 +23,7 @@ SEARCHES = [
         (["CU"] * 32, "names the type 'Cu' but not 'CU'", 0),
         (["Cu "] * 31 + ["O"], "names the type 'Cu' but not 'Cu '", 0),
         (["Cu"] * 31 + ["cu"], "names the type 'Cu' but not 'cu'", 30 * 12),
-        (["Cu1"] * 32, "only types that no atom has, such as 'Cu'", 0),
+        (["Cu1"] * 32, "any type that TypeCutoffs names, such as 'Cu'", 0),
     ],
 )
 def test_keys_that_miss_their_atoms_warn(search, types, message, pairs):
@@ -33,7 +33,7 @@ def test_keys_that_miss_their_atoms_warn(search, types, message, pairs):
 
 
 def test_numbers_that_miss_their_atoms_warn():
-    with pytest.warns(UserWarning, match="only types that no atom has, such as 1"):
+    with pytest.warns(UserWarning, match="any type that TypeCutoffs names, such as 1"):
         vicinal.neighbor_list(COPPER, vicinal.TypeCutoffs(COPPER.numbers, {(1, 1): 3.0}))
 
 

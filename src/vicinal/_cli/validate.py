@@ -27,7 +27,7 @@ def validate(
         typer.Option(help="Warn of atoms closer than this; 0.5 Å by default, 0 never."),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Let warnings, doubts and skipped records fail too.")
+        bool, typer.Option("--strict", help="Let warnings and skipped records fail too.")
     ] = False,
     limit: Annotated[int, typer.Option(min=0, help="Print so many problems of each kind.")] = 20,
     file_format: options.Format = None,
@@ -83,5 +83,5 @@ def validate(
             kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
             summary[f"{severity}s"] = kinds or "none"
         print_summary(summary | run_summary(runner, output))
-    if totals["errors"] or (strict and (totals["warnings"] or runner.skipped or runner.doubts)):
+    if totals["errors"] or (strict and (totals["warnings"] or runner.skipped)):
         raise typer.Exit(options.FOUND_ERRORS)

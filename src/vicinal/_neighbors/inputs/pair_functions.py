@@ -95,8 +95,7 @@ class PairFunction:
         if self._is_shipped:
             return self
         state = _state_of(self.function, ())
-        version: PairFunction
-        for known_state, version in reversed(self._versions):
+        for known_state, version in self._versions[::-1]:
             if known_state == state:
                 return version
         version = object.__new__(type(self))

@@ -116,8 +116,8 @@ def warn_of_unmatched(entries: Entries, present: Collection[Any]) -> None:
             return
     if named and present and present.isdisjoint(named):
         warnings.warn(
-            f"TypeCutoffs names only types that no atom has, such as {_quoted(next(iter(named)))}, "
-            "so every pair gets the default cutoff",
+            "no atom of this search has any type that TypeCutoffs names, such as "
+            f"{_quoted(next(iter(named)))}, so every pair gets the default cutoff",
             stacklevel=1,
         )
 
