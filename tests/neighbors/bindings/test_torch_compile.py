@@ -1,5 +1,8 @@
 """`torch.compile` and `torch.export`."""
 
+import math
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -232,6 +235,58 @@ energy, pairs, _ = model(positions, 9 * positions, torch.ones(3, dtype=bool))
 print(int(pairs.num_pairs))
 """
     assert run_python("-c", program).stdout.split() == ["6"]
+
+
+class WithoutSizes(torch.nn.Module):
+    """None of these calls has an integer argument, and the last has no float either."""
+
+    def forward(self, positions, cell, params, verlet):
+        near, far = vicinal.neighbor_list(positions, (2.5, 3.0), cell)
+        return (
+            near,
+            far,
+            vicinal.neighbor_matrix(positions, 3.0, cell),
+            vicinal.potentials.lennard_jones(positions, 3.0, cell, params=params).forces,
+            verlet.update(positions, cell, inplace=True).neighbors,
+            vicinal.neighbor_list(positions, 3 * params[0, 1], cell),
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="AOTInductor needs a C++ compiler")
+def test_an_aot_inductor_package_needs_no_fixed_size(tmp_path):
+    (positions, cell, _), params = tensors(20), torch.tensor([[0.1, 1.0]], dtype=torch.float64)
+    verlet = vicinal.verlet_list(positions, 3.0, cell, skin=0.5, skin_capacity=900, capacity=600)
+    program = torch.export.export(WithoutSizes(), (positions, cell, params, verlet))
+    package = torch._inductor.aoti_compile_and_package(
+        program,
+        package_path=str(tmp_path / "model.pt2"),
+        inductor_configs={"aot_inductor.compile_wrapper_opt_level": "O0", "compile_threads": 1},
+    )
+    (positions, cell, _), structure = tensors(20, seed=1), liquid(20, seed=1)
+    run = torch._inductor.aoti_load_package(package)
+    near, far, matrix, forces, updated, by_tensor = run(positions, cell, params, verlet)
+    assert_same_pairs(near, structure.reference(2.5))
+    for result in (far, matrix, updated, verlet.neighbors, by_tensor):
+        assert_same_pairs(result, structure.reference(3.0))
+    eager = vicinal.potentials.lennard_jones(positions, 3.0, cell, params=params)
+    assert_close([forces], [eager.forces])
+
+
+@pytest.mark.parametrize("cutoff", [-math.inf, math.nan])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_number_that_is_not_finite_is_exported_as_text(cutoff, strict):
+    """AOTInductor stores the operator's floats as JSON, and could not load this one."""
+
+    class Search(torch.nn.Module):
+        def forward(self, positions):
+            return vicinal.neighbor_list(positions, cutoff).j
+
+    program = torch.export.export(Search(), (torch.eye(3),), strict=strict)
+    (call,) = program.graph.find_nodes(op="call_function", target=torch.ops.vicinal.search.default)
+    assert not call.args[2]
+    with pytest.raises(vicinal.InputError, match=f"cutoff .*{cutoff}"):
+        program.module()(torch.eye(3))
 
 
 def test_call_text_of_format_1_runs():

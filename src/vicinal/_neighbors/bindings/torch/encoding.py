@@ -8,6 +8,7 @@ whose nodes are tuples that begin with their kind. Exported programs store that 
 
 import ast
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ from ...results.plan import Plan
 
 _FORMAT_VERSION = 3
 _BUILDERS: dict[str, Any] = {
+    "float": float,
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
     "dict": lambda *items: dict(items),
@@ -61,6 +63,9 @@ class Encoder:
             self.integers.append(value)
             return "('integer',)"
         if isinstance(value, float):
+            if not -math.inf < value < math.inf:  # AOTInductor cannot load these as numbers.
+                text = "inf" if value > 0 else "-inf" if value < 0 else "nan"
+                return f"('float',('constant',{text!r}))"
             self.reals.append(value)
             return "('real',)"
         if is_result(value):
@@ -135,7 +140,8 @@ def decode(
     tensors: list[Any], integers: list[Any], reals: list[Any], text: str, overwritten: list[Any]
 ) -> tuple[Operation, set[str]]:
     """The operation, and the names of the inputs that hold any of `tensors`."""
-    supplies = {"tensor": iter(tensors), "integer": iter(integers), "real": iter(reals)}
+    # AOTInductor passes `None` for an empty list of integers.
+    supplies = {"tensor": iter(tensors), "integer": iter(integers or ()), "real": iter(reals)}
     buffers, traced, name = iter(overwritten), set(), ""
 
     def build(kind: str, *parts: Any) -> Any:
