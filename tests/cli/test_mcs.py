@@ -1,19 +1,24 @@
 import csv
 import gzip
 import io
+import json
 import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import ase.build
 import ase.io
+import numpy as np
 import pytest
 from rdkit import Chem
+from rdkit.Chem import rdDistGeom
 
 from tests.helpers.mcs_scenes import SERIES
 from tests.helpers.support import ROOT
-from vicinal import mcs
+from vicinal import datasets, mcs
+from vicinal._cli import drawing
 
+ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
 NAMED = {"ethanol": "CCO", "acetic acid": "CC(=O)O", "glycol": "OCCO"}
 PAIRS = [
     ["ethanol", "acetic acid", "2"],
@@ -99,6 +104,12 @@ def test_pairwise_equals_the_library(any_command):
         ("a.csv", "Product SMILES,who,pIC50\n" + lines("{smiles},{name},7.5")),
         ("a.csv", "Structure,who,Murcko SMILES\n" + lines("{smiles},{name},C")),
         ("a.csv", "name,graph\n" + lines("{name},{smiles}")),
+        ("a.csv", "Target Name;Molecule ChEMBL ID;Smiles\n" + lines("Cox;{name};{smiles}")),
+        ("a.csv", "Name;ChEMBL ID;Smiles\n" + lines("x;{name};{smiles}")),
+        ("a.csv", "assay_id,target_name,smiles,chembl_id\n" + lines("1,Cox,{smiles},{name}")),
+        ("a.csv", "Name,Catalog ID,SMILES\n" + lines(",{name},{smiles}")),
+        ("a.csv", "Target Name,Compound,SMILES\n" + lines("Cox,{name},{smiles}")),
+        ("a.csv", "id,name,smiles\n" + lines("1,{name},{smiles}")),
         ("a.TSV.GZ", gzip.compress(lines("{name}\t{smiles}").encode(), mtime=0)),
         ("a.sdf", SD_FILE + "\n"),
         ("a.SDF", SD_FILE.replace("\n", "\r\n").removesuffix("$$$$\r\n").encode("cp1252")),
@@ -132,6 +143,115 @@ def test_files_as_people_save_them(command, name, content):
 )
 def test_options(command, name, content, arguments, atoms):
     assert summary(command(name, content, *arguments)[1])["atoms"] == atoms
+
+
+SD_FIELDS = "".join(
+    f"{molfile('title', smiles)}>  <ID>  (1)\nx\n\n>  <Trivial name>  (1)\n{name}\n\n$$$$\n"
+    for name, smiles in NAMED.items()
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.csv", "id,smiles,Label\n" + lines("1,{smiles},{name}"), "label"),
+        ("a.csv", "x,y,z\n" + lines("1,{smiles},{name}"), "z"),
+        ("a.csv", lines("1,{smiles},{name}"), "3"),
+        ("a.smi", lines("{smiles} 1 {name}"), "3"),
+        ("a.sdf", SD_FIELDS, "Trivial name"),
+        ("a.sdf", SD_FIELDS.replace("\n", "\r\n"), "trivial NAME"),
+    ],
+    ids=lambda value: value if len(value) < 15 else "",
+)
+def test_the_names_come_from_the_chosen_column(command, name, content, column):
+    rows = csv.DictReader(
+        io.StringIO(command(name, content, "--pairwise", "--name-column", column)[1])
+    )
+    assert [[row["name_i"], row["name_j"], row["num_bonds"]] for row in rows] == PAIRS
+    rows = datasets.pairwise(name, "pairs.parquet", name_column=column)
+    assert [[row["name_i"], row["name_j"], str(row["num_bonds"])] for row in rows] == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "message"),
+    [
+        ("a.csv", "id,smiles\n" + lines("{name},{smiles}"), "label", "no column 'label'"),
+        ("a.csv", lines("{name},{smiles}"), "ethanol", "no column 'ethanol'"),
+        ("a.csv", lines("{name},{smiles}"), "3", "columns are 1 to 2"),
+        ("a.sdf", SD_FIELDS, "label", "no field 'label'; its fields are ID, Trivial name"),
+    ],
+    ids=lambda value: value if len(value) < 10 else "",
+)
+def test_a_missing_name_column_is_an_error(command, name, content, column, message):
+    assert message in command(name, content, "--name-column", column)[0]
+
+
+def write_sources(smiles):
+    """One molecule in a file with bonds, and in two that give only its coordinates."""
+    molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
+    rdDistGeom.EmbedMolecule(molecule, randomSeed=1)
+    Chem.MolToMolFile(molecule, "a.sdf")
+    Chem.MolToPDBFile(molecule, "a.pdb")
+    order = np.random.default_rng(0).permutation(molecule.GetNumAtoms()).tolist()
+    Chem.MolToXYZFile(Chem.RenumberAtoms(molecule, order), "a.xyz")
+    return molecule
+
+
+@pytest.mark.parametrize("hydrogens", [False, True])
+@pytest.mark.parametrize(
+    "smiles", [ASPIRIN, "C[C@H](O)[C@@H](F)[C@H](Cl)[C@@H](N)C=O", "CC(=N)NC", "C[C@](F)(Cl)C#N"]
+)
+def test_a_molecule_equals_itself_from_any_source(any_command, smiles, hydrogens):
+    molecule, files = write_sources(smiles), ["a.sdf", "a.pdb", "a.xyz"]
+    atoms = molecule.GetNumAtoms() if hydrogens else molecule.GetNumHeavyAtoms()
+    flags = "--pairwise", "--json", "--match-chirality", *["--hydrogens"] * hydrogens
+    _, text, warning = any_command("mcs", *files, *flags)
+    assert warning.count("warning:") == 1 and "without their bond orders" in warning
+    assert ("hydrogens" in warning) != hydrogens
+    report = json.loads(text)
+    dataset = datasets.pairwise(files, "a.parquet", hydrogens=hydrogens, match_chirality=True)
+    assert report["doubts"] == [doubt._asdict() for doubt in dataset.doubts]
+    assert [(doubt.file, doubt.code) for doubt in dataset.doubts] == [("a.pdb", "mixed_sources")]
+    for rows in (report["table"], dataset):
+        assert [(row["num_atoms"], row["similarity"]) for row in rows] == [(atoms, 1.0)] * 3
+
+
+def test_what_coordinates_cannot_give_is_told(any_command):
+    Chem.MolToXYZFile(Chem.RemoveHs(write_sources(ASPIRIN)), "heavy.xyz")
+
+    def doubts(*arguments):
+        report = json.loads(any_command("mcs", *arguments, "--json")[1])
+        return [(doubt["file"], doubt["code"]) for doubt in report["doubts"]]
+
+    assert not doubts("a.pdb", "a.xyz", "--pairwise")
+    assert not doubts("a.sdf", "a.xyz", "--pairwise", "--bonds=any", "--hydrogens")
+    assert doubts("a.xyz", "heavy.xyz", "--pairwise") == [("heavy.xyz", "no_hydrogens")]
+    assert doubts("a.sdf", "a.xyz", "--bonds=exact")[1:] == [("a.xyz", "no_bond_orders")]
+    assert doubts("a.sdf", "a.xyz", "--match-valence")[1:] == [("a.xyz", "no_valences")]
+
+
+def test_a_drawing_adds_nothing_to_coordinates(any_command):
+    write_sources("CC=O")
+    any_command("mcs", "a.sdf", "a.pdb", "--draw", "a.svg")
+    bonded, bare = ElementTree.parse("a.svg").getroot().findall("{*}g")
+
+    def paths(panel, kind):
+        return [each for each in panel.findall("{*}path") if each.get("class", "").startswith(kind)]
+
+    # Each letter is a path: CH3, CH and O, with no hydrogen on the oxygen.
+    assert [len(paths(bare, f"atom-{k}")) for k in range(3)] == [3, 2, 1]
+    for panel, is_dotted in ((bonded, False), (bare, True)):
+        lines = [each for each in paths(panel, "bond") if "fill:none" in each.get("style", "")]
+        assert {"dasharray" in each.get("style") for each in lines} == {is_dotted}
+        assert ("orders are unknown" in "".join(panel.itertext())) == is_dotted
+
+
+def test_a_lattice_that_rdkit_cannot_draw_is_an_error(any_command, monkeypatch):
+    monkeypatch.setattr(drawing, "DEFAULT_SECONDS", 0.3)
+    ase.io.write("a.extxyz", [ase.build.bulk("Cu", cubic=True).repeat(3), ase.Atoms("Cu")])
+    status = any_command("mcs", "a.extxyz", "--draw", "a.svg")[0]
+    assert re.match("error: RDKit .* draw a.extxyz, line 1.*leave out --draw", status)
+    assert not Path("a.svg").exists()
 
 
 def test_two_xyz_files_are_mapped_atom_to_atom(any_command):

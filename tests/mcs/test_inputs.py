@@ -1,10 +1,13 @@
 """Molecules from RDKit, from arrays and from coordinates, and the errors that name them."""
 
+import pickle
+import warnings
 from pathlib import Path
 
 import ase.build
 import numpy as np
 import pytest
+from ase.collections import g2
 from rdkit import Chem, RDConfig, rdBase
 from rdkit.Chem import rdDistGeom
 
@@ -111,6 +114,39 @@ def test_coordinates_tell_isomers_whose_centres_have_twin_ligands(isomers):
     (molecule, atoms), (_, isomer) = (embedded(smiles, 1) for smiles in isomers)
     assert mcs.find([molecule, atoms], match_chirality=True).num_bonds == molecule.GetNumBonds()
     assert mcs.find([isomer, atoms], match_chirality=True).num_bonds < molecule.GetNumBonds()
+
+
+@pytest.mark.parametrize(
+    ("smiles", "rules", "message"),
+    [
+        ("CC=O", {}, "no bond orders"),
+        ("c1ccccc1", {"bonds": "exact"}, "no bond orders"),
+        ("CC=O", {"bonds": "any", "match_valence": True}, "no valences"),
+        ("C[O-]", {"match_charge": True}, "no charges"),
+        ("[13CH3]O", {"match_isotope": True}, "no isotopes"),
+    ],
+)
+def test_comparing_what_coordinates_lack_gives_a_warning(smiles, rules, message):
+    molecule, atoms = embedded(smiles, 1)
+    stored = pickle.loads(pickle.dumps(mcs.Graph.from_coordinates(atoms)))
+    for call, other in ((mcs.find, atoms), (mcs.pairwise, stored)):
+        with pytest.warns(UserWarning, match=rf"mols\[1\] .*{message}.* mols\[0\]") as caught:
+            call([molecule, other], **rules)
+        assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_similarity_warns_of_hydrogens_on_one_side_only():
+    smiles = "CC(=O)Oc1ccccc1C(=O)O"
+    molecule, atoms = embedded(smiles, 1)
+    heavy = atoms[atoms.numbers > 1]
+    for pair in ([atoms, smiles], [atoms, heavy], [molecule, heavy]):
+        with pytest.warns(UserWarning, match=r"mols\[0\] has its hydrogens as atoms"):
+            mcs.pairwise(pair, bonds="any")
+    with warnings.catch_warnings(action="error"):
+        for pair in ([molecule, atoms], [smiles, heavy]):
+            assert mcs.pairwise(pair, bonds="any").similarity == 1
+        assert mcs.find([smiles, atoms], bonds="any").num_bonds == 13
+        mcs.pairwise(g2)  # Some have no hydrogen, and lack none.
 
 
 def test_a_molecule_across_the_faces_of_its_cell():

@@ -19,6 +19,7 @@ from . import options
 from .printing import print_json, print_summary, run_report, run_summary, warn
 
 if TYPE_CHECKING:
+    from .._datasets.jobs.molecule_input import MoleculeInput
     from ..mcs import CommonSubstructure, PairTable
 
 CSV_FORMAT_VERSION = 1
@@ -61,6 +62,9 @@ def mcs(
     column: Annotated[
         str | None, typer.Option(help="The heading of the SMILES, or their column from 1.")
     ] = None,
+    name_column: Annotated[
+        str | None, typer.Option(help="The heading of the names, their column, or an SD field.")
+    ] = None,
     hydrogens: Annotated[
         bool, typer.Option("--hydrogens", help="Match the hydrogens of SMILES and SD files too.")
     ] = False,
@@ -99,13 +103,15 @@ def mcs(
     """
     arguments = dict(locals())
     # Imported here, so that the other commands start without Numba.
+    from .._datasets.jobs.molecule_input import MoleculeInput
     from .._datasets.jobs.pairwise import PairwiseJob
     from .._datasets.readers.molecule_files import MoleculeReadOptions
-    from .._mcs.rules import RuleOptions, read_rules
+    from .._mcs.rules import RuleOptions
     from . import drawing
 
     rules = {name: arguments[name] for name in RuleOptions.__annotations__}
-    chosen, read_options = read_rules(rules), MoleculeReadOptions(file_format, column, hydrogens)
+    read_options = MoleculeReadOptions(file_format, column, hydrogens, name_column)
+    source = MoleculeInput(files, read_options, rules)
     pairwise_only = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
     core_only = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
     for flag, value in (core_only if pairwise else pairwise_only).items():
@@ -122,16 +128,13 @@ def mcs(
 
     with options.make_runner(arguments) as runner:
         if runner.output is not None:
-            runner.execute(PairwiseJob(read_options, timeout, method, device, smarts, rules))
+            runner.execute(PairwiseJob(source, timeout, method, device, smarts))
             _print_pairs(runner, output, as_json, {})
         else:
-            _run_in_memory(runner, read_options, chosen, arguments)
+            _run_in_memory(runner, source, arguments)
 
 
-def _run_in_memory(
-    runner: JobRunner, read_options: Any, rules: Any, arguments: dict[str, Any]
-) -> None:
-    from .._datasets.jobs.pairwise import usable_molecules
+def _run_in_memory(runner: JobRunner, source: "MoleculeInput", arguments: dict[str, Any]) -> None:
     from .._mcs import api
     from . import drawing
 
@@ -141,7 +144,7 @@ def _run_in_memory(
         arguments["method"],
     )
     with contextlib.nullcontext() if target is None else atomic_write(target) as saved:
-        entries = list(usable_molecules(runner, read_options))
+        entries, rules = list(source.records(runner, arguments["pairwise"])), source.rules
         molecules, names = [e.molecule for e in entries], [e.name or e.place for e in entries]
         place = [entry.place for entry in entries].__getitem__
         if arguments["pairwise"]:
@@ -165,7 +168,7 @@ def _run_in_memory(
                     molecules, arguments["threshold"], timeout, method, rules, place
                 )
             if saved is not None:
-                saved.write(drawing.draw(molecules, names, common).encode())
+                saved.write(drawing.draw(molecules, names, common, timeout).encode())
 
     if not arguments["pairwise"]:
         _print_core(runner, common, names, arguments)

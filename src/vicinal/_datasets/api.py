@@ -145,6 +145,7 @@ def pairwise(
     method: str = "auto",
     format: str | None = None,
     column: str | int | None = None,
+    name_column: str | int | None = None,
     hydrogens: bool = False,
     skip_invalid: bool = False,
     client: Any = None,
@@ -156,6 +157,9 @@ def pairwise(
     For a diverse library, set a `timeout`, because a few pairs can take far longer than all the
     others. A pair that timed out has `optimal` false. SMILES and SD files need the `mcs` extra.
 
+    If such files are mixed with files of coordinates, the molecules are compared without bond
+    orders, and without hydrogens unless you ask for them. The result's `doubts` say so.
+
     The arguments that are not listed here are those of `mcs.pairwise` and of `neighbors`.
 
     Args:
@@ -164,6 +168,8 @@ def pairwise(
         format: `"smi"`, `"csv"`, `"sdf"` or ASE's name for a format, if the names do not show it.
         column: the heading of the SMILES, or the number of their column from 1. By default it is
             guessed from the first lines.
+        name_column: the heading or the number of the column with the names, or the field of an SD
+            file that holds them. By default a table's is guessed, and an SD record's title is used.
         hydrogens: also match the hydrogens of SMILES and SD files.
 
     Examples:
@@ -174,14 +180,17 @@ def pairwise(
         >>> row["name_i"], row["name_j"], row["num_atoms"]
         ('ethanol', 'propanol', 3)
     """
+    from .jobs.molecule_input import MoleculeInput
     from .jobs.pairwise import PairwiseJob
     from .readers.molecule_files import MoleculeReadOptions
 
+    column, name_column = (None if each is None else str(each) for each in (column, name_column))
     read_options = MoleculeReadOptions(
-        format, None if column is None else str(column), as_switch("hydrogens", hydrogens)
+        format, column, as_switch("hydrogens", hydrogens), name_column
     )
-    job = PairwiseJob(read_options, timeout, method, device, smarts, rules)
-    return _write(job, files, output, skip_invalid, client, progress)
+    paths = as_paths(files)
+    job = PairwiseJob(MoleculeInput(paths, read_options, rules), timeout, method, device, smarts)
+    return _write(job, paths, output, skip_invalid, client, progress)
 
 
 def _write(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
@@ -23,8 +24,10 @@ from .molecules.library import (
     NameOf,
     as_molecule,
     as_sequence,
+    is_from_coordinates,
     to_binary,
 )
+from .molecules.rdkit_molecules import quoted
 from .results import CommonSubstructure, PairTable, common_substructure, small_pair_substructure
 from .rules import MatchRules, RuleOptions, as_choice, read_rules
 from .tasks import Answers, McsProblem
@@ -55,7 +58,8 @@ def find(
             molecules. A value such as 0.8 keeps a few outliers from shrinking the core of a series.
         timeout: seconds of search, after which the best answer so far is returned with
             `optimal=False`. Drug-like pairs seldom need one, but cages and large fused ring
-            systems that differ can take very long.
+            systems that differ can take very long. Matching a `seed` in one molecule may take as
+            long again, but at least 1 s, and 10 s without a timeout.
         method: `"mapping"` takes two molecules, and `"grow"` any number. `"auto"` uses `"mapping"`
             where it can, because that is faster. Both give answers of the same size.
         **rules: what may match. For a core that a chemist would draw, start with
@@ -76,7 +80,11 @@ def find(
 
     Raises:
         InputError: if a molecule cannot be read or is too large, if an argument is invalid, or if
-            the seed is in no common substructure.
+            the seed is in no common substructure or cannot be matched in time.
+
+    Warns:
+        UserWarning: if only some molecules come from coordinates, and the rules compare what
+            those lack, such as bond orders.
 
     Examples:
         >>> from vicinal import mcs
@@ -87,11 +95,17 @@ def find(
         >>> mcs.find(["CCCO", "CCCN", "CO"], threshold=0.6).smarts
         '[#6]-[#6]-[#6]'
     """
-    return find_named(mols, threshold, timeout, method, read_rules(rules), "mols[{}]".format)
+    return find_named(mols, threshold, timeout, method, read_rules(rules), "mols[{}]".format, True)
 
 
 def find_named(
-    mols: Any, threshold: float, timeout: float | None, method: str, rules: MatchRules, name: NameOf
+    mols: Any,
+    threshold: float,
+    timeout: float | None,
+    method: str,
+    rules: MatchRules,
+    name: NameOf,
+    warns: bool = False,
 ) -> CommonSubstructure:
     """`find` with checked rules, for callers that have their own names for the molecules."""
     mols = as_sequence("mols", mols)
@@ -103,19 +117,22 @@ def find_named(
     required = max(2, math.ceil(threshold * count - 1e-9))  # The product may be rounded upwards.
     method, timeout = _method_for(method, count), _read_timeout(timeout)
     if count == 2 and not rules.seed:
-        first = to_binary(as_molecule(mols[0], 0, name))
-        second = to_binary(as_molecule(mols[1], 1, name))
-        if (found := small_pair.find(first, second, method, rules.flags)) is not None:
-            return small_pair_substructure(first, second, rules, *found)
-        mols = BinaryMolecule(first), BinaryMolecule(second)
-    molecules = MoleculeLibrary(mols, rules, name, count == 2)
+        mols = as_molecule(mols[0], 0, name), as_molecule(mols[1], 1, name)
+        if is_from_coordinates(mols[0]) == is_from_coordinates(mols[1]):
+            first, second = to_binary(mols[0]), to_binary(mols[1])
+            if (found := small_pair.find(first, second, method, rules.flags)) is not None:
+                return small_pair_substructure(first, second, rules, *found)
+            mols = BinaryMolecule(first), BinaryMolecule(second)
+    molecules = MoleculeLibrary(mols, rules, name, count == 2, timeout)
+    for message in molecules.mismatches(name, similarity=False) if warns else ():
+        warnings.warn(message, stacklevel=3)
     molecules.check_seed(required, name)
     tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]
     answers = solve(McsProblem(molecules, method, required), tasks, timeout)
     common = common_substructure(molecules, tasks[0], answers, 0)
     if rules.seed and common.optimal and not common.num_atoms:
         raise InputError(
-            f"seed {rules.seed!r} occurs in the molecules, but is part of nothing that they "
+            f"seed {quoted(rules.seed)} occurs in the molecules, but is part of nothing that they "
             "have in common under these rules",
             "loosen the rules, or leave it out",
         )
@@ -155,6 +172,10 @@ def pairwise(
     Returns:
         A table with the sizes and the similarity of each pair.
 
+    Warns:
+        UserWarning: as for `find`, and if molecules from coordinates differ from the others in
+            whether their hydrogens are atoms.
+
     Examples:
         >>> from vicinal import mcs
         >>> table = mcs.pairwise(["CCO", "CCCO", "CCN"])
@@ -171,7 +192,7 @@ def pairwise(
 
     others = None if others is None else as_sequence("others", others)
     return pairwise_named(
-        mols, others, pairs, timeout, device, method, progress, read_rules(rules), name
+        mols, others, pairs, timeout, device, method, progress, read_rules(rules), name, True
     )
 
 
@@ -185,12 +206,16 @@ def pairwise_named(
     progress: bool,
     rules: MatchRules,
     name: NameOf,
+    warns: bool = False,
 ) -> PairTable:
     """`pairwise` with checked rules, for callers that have their own names for the molecules."""
     method, timeout = _method_for(method, 2), _read_timeout(timeout)
     shown, solver = as_switch("progress", progress), _solver_on(device)
     tasks = _tasks(len(mols), None if others is None else len(others), pairs)
-    problem = McsProblem(MoleculeLibrary([*mols, *(others or ())], rules, name, True), method, 2)
+    molecules = MoleculeLibrary([*mols, *(others or ())], rules, name, True, timeout)
+    for message in molecules.mismatches(name, similarity=True) if warns else ():
+        warnings.warn(message, stacklevel=3)
+    problem = McsProblem(molecules, method, 2)
     with progress_bar(f"{len(tasks):,} pairs", len(tasks), shown) as report:
         answers = solver(problem, tasks, timeout, report if shown else None)
     return PairTable(problem, tasks, answers, None if others is None else len(mols))

@@ -15,11 +15,8 @@ from ..._mcs import api
 from ..._mcs.molecules import rdkit_molecules
 from ..._mcs.molecules.graph import Graph
 from ..._mcs.results import PairTable
-from ..._mcs.rules import MatchRules, read_rules, spelled_out
-from ...errors import InputError
-from ..files import BadRecord
-from ..readers.molecule_files import MoleculeReadOptions, MoleculeRecord, read_molecules
 from ..storage.shards import ShardWriter
+from .molecule_input import MoleculeInput
 from .runner import ChunkResult, DatasetJob, JobRunner
 
 # The molecules along each side of a tile. A tile is one shard, so this is stored with the settings.
@@ -30,23 +27,6 @@ class _MoleculeBlock(NamedTuple):
     first: int
     names: list[str]
     molecules: list[Any]  # `Graph`s, or RDKit's bytes, which are 50 times smaller than a `Mol`.
-
-
-def usable_molecules(
-    runner: JobRunner, read_options: MoleculeReadOptions
-) -> Iterator[MoleculeRecord]:
-    count = 0
-    for index, (path, file) in enumerate(zip(runner.paths, runner.files, strict=True)):
-        for record in read_molecules(path, file, read_options):
-            if isinstance(record, BadRecord):
-                runner.skip(record)
-            else:
-                count += 1
-                yield record
-        runner.check_unchanged(index)
-    if count < 2:
-        amount = "one molecule" if count else "no usable molecule"
-        raise InputError(f"the input has {amount}; a common substructure needs two")
 
 
 def table_columns(table: PairTable, rows: slice, smarts: bool) -> dict[str, Any]:
@@ -62,24 +42,16 @@ class PairwiseJob(DatasetJob):
     kind = "pairwise"
 
     def __init__(
-        self,
-        read_options: MoleculeReadOptions,
-        timeout: Any,
-        method: str,
-        device: Any,
-        smarts: bool,
-        rules: Any,
+        self, source: MoleculeInput, timeout: Any, method: str, device: Any, smarts: bool
     ) -> None:
-        self._rules: MatchRules = read_rules(rules)
-        self._read_options, self._device = read_options, str(device)
+        self._source, self._rules, self._device = source, source.rules, str(device)
         # An empty table checks the options. It uses the CPU, as only the workers may have a GPU.
         api.pairwise_named([], None, None, timeout, "cpu", method, False, self._rules, str)
         api.read_device(device)
-        self.settings = read_options._asdict() | {
+        self.settings = source.settings | {
             "timeout": None if timeout in (None, math.inf) else float(timeout),
             "method": method,
             "smarts": as_switch("smarts", smarts),
-            "rules": spelled_out(rules),
             "tile": TILE_SIZE,
         }
 
@@ -87,7 +59,7 @@ class PairwiseJob(DatasetJob):
         self, runner: JobRunner
     ) -> Iterator[tuple[tuple[_MoleculeBlock, _MoleculeBlock | None], float]]:
         blocks, count = list[_MoleculeBlock](), 0
-        for count, record in enumerate(usable_molecules(runner, self._read_options), 1):
+        for count, record in enumerate(self._source.records(runner, similarity=True), 1):
             if (count - 1) % self.settings["tile"] == 0:
                 blocks.append(_MoleculeBlock(count - 1, [], []))
             molecule = record.molecule

@@ -1,17 +1,20 @@
 """Molecules from tables of SMILES, from SD files, and from any structure that ASE reads."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..._mcs.molecules import rdkit_molecules
 from ..._mcs.molecules.graph import Graph
+from ..._mcs.molecules.hydrogens import without_hydrogens
 from ..._mcs.molecules.library import MoleculeLibrary
 from ..._mcs.molecules.tables import MAX_SIZE
 from ..._mcs.rules import read_rules
 from ...errors import InputError
 from ..files import (
     BadRecord,
+    Doubt,
     as_text,
     describe_error,
     is_compressed,
@@ -28,6 +31,7 @@ from .structure_files import FrameReader, check_format, parse_records
 _SMILES_FILES = ("smi", "smiles", "cxsmiles", "ism", "can")
 _TABLES = (*_SMILES_FILES, "csv", "tsv", "tab", "txt")
 _SD_FILES = ("sdf", "sd", "mol")
+_SD_FIELD = re.compile(r"^>[^<\n]*<(.*)>.*\n(.*)", re.MULTILINE)  # its name, and its first line
 
 
 class MoleculeRecord(NamedTuple):
@@ -36,6 +40,7 @@ class MoleculeRecord(NamedTuple):
     line: int | None
     name: str  # Empty if the file gives none.
     molecule: Any  # An RDKit `Mol` or a `Graph`.
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def place(self) -> str:
@@ -48,20 +53,33 @@ class MoleculeRecord(NamedTuple):
 class MoleculeReadOptions(NamedTuple):
     format: str | None = None
     column: str | None = None
-    hydrogens: bool = False
+    hydrogens: bool = False  # whether to add them to SMILES and SD records
+    name_column: str | None = None
+    drops_hydrogens: bool = False  # whether to take them off coordinates too
+
+    def as_settings(self) -> dict[str, Any]:
+        """The later options appear only if they are set, so that older jobs can be resumed."""
+        first = "format", "column", "hydrogens"
+        return {name: value for name, value in self._asdict().items() if value or name in first}
+
+
+def _format_of(path: Path, read_options: MoleculeReadOptions) -> str:
+    suffix = Path(path.stem).suffix if is_compressed(path) else path.suffix
+    return (read_options.format or suffix[1:]).lower()
+
+
+def has_bonds(path: Path, read_options: MoleculeReadOptions) -> bool:
+    """False if the file is read as coordinates."""
+    return _format_of(path, read_options) in _TABLES + _SD_FILES
 
 
 def read_molecules(
     path: Path, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
-    suffix = Path(path.stem).suffix if is_compressed(path) else path.suffix
-    file_format = (read_options.format or suffix[1:]).lower()
-    is_text = file_format in _TABLES + _SD_FILES
-    for record in (
-        _from_text(path, file, file_format, read_options)
-        if is_text
-        else _from_structures(path, file, read_options)
-    ):
+    read = _from_text if has_bonds(path, read_options) else _from_structures
+    for record in read(path, file, read_options):
+        if isinstance(record, MoleculeRecord) and read_options.drops_hydrogens:
+            record = record._replace(molecule=without_hydrogens(record.molecule))
         yield _check_limits(record) if isinstance(record, MoleculeRecord) else record
 
 
@@ -88,7 +106,8 @@ def _from_structures(
         if isinstance(found, BadRecord):
             yield found
             continue
-        record = MoleculeRecord(*found[:3], str(found.atoms.info.get("name", "")), None)
+        name = str(found.atoms.info.get("name", ""))
+        record = MoleculeRecord(*found[:3], name, None, found.doubts)
         try:
             require_elements([found.atoms])
             yield record._replace(molecule=Graph.from_coordinates(found.atoms))
@@ -97,17 +116,17 @@ def _from_structures(
 
 
 def _from_text(
-    path: Path, file: str, file_format: str, read_options: MoleculeReadOptions
+    path: Path, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
-    chem, frames = rdkit_molecules.chem(), 0
-    # An SD file's data fields, which are not used, come in many encodings.
+    chem, frames, file_format = rdkit_molecules.chem(), 0, _format_of(path, read_options)
+    # An SD file's data fields, most of which are not used, come in many encodings.
     errors = "strict" if file_format in _TABLES else "replace"
     with reading(path), open_bytes(path) as (content, _), as_text(content, errors) as text:
         try:
             if file_format in _TABLES:
-                records = _from_table(text, file, read_options.column, file_format in _SMILES_FILES)
+                records = _from_table(text, file, read_options, file_format in _SMILES_FILES)
             else:
-                records = _from_sd_file(text, file, read_options.hydrogens)
+                records = _from_sd_file(text, file, read_options)
             for record in records:
                 frames += 1
                 if read_options.hydrogens and isinstance(record, MoleculeRecord):
@@ -123,9 +142,10 @@ def _from_text(
 
 
 def _from_table(
-    text: IO[str], file: str, column: str | None, smiles_first: bool
+    text: IO[str], file: str, read_options: MoleculeReadOptions, smiles_first: bool
 ) -> Iterator[MoleculeRecord | BadRecord]:
-    for frame, (line, smiles, name, fault) in enumerate(read_table(text, column, smiles_first)):
+    rows = read_table(text, read_options.column, read_options.name_column, smiles_first)
+    for frame, (line, smiles, name, fault) in enumerate(rows):
         record = MoleculeRecord(file, frame, line, name, None)
         try:
             molecule = None if fault else rdkit_molecules.from_smiles(smiles)
@@ -136,13 +156,28 @@ def _from_table(
 
 
 def _from_sd_file(
-    lines: IO[str], file: str, hydrogens: bool
+    lines: IO[str], file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
     """The file is split here, because RDKit's reader gives no line numbers and can lose records."""
+    field, known_fields = read_options.name_column, dict[str, str]()
     for frame, (line, text, fault) in enumerate(split_sd_file(lines)):
-        record = MoleculeRecord(file, frame, line, text.partition("\n")[0].strip(), None)
+        name = text.partition("\n")[0]
+        if field is not None:
+            fields = dict(_SD_FIELD.findall(text.partition("\nM  END")[2]))
+            known_fields |= fields
+            name = _field_value(fields, field) or ""
+        record = MoleculeRecord(file, frame, line, name.strip(), None)
         try:
-            molecule = None if fault else rdkit_molecules.from_mol_block(text, hydrogens)
+            keeps_hydrogens = read_options.hydrogens
+            molecule = None if fault else rdkit_molecules.from_mol_block(text, keeps_hydrogens)
         except InputError as error:
-            fault = f"the record {error}"
+            fault = str(error)
         yield record.as_bad_record(fault) if fault else record._replace(molecule=molecule)
+    if field is not None and _field_value(known_fields, field) is None:
+        listed = f"its fields are {', '.join(known_fields):.80}" if known_fields else "it has none"
+        raise InputError(f"it has no field {field!r}", listed)
+
+
+def _field_value(fields: dict[str, str], name: str) -> str | None:
+    """Letter case matters only between fields that differ in nothing else."""
+    return fields.get(name, {k.casefold(): v for k, v in fields.items()}.get(name.casefold()))

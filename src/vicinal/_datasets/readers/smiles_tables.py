@@ -13,7 +13,19 @@ from ...errors import InputError
 _SAMPLE_LINES = 50
 _SPACES = " "
 _WORD = re.compile(r"\S+(?: \|[^|]*\|)?")  # It includes the extension of a CXSMILES.
-_NAME_HEADINGS = (r"name|title", r"id", r".*name", r".*[ _.-]id")  # The best comes first.
+_PLAIN_NAME_HEADINGS = r"name|title", r"id"
+_MOLECULE = r"(molecule|mol|compound|cmpd|ligand|drug)[ _.-]?"
+_NAME_HEADINGS = (  # The best comes first. ChEMBL gives every molecule an ID, but few a name.
+    rf"({_MOLECULE})?chembl[ _.-]?id",
+    *_PLAIN_NAME_HEADINGS,
+    rf"{_MOLECULE}name",
+    rf"{_MOLECULE}id|.*[ _.-]id|(.* )?cid",
+    r".*name",
+)
+# An export of activities also names the things that a molecule was measured with.
+_OTHER_SUBJECT = re.compile(
+    r"target|assay|activity|document|organism|tissue|protein|uniprot|\b(doc|src|cell|gene)\b"
+)
 _WORDS_OF_HEADINGS = re.compile(
     r"(smiles?|smi|structures?|molecules?|mol|compounds?|ligands?|can|canonical|isomeric|iso|cx"
     r"|standard|std|parent|rdkit|openeye|string|\b[a-z0-9]\b|[ ._#-])+"
@@ -29,8 +41,10 @@ class SmilesRow(NamedTuple):
     fault: str = ""
 
 
-def read_table(lines: Iterator[str], column: str | None, smiles_first: bool) -> Iterator[SmilesRow]:
-    """Yield the rows. `column` is the heading of the SMILES, or their column's number from 1.
+def read_table(
+    lines: Iterator[str], column: str | None, name_column: str | None, smiles_first: bool
+) -> Iterator[SmilesRow]:
+    """Yield the rows. `column` and `name_column` are each a heading, or a column's number from 1.
 
     With `smiles_first`, the first column is chosen if several could hold the SMILES. That is the
     convention in a `.smi` file.
@@ -42,10 +56,21 @@ def read_table(lines: Iterator[str], column: str | None, smiles_first: bool) -> 
             break
     delimiter, sample, likely = _guess_delimiter(head, smiles_first and column is None)
     header, index = _find_column(sample, likely, column, smiles_first or delimiter == _SPACES)
+    if name_column is not None and not name_column.isdecimal():
+        # This heading also tells the header, but a name in a record must not pass for it.
+        above = list(itertools.takewhile(lambda row: not _has_smiles(row, [index]), sample))
+        header, name_index = _find_heading([header] if header else above, name_column)
     first, headings = header or (_end_of_title(sample, index, delimiter), [])
-    name_index = _name_column(headings, index)
+    records = [row for row in sample if row[0] > first]
+    if name_column is None:
+        name_index = _guess_name_column(headings, index, records)
+    elif name_column.isdecimal():
+        name_index = int(name_column) - 1
+        count = max([len(headings), *(len(cells) for _, cells in records)])
+        if not 0 <= name_index < count:
+            raise InputError(f"--name-column is {name_column}, but its columns are 1 to {count}")
     joins_name = delimiter == _SPACES and name_index >= len(headings) - 1 and name_index > index
-    width = len(headings) or _usual_width([row for row in sample if row[0] > first])
+    width = len(headings) or _usual_width(records)
     # A delimiter within a name shifts the later cells, and "N" of "N,N-dimethyl" is a SMILES.
     may_shift = index > 0 or bool(headings and delimiter != _SPACES)
     for line, cells in _rows(itertools.chain(head, lines), delimiter, strict=True):
@@ -104,10 +129,7 @@ def _find_column(
 ) -> tuple[_Row | None, int]:
     """Return the header row, if there is one, and the index of the column with the SMILES."""
     if column is not None and not column.isdecimal():
-        for row in sample:
-            if column.casefold() in (headings := [cell.casefold() for cell in row[1]]):
-                return row, headings.index(column.casefold())
-        raise InputError(f"it has no column {column!r}")
+        return _find_heading(sample, column)
     likely = likely if column is None else [int(column) - 1]
     if -1 in likely:
         raise InputError("--column counts from 1")
@@ -127,6 +149,13 @@ def _find_column(
     return header, indices[0]
 
 
+def _find_heading(rows: list[_Row], heading: str) -> tuple[_Row, int]:
+    for row in rows:
+        if heading.casefold() in (headings := [cell.casefold() for cell in row[1]]):
+            return row, headings.index(heading.casefold())
+    raise InputError(f"it has no column {heading!r}")
+
+
 def _has_smiles(row: _Row, indices: list[int]) -> bool:
     return any(is_smiles(_cell(row[1], k)) for k in indices)
 
@@ -139,7 +168,7 @@ def _is_plain_heading(cell: str) -> bool:
 def _is_header(cells: list[str], indices: list[int], records: list[_Row]) -> bool:
     """Judge a row by its other cells, so that a faulty SMILES is not taken for a heading."""
     says_smiles = any("smiles" in _cell(cells, k) for k in indices)
-    patterns = _NAME_HEADINGS if says_smiles else _NAME_HEADINGS[:2]
+    patterns = _NAME_HEADINGS if says_smiles else _PLAIN_NAME_HEADINGS
     return any(
         re.fullmatch("|".join(patterns), cell)
         or (says_smiles and not _is_number(cell) and _has_numbers(records, k))
@@ -169,8 +198,12 @@ def _end_of_title(sample: list[_Row], index: int, delimiter: str) -> int:
     return end
 
 
-def _name_column(headings: list[str], index: int) -> int:
-    for pattern, (k, heading) in itertools.product(_NAME_HEADINGS, enumerate(headings)):
-        if k != index and re.fullmatch(pattern, heading, re.IGNORECASE):
-            return k
-    return 0 if index else 1
+def _guess_name_column(headings: list[str], index: int, records: list[_Row]) -> int:
+    """The best heading whose column has no gaps, or else the best, or else the first column."""
+    words = [heading.casefold().replace("_", " ") for heading in headings]
+    own = [k for k, word in enumerate(words) if k != index and not _OTHER_SUBJECT.search(word)]
+    named = [k for pattern in _NAME_HEADINGS for k in own if re.fullmatch(pattern, words[k])]
+    with_smiles = [row for row in records if _has_smiles(row, [index])]
+    full = [k for k in named if all(_cell(cells, k) for _, cells in with_smiles)]
+    # An index that points past the headings leaves the molecules without names.
+    return next(iter(full + named + own), len(headings) if len(headings) > 1 else int(not index))

@@ -58,7 +58,7 @@ class Graph:
         2
     """
 
-    __slots__ = ("_atoms", "_bonds")
+    __slots__ = ("_atoms", "_bonds", "_from_coordinates")
 
     def __init__(
         self,
@@ -95,9 +95,11 @@ class Graph:
         types = [_TYPE_OF_ORDER[order] for order in orders.tolist()]
         self._set_tables(atoms, np.column_stack([ends, types]).astype(np.int32))
 
-    def _set_tables(self, atoms: np.ndarray, bonds: np.ndarray) -> Self:
+    def _set_tables(
+        self, atoms: np.ndarray, bonds: np.ndarray, from_coordinates: bool = False
+    ) -> Self:
         atoms.flags.writeable = bonds.flags.writeable = False
-        self._atoms, self._bonds = atoms, bonds
+        self._atoms, self._bonds, self._from_coordinates = atoms, bonds, from_coordinates
         return self
 
     @classmethod
@@ -131,7 +133,8 @@ class Graph:
     ) -> Graph:
         """Make a graph from a structure, with its bonds and stereocentres found from distances.
 
-        All bonds are single, so compare the graph with a SMILES under `bonds="any"`.
+        All bonds are single, so compare the graph with a SMILES under `bonds="any"`. `find` and
+        `pairwise` warn if the rules compare something that coordinates do not give.
 
         Args:
             elements: atomic numbers or symbols, or an `ase.Atoms`. That brings its own positions,
@@ -152,7 +155,9 @@ class Graph:
         from .coordinates import perceive_molecule  # This imports ASE, which takes long.
 
         numbers, bonds, chirality = perceive_molecule(elements, positions, cell, pbc, scale)
-        return cls(numbers, bonds, chirality=chirality)
+        graph = cls(numbers, bonds, chirality=chirality)
+        graph._from_coordinates = True
+        return graph
 
     @property
     def elements(self) -> np.ndarray:
@@ -181,11 +186,12 @@ class Graph:
         return len(self._bonds)
 
     def __getstate__(self) -> dict[str, Any]:
-        return _PICKLE_FORMAT.stamp({"atoms": self._atoms, "bonds": self._bonds})
+        tables = {"atoms": self._atoms, "bonds": self._bonds}
+        return _PICKLE_FORMAT.stamp(tables | {"from_coordinates": self._from_coordinates})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _, state = _PICKLE_FORMAT.read(state)
-        self._set_tables(state["atoms"], state["bonds"])
+        self._set_tables(state["atoms"], state["bonds"], state.get("from_coordinates", False))
 
     def __repr__(self) -> str:
         return f"Graph(num_atoms={self.num_atoms}, num_bonds={self.num_bonds})"

@@ -15,6 +15,8 @@ from ...errors import InputError
 from ..rules import MatchRules
 from . import binary, invariants, rdkit_molecules
 from .graph import Graph
+from .mismatches import MismatchFinder
+from .seeds import SeedMatches
 from .tables import (
     ATOM_COLUMNS,
     ATOM_INPUTS,
@@ -66,6 +68,10 @@ def as_molecule(molecule: Any, index: int, name: NameOf) -> Any:
     )
 
 
+def is_from_coordinates(molecule: Any) -> bool:
+    return isinstance(molecule, Graph) and molecule._from_coordinates
+
+
 def to_binary(molecule: Any) -> bytes:
     if isinstance(molecule, Graph):
         return binary.graph_to_binary(molecule._atoms, molecule._bonds)
@@ -87,14 +93,22 @@ class MoleculeLibrary:
     """The tables of many molecules under one set of rules, and the matches of the seed."""
 
     def __init__(
-        self, molecules: Iterable[Any], rules: MatchRules, name: NameOf, for_mapping: bool
+        self,
+        molecules: Iterable[Any],
+        rules: MatchRules,
+        name: NameOf,
+        for_mapping: bool,
+        timeout: float | None = None,
     ) -> None:
         self.flags = rules.flags
-        seed = rdkit_molecules.SeedMatches(rules) if rules.seed else None
+        self.from_coordinates: list[int] = []  # the indices of such molecules
+        seed = SeedMatches(rules, timeout) if rules.seed else None
         binaries = []
         for index, molecule in enumerate(molecules):
             molecule = as_molecule(molecule, index, name)
             binaries.append(to_binary(molecule))
+            if is_from_coordinates(molecule):
+                self.from_coordinates.append(index)
             if seed is not None:
                 seed.add(molecule, name(index))
         self.seed: tuple[Any, ...] = _NO_SEED if seed is None else seed.arrays()
@@ -146,7 +160,7 @@ class MoleculeLibrary:
     def restored(cls, saved: dict[str, Any]) -> Self:
         self = object.__new__(cls)
         self.flags, self.seed_size, self.seed = saved["flags"], saved["seed"][0], saved["seed"][1:]
-        self.tables = _empty_tables(saved["starts"])
+        self.tables, self.from_coordinates = _empty_tables(saved["starts"]), []
         self.tables.atoms[:, :ATOM_INPUTS] = saved["atoms"]
         self.tables.bonds[:, :BOND_INPUTS] = saved["bonds"]
         self.largest = int(self.sizes().max(initial=0))
@@ -159,7 +173,25 @@ class MoleculeLibrary:
             lacking = np.flatnonzero(np.diff(self.seed[1]) == 0)
             if len(self.sizes()) - len(lacking) < required:
                 more = f", nor in {len(lacking) - 1} more" * (len(lacking) > 1)
-                raise InputError(f"the seed does not occur in {name(int(lacking[0]))}{more}")
+                raise InputError(
+                    f"the seed does not occur in {name(int(lacking[0]))}{more}",
+                    "coordinates give only single bonds, so write it as in [#6]~[#8]"
+                    if lacking[0] in self.from_coordinates
+                    else None,
+                )
+
+    def mismatches(self, name: NameOf, similarity: bool) -> list[str]:
+        """A message for each thing that is compared although coordinates do not give it."""
+        coordinates, finder = (
+            set(self.from_coordinates),
+            MismatchFinder[int](self.flags, similarity),
+        )
+        if not coordinates:
+            return []
+        for index, (first, end) in enumerate(itertools.pairwise(self.tables.starts.tolist())):
+            rows = self.tables.atoms[first[0] : end[0]], self.tables.bonds[first[1] : end[1]]
+            finder.add(index, *rows, index in coordinates)
+        return [each.message(name(each.lacks), name(each.has)) for each in finder.mismatches()]
 
     def sizes(self) -> np.ndarray:
         """`(molecules, 2)`: the numbers of atoms and of bonds."""

@@ -1,4 +1,4 @@
-"""Every call into RDKit. It is imported only when one of them is made."""
+"""Molecules from RDKit and for it. RDKit is imported only when it is called."""
 
 import functools
 import re
@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, VicinalError
-from ..rules import MATCH_CHIRALITY, MatchRules
+from .rdkit_process import DEFAULT_SECONDS, run_apart
 from .tables import AROMATIC, ATOM_INPUTS, BOND_INPUTS
 
-_MAX_SEED_MATCHES = 100_000
+# RDKit takes at most about a second for any input within these limits. Others go to `run_apart`.
+SAFE_RINGS, SAFE_LENGTH, _SAFE_BONDS = 32, 4096, 100
+_RING_LABEL = re.compile(r"\[[^][]*\]|\s\|.*|(%\d\d|\d)")  # Other digits match without the group.
+_READING_FIX = "give a cluster or a lattice as coordinates, or as an mcs.Graph"
+_LONGEST_QUOTE = 80
 # RDKit would read the text after a space as a name, and may stop at a non-ASCII character.
 _ONE_WORD = re.compile(r"\s*[!-~]*(\s+\|[ -~]*\|)?\s*")
 
@@ -33,42 +37,80 @@ def is_molecule(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("rdkit.Chem.rdchem"), "Mol", ()))
 
 
-def _quietly() -> Any:
+def quietly() -> Any:
     chem()
     from rdkit import rdBase
 
     return rdBase.BlockLogs()
 
 
+def quoted(text: str) -> str:
+    """A SMILES or a SMARTS for a message, cut to about a line."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
 def is_smiles(text: str) -> bool:
     """Whether the text has the syntax of a SMILES. Its chemistry is not checked."""
-    with _quietly():
-        return bool(text and _ONE_WORD.fullmatch(text) and chem().MolFromSmiles(text, False))
+    if not (text.strip() and _ONE_WORD.fullmatch(text)):
+        return False
+    with quietly():  # The extension of a CXSMILES can make RDKit look for rings.
+        return bool(chem().MolFromSmiles(text if _is_safe_smiles(text) else text.split()[0], False))
 
 
 def from_smiles(text: str) -> Any:
     if not _ONE_WORD.fullmatch(text):
-        raise InputError(f"{text!r} is not a SMILES, as it has a space or a foreign character")
-    with _quietly():
+        raise InputError(
+            f"{quoted(text)} is not a SMILES, as it has a space or a foreign character"
+        )
+    if _is_safe_smiles(text):
+        return _parse_smiles(text)
+    return run_apart(_parse_smiles, (text,), DEFAULT_SECONDS, f"read {quoted(text)}", _READING_FIX)
+
+
+def _is_safe_smiles(text: str) -> bool:
+    """Each ring has two labels, so a short SMILES cannot have many."""
+    if len(text) <= 2 * SAFE_RINGS:
+        return True
+    return len(text) <= SAFE_LENGTH and sum(map(bool, _RING_LABEL.findall(text))) <= 2 * SAFE_RINGS
+
+
+def _parse_smiles(text: str) -> Any:
+    with quietly():
         molecule = chem().MolFromSmiles(text.strip())
         if molecule is None:
             raw = chem().MolFromSmiles(text.strip(), sanitize=False)
-            raise InputError(f"{text!r} is not a valid SMILES{_chemistry_problem(raw)}")
+            raise InputError(f"{quoted(text)} is not a valid SMILES{_chemistry_problem(raw)}")
     return molecule
 
 
 def from_mol_block(text: str, keeps_hydrogens: bool) -> Any:
-    with _quietly():
+    arguments = text, keeps_hydrogens
+    if _is_safe_mol_block(text):
+        return _parse_mol_block(*arguments)
+    return run_apart(_parse_mol_block, arguments, DEFAULT_SECONDS, "read the record", _READING_FIX)
+
+
+def _is_safe_mol_block(text: str) -> bool:
+    """The header must tell, because RDKit looks for rings even if it does not sanitize."""
+    lines = text.split("\n", 6)
+    try:
+        return int(lines[5].split()[4] if "V3000" in lines[3] else lines[3][3:6]) <= _SAFE_BONDS
+    except (IndexError, ValueError):
+        return False
+
+
+def _parse_mol_block(text: str, keeps_hydrogens: bool) -> Any:
+    with quietly():
         molecule = chem().MolFromMolBlock(text, removeHs=not keeps_hydrogens)
         if molecule is None:
             raw = chem().MolFromMolBlock(text, sanitize=False)
-            raise InputError(f"is not a valid molfile{_chemistry_problem(raw)}")
+            raise InputError(f"the record is not a valid molfile{_chemistry_problem(raw)}")
     return molecule
 
 
 def _chemistry_problem(unsanitized: Any) -> str:
     problems = () if unsanitized is None else chem().DetectChemistryProblems(unsanitized)
-    return f": {problems[0].Message().strip()}" if problems else ""
+    return f": {problems[0].Message().strip():.100}" if problems else ""
 
 
 def _with_valences(molecule: Any) -> Any:
@@ -121,59 +163,30 @@ def pattern_columns(smarts: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def own_copy(molecule: Any) -> Any:
-    """A new RDKit molecule, with valences and rings, from an RDKit molecule or a `Graph`."""
+    """A new RDKit molecule, with valences, from an RDKit molecule or a `Graph`."""
     if not is_molecule(molecule):
-        molecule = _from_columns(molecule._atoms, molecule._bonds)
+        molecule = _from_graph(molecule)
     molecule = chem().Mol(molecule)
     molecule.UpdatePropertyCache(strict=False)
-    chem().GetSymmSSSR(molecule)
     return molecule
 
 
-def _from_columns(atoms: np.ndarray, bonds: np.ndarray) -> Any:
+def _from_graph(graph: Any) -> Any:
     rdkit, tags = chem(), {sign: tag for tag, sign in _chirality_of_tags().items()}
     molecule = rdkit.RWMol()
-    for element, isotope, charge, _, sign in atoms.tolist():
+    degrees = np.bincount(graph.bonds.ravel(), minlength=graph.num_atoms).tolist()
+    for row, degree in zip(graph._atoms.tolist(), degrees, strict=True):
+        element, isotope, charge, valence, sign = row
         atom = rdkit.Atom(element)
+        if graph._from_coordinates:  # RDKit would fill its valences, and turn C=O into CH-OH.
+            atom.SetNoImplicit(True)
+            atom.SetNumExplicitHs(valence - degree)  # those that `without_hydrogens` took
         atom.SetIsotope(isotope)
         atom.SetFormalCharge(charge)
         atom.SetChiralTag(tags.get(sign, rdkit.ChiralType.CHI_UNSPECIFIED))
         molecule.AddAtom(atom)
-    for begin, end, bond_type in bonds.tolist():
+    for begin, end, bond_type in graph._bonds.tolist():
         molecule.AddBond(begin, end, rdkit.BondType.values[bond_type])
         for index in (begin, end) if bond_type == AROMATIC else ():
             molecule.GetAtomWithIdx(index).SetIsAromatic(True)
     return molecule
-
-
-class SeedMatches:
-    """Collects the matches of the seed in one molecule after another."""
-
-    def __init__(self, rules: MatchRules) -> None:
-        with _quietly():
-            self._pattern = pattern = chem().MolFromSmarts(rules.seed)
-        if pattern is None or pattern.HasProp("_Name"):
-            raise InputError(f"seed {rules.seed!r} is not a valid SMARTS")
-        if len(chem().GetMolFrags(pattern)) != 1:
-            raise InputError(f"seed {rules.seed!r} must be one connected piece")
-        self.size: int = pattern.GetNumAtoms()
-        self._chiral = bool(rules.flags & MATCH_CHIRALITY)
-        self._matches: list[np.ndarray] = [np.empty((0, self.size), np.int32)]
-
-    def add(self, molecule: Any, name: str) -> None:
-        found = own_copy(molecule).GetSubstructMatches(
-            self._pattern, False, self._chiral, maxMatches=_MAX_SEED_MATCHES + 1
-        )
-        if len(found) > _MAX_SEED_MATCHES:
-            raise InputError(
-                f"seed matches {name} in over {_MAX_SEED_MATCHES} ways", "make it more specific"
-            )
-        self._matches.append(np.array(found, np.int32).reshape(-1, self.size))
-
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        """The `bonds`, `starts` and `matches` of a `Seed`."""
-        bonds = [
-            (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in self._pattern.GetBonds()
-        ]
-        starts = np.cumsum([len(each) for each in self._matches], dtype=np.int64)
-        return np.array(bonds, np.int32), starts, np.concatenate(self._matches)
