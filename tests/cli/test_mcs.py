@@ -230,6 +230,18 @@ def test_what_coordinates_cannot_give_is_told(any_command):
     assert doubts("a.sdf", "a.xyz", "--match-valence")[1:] == [("a.xyz", "no_valences")]
 
 
+def test_the_doubts_of_a_structure_file_are_told_once(any_command):
+    write_sources("CCO")
+    records = Path("a.pdb").read_text().splitlines()
+    model = "".join(f"{line[:66]}\n" for line in records if line.startswith("HETATM"))
+    Path("a.pdb").write_text("".join(f"MODEL        {k}\n{model}ENDMDL\n" for k in (1, 2)))
+    for flags in ([], ["--pairwise"], ["--pairwise", "-o", "a.parquet"]):
+        _, text, warning = any_command("mcs", "a.pdb", "--json", *flags)
+        (doubt,) = json.loads(text)["doubts"]
+        assert doubt["code"] == "guessed_elements"
+        assert warning == f"warning: a.pdb: {doubt['message']}\n"
+
+
 def test_a_drawing_adds_nothing_to_coordinates(any_command):
     write_sources("CC=O")
     any_command("mcs", "a.sdf", "a.pdb", "--draw", "a.svg")

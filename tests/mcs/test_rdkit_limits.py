@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import ase.build
@@ -121,6 +122,16 @@ def test_matches_are_those_of_rdkit_wherever_they_are_made(monkeypatch, seed, in
 
 def test_a_seed_sees_no_hydrogen_that_coordinates_lack():
     ethanal = ase.build.molecule("CH3CHO")
-    with pytest.raises(vicinal.InputError, match=r"does not occur.*only single bonds"):
+    with pytest.raises(vicinal.InputError, match="does not occur"):
         mcs.find([ethanal, ethanal], seed="[OH]")
     assert mcs.find([ethanal, ethanal], seed="[CH]~[OH0]").num_atoms == 7
+
+
+def test_a_seed_that_needs_bond_orders_gives_a_warning():
+    pair = [ase.build.molecule("CH3CHO")] * 2
+    for seed in ("C=O", "[#6]#[#7]", "c1ccccc1", "[#6]:[#6]"):
+        with pytest.warns(UserWarning, match="only single bonds"):
+            mcs.pairwise(pair, seed=seed)
+    with warnings.catch_warnings(action="error"):
+        for seed in ("[#6]-,=[#8]", "[C,c:1]~[O,Sn]", "[#6]!=[#8]"):
+            assert mcs.pairwise(pair, seed=seed).num_atoms == 7

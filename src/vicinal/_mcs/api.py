@@ -83,7 +83,7 @@ def find(
             the seed is in no common substructure or cannot be matched in time.
 
     Warns:
-        UserWarning: if only some molecules come from coordinates, and the rules compare what
+        UserWarning: if molecules come from coordinates, and the rules or the seed compare what
             those lack, such as bond orders.
 
     Examples:
@@ -124,7 +124,7 @@ def find_named(
                 return small_pair_substructure(first, second, rules, *found)
             mols = BinaryMolecule(first), BinaryMolecule(second)
     molecules = MoleculeLibrary(mols, rules, name, count == 2, timeout)
-    for message in molecules.mismatches(name, similarity=False) if warns else ():
+    for message in molecules.mismatches(rules, name, similarity=False) if warns else ():
         warnings.warn(message, stacklevel=3)
     molecules.check_seed(required, name)
     tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]
@@ -213,7 +213,7 @@ def pairwise_named(
     shown, solver = as_switch("progress", progress), _solver_on(device)
     tasks = _tasks(len(mols), None if others is None else len(others), pairs)
     molecules = MoleculeLibrary([*mols, *(others or ())], rules, name, True, timeout)
-    for message in molecules.mismatches(name, similarity=True) if warns else ():
+    for message in molecules.mismatches(rules, name, similarity=True) if warns else ():
         warnings.warn(message, stacklevel=3)
     problem = McsProblem(molecules, method, 2)
     with progress_bar(f"{len(tasks):,} pairs", len(tasks), shown) as report:

@@ -37,7 +37,7 @@ class MoleculeInput:
 
     def records(self, runner: JobRunner, similarity: bool) -> Iterator[MoleculeRecord]:
         """Yield the usable molecules, and give `runner` the bad records and the doubts."""
-        finder, count = MismatchFinder[MoleculeRecord](self.rules.flags, similarity), 0
+        finder, count = MismatchFinder[MoleculeRecord](self.rules, similarity), 0
         has_coordinates = not all(self._has_bonds)
         if self._left_out:
             runner.add_doubts([self._doubt_of_mixture(runner.files)])
@@ -68,6 +68,4 @@ class MoleculeInput:
             f"it is read as coordinates, unlike {bonded}, so all molecules are compared without "
             f"their {' and '.join(self._left_out)}"
         )
-        if self.rules.seed:
-            message += "; the seed sees only single bonds in coordinates"
         return Doubt(coordinates, 0, "mixed_sources", message)

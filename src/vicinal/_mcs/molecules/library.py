@@ -173,21 +173,13 @@ class MoleculeLibrary:
             lacking = np.flatnonzero(np.diff(self.seed[1]) == 0)
             if len(self.sizes()) - len(lacking) < required:
                 more = f", nor in {len(lacking) - 1} more" * (len(lacking) > 1)
-                raise InputError(
-                    f"the seed does not occur in {name(int(lacking[0]))}{more}",
-                    "coordinates give only single bonds, so write it as in [#6]~[#8]"
-                    if lacking[0] in self.from_coordinates
-                    else None,
-                )
+                raise InputError(f"the seed does not occur in {name(int(lacking[0]))}{more}")
 
-    def mismatches(self, name: NameOf, similarity: bool) -> list[str]:
+    def mismatches(self, rules: MatchRules, name: NameOf, similarity: bool) -> list[str]:
         """A message for each thing that is compared although coordinates do not give it."""
-        coordinates, finder = (
-            set(self.from_coordinates),
-            MismatchFinder[int](self.flags, similarity),
-        )
-        if not coordinates:
+        if not self.from_coordinates:
             return []
+        coordinates, finder = set(self.from_coordinates), MismatchFinder[int](rules, similarity)
         for index, (first, end) in enumerate(itertools.pairwise(self.tables.starts.tolist())):
             rows = self.tables.atoms[first[0] : end[0]], self.tables.bonds[first[1] : end[1]]
             finder.add(index, *rows, index in coordinates)

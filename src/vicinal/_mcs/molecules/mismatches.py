@@ -4,6 +4,7 @@ Those have no bond orders, charges or isotopes, and list their hydrogens as atom
 the same molecule from another source would seem to differ.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -16,6 +17,8 @@ Key = TypeVar("Key")  # what the caller knows a molecule by
 
 _HYDROGEN, _CARBON = 1, 6
 _MAX_BARE_CARBONS = 2  # Cyanogen has that many, and lacks no hydrogen.
+# A multiple or aromatic bond, or an aromatic atom, that is not negated or one of several choices.
+_SEED_NEEDS_ORDERS = re.compile(r"(?<![,!])(=|#(?!\d)|:(?!\d+\])|(?<![A-Z])[acnops])(?!,)")
 _REMEDIES = {
     "bond_orders": "set bonds to 'any'",
     "valences": "leave out match_valence",
@@ -38,6 +41,11 @@ class Mismatch(NamedTuple, Generic[Key]):
                 f"{has} has its hydrogens as atoms, and {lacks} does not, which lowers their "
                 "similarity; add hydrogens to all molecules, or remove them from all"
             )
+        if self.what == "seed_bonds":
+            return (
+                f"{lacks} comes from coordinates, which give only single bonds, but the seed asks "
+                "for others; write it as in [#6]~[#8]"
+            )
         return (
             f"{lacks} comes from coordinates, which give no {self.what.replace('_', ' ')}, so it "
             f"cannot match those of {has}; {_REMEDIES[self.what]}"
@@ -47,8 +55,8 @@ class Mismatch(NamedTuple, Generic[Key]):
 class MismatchFinder(Generic[Key]):
     """Takes one molecule after another. Hydrogens matter only if a `similarity` is wanted."""
 
-    def __init__(self, flags: int, similarity: bool) -> None:
-        self._flags, self._similarity = flags, similarity
+    def __init__(self, match_rules: rules.MatchRules, similarity: bool) -> None:
+        (self._flags, self._seed), self._similarity = match_rules, similarity
         self._firsts: dict[tuple[str, bool], Key] = {}  # by trait, and by `from_coordinates`
 
     def add(self, key: Key, atoms: np.ndarray, bonds: np.ndarray, from_coordinates: bool) -> None:
@@ -74,9 +82,13 @@ class MismatchFinder(Generic[Key]):
     def mismatches(self) -> Iterator[Mismatch[Key]]:
         """The first example of each kind."""
         firsts = self._firsts
+        if (bare := firsts.get(("exists", True))) is None:
+            return
         for what in _REMEDIES:
-            if ("exists", True) in firsts and (what, False) in firsts:
-                yield Mismatch(what, firsts["exists", True], firsts[what, False])
+            if (what, False) in firsts:
+                yield Mismatch(what, bare, firsts[what, False])
+        if _SEED_NEEDS_ORDERS.search(self._seed or ""):
+            yield Mismatch("seed_bonds", bare, bare)
         for omits, has in ((False, True), (True, False), (True, True)):
             if ("omits", omits) in firsts and ("hydrogens", has) in firsts:
                 yield Mismatch("hydrogens", firsts["omits", omits], firsts["hydrogens", has])

@@ -1,7 +1,6 @@
 """The matches of the seed in each molecule, which RDKit finds before the search begins."""
 
 import contextlib
-import functools
 import itertools
 import re
 from typing import Any
@@ -76,28 +75,27 @@ def _count_rings(molecule: Any) -> int:
     return molecule.GetNumBonds() - molecule.GetNumAtoms() + len(chem().GetMolFrags(molecule))
 
 
-@functools.lru_cache(16)
-def _pattern(seed: str) -> Any:
-    with quietly():
-        pattern = chem().MolFromSmarts(seed) if seed.isascii() else None
-    if pattern is None or pattern.HasProp("_Name"):
+def _skeleton(seed: str) -> tuple[int, list[tuple[int, int]]]:
+    """Check the pattern, and return the number of its atoms, and its bonds."""
+    pattern = _parse(seed)
+    if pattern is None or pattern.HasProp("_Name") or not seed.isascii():
         raise InputError(f"seed {quoted(seed)} is not a valid SMARTS")
     if len(chem().GetMolFrags(pattern)) != 1:
         raise InputError(f"seed {quoted(seed)} must be one connected piece")
-    return pattern
-
-
-def _skeleton(seed: str) -> tuple[int, list[tuple[int, int]]]:
-    """The number of the pattern's atoms, and its bonds."""
-    pattern = _pattern(seed)
     bonds = [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in pattern.GetBonds()]
     return pattern.GetNumAtoms(), bonds
+
+
+def _parse(seed: str) -> Any:
+    """Each match gets a new pattern, because a recursive one keeps state and a lock."""
+    with quietly():
+        return chem().MolFromSmarts(seed)
 
 
 def _match(
     molecule: Any, seed: str, chiral: bool, needs_rings: bool, max_steps: int | None = None
 ) -> np.ndarray:
-    pattern, options, steps = _pattern(seed), chem().SubstructMatchParameters(), itertools.count()
+    pattern, options, steps = _parse(seed), chem().SubstructMatchParameters(), itertools.count()
     options.uniquify, options.useChirality, options.maxMatches = False, chiral, _MAX_MATCHES + 1
     options.maxRecursiveMatches = 2**31 - 1  # At this limit RDKit would drop matches in silence.
     if max_steps is not None:
