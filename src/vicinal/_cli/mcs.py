@@ -33,7 +33,7 @@ def _rule_option(help_text: str, *flag: str) -> Any:
 def mcs(
     files: Annotated[
         list[Path],
-        typer.Argument(help="SMILES, CSV or SD files, or any that ASE reads.", metavar="FILE..."),
+        typer.Argument(help="SMILES, CSV or SD files, or any structure files.", metavar="FILE..."),
     ],
     pairwise: Annotated[
         bool, typer.Option("--pairwise", help="Compare all pairs, and write CSV.")
@@ -69,7 +69,7 @@ def mcs(
         bool, typer.Option("--hydrogens", help="Match the hydrogens of SMILES and SD files too.")
     ] = False,
     file_format: Annotated[
-        str | None, typer.Option("--format", help="smi, sdf, or ASE's name for a format.")
+        str | None, typer.Option("--format", help="smi, csv, sdf, or a structure format.")
     ] = None,
     atoms: Annotated[str, _rule_option("elements, any, any_heavy or isotopes.")] = "elements",
     bonds: Annotated[str, _rule_option("order (aromatic matches single), exact or any.")] = "order",

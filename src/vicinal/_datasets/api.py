@@ -163,9 +163,9 @@ def pairwise(
     The arguments that are not listed here are those of `mcs.pairwise` and of `neighbors`.
 
     Args:
-        files: tables of SMILES, SD files, or any format that ASE reads.
+        files: tables of SMILES, SD files, or structure files.
         smarts: also write the SMARTS pattern of each pair. This takes extra time.
-        format: `"smi"`, `"csv"`, `"sdf"` or ASE's name for a format, if the names do not show it.
+        format: `"smi"`, `"csv"`, `"sdf"` or a structure format, if the names do not show it.
         column: the heading of the SMILES, or the number of their column from 1. By default it is
             guessed from the first lines.
         name_column: the heading or the number of the column with the names, or the field of an SD

@@ -238,11 +238,13 @@ print(int(pairs.num_pairs))
 
 
 class WithoutSizes(torch.nn.Module):
-    """None of these calls has an integer argument, and the last has no float either."""
+    """Only the first call has an integer argument, and the last has no float either."""
 
     def forward(self, positions, cell, params, verlet):
+        nearest = vicinal.neighbor_list(positions, math.inf, nearest=1)
         near, far = vicinal.neighbor_list(positions, (2.5, 3.0), cell)
         return (
+            nearest.j,
             near,
             far,
             vicinal.neighbor_matrix(positions, 3.0, cell),
@@ -265,7 +267,8 @@ def test_an_aot_inductor_package_needs_no_fixed_size(tmp_path):
     )
     (positions, cell, _), structure = tensors(20, seed=1), liquid(20, seed=1)
     run = torch._inductor.aoti_load_package(package)
-    near, far, matrix, forces, updated, by_tensor = run(positions, cell, params, verlet)
+    nearest, near, far, matrix, forces, updated, by_tensor = run(positions, cell, params, verlet)
+    assert nearest.equal(torch.cdist(positions, positions).argsort()[:, 1])
     assert_same_pairs(near, structure.reference(2.5))
     for result in (far, matrix, updated, verlet.neighbors, by_tensor):
         assert_same_pairs(result, structure.reference(3.0))

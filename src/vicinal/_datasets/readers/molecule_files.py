@@ -1,4 +1,4 @@
-"""Molecules from tables of SMILES, from SD files, and from any structure that ASE reads."""
+"""Molecules from tables of SMILES, from SD files, and from structure files."""
 
 import re
 from collections.abc import Iterator
@@ -100,7 +100,7 @@ def _check_limits(record: MoleculeRecord) -> MoleculeRecord | BadRecord:
 def _from_structures(
     path: Path, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
-    """Read structures with ASE, and infer their bonds from the coordinates."""
+    """Read structures, and infer their bonds from the coordinates."""
     check_format(read_options.format)
     for found in parse_records(FrameReader(path, file, read_options.format)):
         if isinstance(found, BadRecord):
