@@ -17,6 +17,7 @@ from tests.helpers.structure_files import SAMPLES
 from tests.helpers.support import ROOT, Structure, first_half, in_order, liquid, run_python
 from vicinal import InputError, VicinalError, datasets, mcs
 from vicinal._datasets.jobs import neighbors, pairwise, runner, structure_job
+from vicinal._datasets.storage import shards
 from vicinal._datasets.storage.folder import DatasetFolder
 from vicinal._system.checks import overlaps
 from vicinal.errors import _MemoryLimitError
@@ -347,3 +348,24 @@ def test_a_cluster_that_loses_a_worker(any_command, monkeypatch):
         assert "bad.xyz, line 1" in any_command("validate", "a.xyz", "bad.xyz", *address)[0]
     monkeypatch.setattr("vicinal._datasets.jobs.executors._CONNECT_SECONDS", 0.2)
     assert "cannot reach the scheduler" in any_command("validate", "a.xyz", *address)[0]
+
+
+def test_the_nearest_neighbors_at_any_distance(frames):
+    rows = list(datasets.neighbors("b.traj", "out", np.inf, nearest=2))
+    assert [row["cutoff"] for row in rows] == [None] * 10
+    for row, atoms in zip(rows, frames[50:], strict=True):
+        assert len(row["i"]) == len(atoms) * (2 if atoms.pbc.any() else min(len(atoms) - 1, 2))
+
+
+def test_an_older_shard_that_names_molecules_otherwise_is_made_anew():
+    Path("table.csv").write_text("Molecule ChEMBL ID,Smiles\nCHEMBL545,CCO\nCHEMBL539,CC(=O)O\n")
+    datasets.pairwise("table.csv", "out")
+    shard = pq.read_table("out/part-00000000.parquet", partitioning=None)
+    key = shards._METADATA_KEY.encode()
+    text = pq.read_metadata("out/part-00000000.parquet").metadata[key]
+    older = {name: value for name, value in json.loads(text).items() if name != "fingerprint"}
+    shard = shard.set_column(shard.column_names.index("name_i"), "name_i", [["A target"]])
+    pq.write_table(
+        shard.replace_schema_metadata({key: json.dumps(older)}), "out/part-00000000.parquet"
+    )
+    assert [row["name_i"] for row in datasets.pairwise("table.csv", "out")] == ["CHEMBL545"]

@@ -84,6 +84,8 @@ def test_texts_that_rdkit_cannot_read_in_time(short_limits):
     lines = ["", "", "", " 64999  0  0  0  0  0  0  0  0999 V2000", *atoms, *bonds, "M  END"]
     with pytest.raises(vicinal.InputError, match=r"RDKit .* read the record"):
         rdkit_molecules.from_mol_block("\n".join(lines), False)
+    with pytest.raises(vicinal.InputError, match=r"RDKit .* read the record"):
+        rdkit_molecules.atoms_of_mol_block("\n".join(lines))
 
 
 def test_large_inputs_that_rdkit_can_take_still_work():

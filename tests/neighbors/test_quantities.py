@@ -70,6 +70,12 @@ def test_systems_and_atoms_have_a_unit_too(units):
     assert {p.code for p in vicinal.validate(*arrays, overlap=angstroms(3.0))} == {"overlap"}
 
 
+def test_bonds_are_found_in_angstroms(units):
+    water = ase.build.molecule("H2O")
+    graph = vicinal.mcs.Graph.from_coordinates(water.numbers, units[1](water.positions))
+    assert graph.bonds.tolist() == [[0, 1], [0, 2]]
+
+
 def test_a_verlet_list_keeps_its_unit(units):
     angstroms, nm = units
     start = nm(POSITIONS), angstroms(3.0), angstroms(CELL)

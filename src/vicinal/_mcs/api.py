@@ -15,7 +15,7 @@ from .._arrays.host import as_integers
 from .._arrays.scalars import as_length, as_switch
 from .._runtime import memory
 from .._runtime.progress import progress_bar
-from ..errors import InputError
+from ..errors import InputError, _quoted
 from .cpu import small_pair
 from .cpu.solving import solve
 from .molecules.library import (
@@ -27,7 +27,6 @@ from .molecules.library import (
     is_from_coordinates,
     to_binary,
 )
-from .molecules.rdkit_molecules import quoted
 from .results import CommonSubstructure, PairTable, common_substructure, small_pair_substructure
 from .rules import MatchRules, RuleOptions, as_choice, read_rules
 from .tasks import Answers, McsProblem
@@ -132,7 +131,7 @@ def find_named(
     common = common_substructure(molecules, tasks[0], answers, 0)
     if rules.seed and common.optimal and not common.num_atoms:
         raise InputError(
-            f"seed {quoted(rules.seed)} occurs in the molecules, but is part of nothing that they "
+            f"seed {_quoted(rules.seed)} occurs in the molecules, but is part of nothing that they "
             "have in common under these rules",
             "loosen the rules, or leave it out",
         )

@@ -12,7 +12,7 @@ import numpy as np
 from ..._arrays.host import as_integers
 from ..._arrays.scalars import as_count, as_length, as_switch
 from ..._neighbors.api import plan
-from ..._neighbors.inputs.cutoffs import Radii, TypeCutoffs
+from ..._neighbors.inputs.cutoffs import INFINITE_CUTOFF, Radii, TypeCutoffs, read_length
 from ..._neighbors.inputs.options import SWITCHES
 from ..._neighbors.inputs.structures import parts_of
 from ...errors import InputError
@@ -41,7 +41,9 @@ def read_settings(cutoff: Any, options: dict[str, Any]) -> dict[str, Any]:
         raise TypeError(f"neighbors() got an unexpected keyword argument {name!r}")
     settings: dict[str, Any] = _DEFAULTS | options
     cutoffs = [] if cutoff is None else cutoff if isinstance(cutoff, tuple | list) else [cutoff]
-    settings["cutoffs"] = [as_length("cutoff", each) for each in cutoffs]
+    settings["cutoffs"] = [
+        read_length("cutoff", each, settings["nearest"] is not None) for each in cutoffs
+    ]
     settings |= {name: as_switch(name, settings[name]) for name in SWITCHES}
     if settings["nearest"] is not None:
         settings["nearest"] = as_count("nearest", settings["nearest"], least=1)
@@ -86,8 +88,10 @@ def _read_cutoff_rule(settings: dict[str, Any]) -> None:
 
 
 def result_cutoffs(settings: dict[str, Any]) -> list[float | None]:
-    """The cutoff of each result, or `None` if it depends on the pair."""
-    return [None] if settings["radii"] or settings["pair_cutoffs"] else list(settings["cutoffs"])
+    """The cutoff of each result, or `None` if it depends on the pair or is infinite."""
+    if settings["radii"] or settings["pair_cutoffs"]:
+        return [None]
+    return [None if each == INFINITE_CUTOFF else each for each in settings["cutoffs"]]
 
 
 def search_arguments(structures: list[Any], settings: dict[str, Any]) -> dict[str, Any]:

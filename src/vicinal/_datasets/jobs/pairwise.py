@@ -15,7 +15,8 @@ from ..._mcs import api
 from ..._mcs.molecules import rdkit_molecules
 from ..._mcs.molecules.graph import Graph
 from ..._mcs.results import PairTable
-from ..storage.shards import ShardWriter
+from ..storage.folder import DatasetFolder
+from ..storage.shards import ShardWriter, as_valid_utf8
 from .molecule_input import MoleculeInput
 from .runner import ChunkResult, DatasetJob, JobRunner
 
@@ -75,6 +76,10 @@ class PairwiseJob(DatasetJob):
             for other in (None, *blocks[row + 1 :]):
                 done += 1
                 yield (block, other), done / math.comb(len(blocks) + 1, 2)
+
+    def was_named_otherwise(self, chunk: Any, folder: DatasetFolder, number: int) -> bool:
+        """That release preferred any column called a name, such as ChEMBL's `Target Name`."""
+        return folder.first_value(number, "name_i") not in ([], as_valid_utf8(chunk[0].names[:1]))
 
     def process(
         self, chunk: tuple[_MoleculeBlock, _MoleculeBlock | None], writer: ShardWriter | None

@@ -43,6 +43,10 @@ class DatasetJob:
         """Yield each chunk, with the fraction of the work that is done after it."""
         raise NotImplementedError
 
+    def was_named_otherwise(self, chunk: Any, folder: DatasetFolder, number: int) -> bool:
+        """Whether a shard of the first release gives its records other names than this one."""
+        return False
+
     def process(self, chunk: Any, writer: shards.ShardWriter | None) -> ChunkResult:
         """Process one chunk, possibly on a worker. `writer` is `None` if no dataset is written."""
         raise NotImplementedError
@@ -114,7 +118,7 @@ class JobRunner:
             # Results are collected in order, so that errors and sums do not depend on the workers.
             pending = collections.deque[tuple[Callable[[], ChunkResult], float]]()
             for number, (chunk, done) in enumerate(job.chunks(self)):
-                stored = self._stored_result(job, number)
+                stored = self._stored_result(job, number, chunk)
                 shard_id = None if self._folder is None else (self._folder.job_id, number)
                 pending.append((stored or executor.submit(_process, job, chunk, shard_id), done))
                 max_pending = executor.max_pending() if stored is None or len(pending) > 1 else 0
@@ -139,14 +143,20 @@ class JobRunner:
                     FRESH_START,
                 )
 
-    def _stored_result(self, job: DatasetJob, number: int) -> Callable[[], ChunkResult] | None:
-        metadata = None if self._folder is None else self._folder.stored_metadata(number)
+    def _stored_result(
+        self, job: DatasetJob, number: int, chunk: Any
+    ) -> Callable[[], ChunkResult] | None:
+        if self._folder is None:
+            return None
+        metadata = self._folder.stored_metadata(number)
         if metadata is None or not job.can_reuse(metadata["tally"]):
             return None
         skipped = [BadRecord(*each) for each in metadata["skipped"]]
         # An older shard has neither key, and only a message tells that memory was lacking.
         lacked_memory = metadata.get("lacked_memory", any("memory" in s.message for s in skipped))
         if lacked_memory or metadata.get("fingerprint", job.fingerprint) != job.fingerprint:
+            return None
+        if "fingerprint" not in metadata and job.was_named_otherwise(chunk, self._folder, number):
             return None
         self.resumed += 1
         doubts = [Doubt(*each) for each in metadata.get("doubts", ())]

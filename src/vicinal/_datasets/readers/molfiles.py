@@ -13,15 +13,7 @@ def parse_molfile(text: str) -> Parsed:
 
     _, program, _, counts, *_ = *text.split("\n", 4), "", "", ""
     if "V3000" in counts or importlib.util.find_spec("rdkit"):
-        chem = rdkit_molecules.chem()
-        from rdkit import rdBase
-
-        with rdBase.BlockLogs():
-            molecule = chem.MolFromMolBlock(text, sanitize=False, removeHs=False)
-        if molecule is None:
-            raise ValueError("it is not a valid molfile")
-        numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
-        atoms = ase.Atoms(numbers, molecule.GetConformer().GetPositions() if numbers else None)
+        atoms = ase.Atoms(*rdkit_molecules.atoms_of_mol_block(text))
     else:  # RDKit is an extra, and V2000 must work without it.
         atoms = ase.io.read(io.StringIO(text), format="sdf")
     is_flat = program[20:22] == "2D" and not atoms.positions[:, 2].any()

@@ -139,6 +139,11 @@ class DatasetFolder:
             )
         return None
 
+    def first_value(self, number: int, column: str) -> list[Any]:
+        """A column of the first row of a readable shard, or nothing if it has no rows."""
+        with shards.open_shard(shards.shard_path(self._folder, number)) as shard:
+            return list(shard.read([column])[column][:1].to_pylist())
+
     def save(self, number: int, content: bytes) -> None:
         if self._manifest["complete"]:  # Its summary may not fit the new shard.
             self._manifest["complete"] = False

@@ -7,7 +7,9 @@ import numpy as np
 from ase.data import covalent_radii
 
 from ..._arrays.host import as_floats
+from ..._arrays.quantities import in_unit
 from ..._arrays.scalars import as_length
+from ..._arrays.units import ANGSTROM
 from ..._neighbors.api import neighbor_list
 from ..._neighbors.inputs.cutoffs import Radii
 from ...errors import InputError
@@ -26,6 +28,7 @@ def perceive_molecule(
     elif positions is None:
         raise InputError("pass elements and positions, or an ase.Atoms")
     else:
+        positions, cell = in_unit("positions", positions, ANGSTROM), in_unit("cell", cell, ANGSTROM)
         numbers, positions = atomic_numbers(elements), as_floats("positions", positions)
         if positions.shape != (shape := (len(numbers), 3)):
             raise InputError(f"positions must have shape {shape}, got {positions.shape}")

@@ -3,11 +3,12 @@
 import functools
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, VicinalError
+from ...errors import InputError, VicinalError, _quoted
 from .rdkit_process import DEFAULT_SECONDS, run_apart
 from .tables import AROMATIC, ATOM_INPUTS, BOND_INPUTS
 
@@ -15,7 +16,6 @@ from .tables import AROMATIC, ATOM_INPUTS, BOND_INPUTS
 SAFE_RINGS, SAFE_LENGTH, _SAFE_BONDS = 32, 4096, 100
 _RING_LABEL = re.compile(r"\[[^][]*\]|\s\|.*|(%\d\d|\d)")  # Other digits match without the group.
 _READING_FIX = "give a cluster or a lattice as coordinates, or as an mcs.Graph"
-_LONGEST_QUOTE = 80
 # RDKit would read the text after a space as a name, and may stop at a non-ASCII character.
 _ONE_WORD = re.compile(r"\s*[!-~]*(\s+\|[ -~]*\|)?\s*")
 
@@ -44,11 +44,6 @@ def quietly() -> Any:
     return rdBase.BlockLogs()
 
 
-def quoted(text: str) -> str:
-    """A SMILES or a SMARTS for a message, cut to about a line."""
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
-
-
 def is_smiles(text: str) -> bool:
     """Whether the text has the syntax of a SMILES. Its chemistry is not checked."""
     if not (text.strip() and _ONE_WORD.fullmatch(text)):
@@ -60,11 +55,11 @@ def is_smiles(text: str) -> bool:
 def from_smiles(text: str) -> Any:
     if not _ONE_WORD.fullmatch(text):
         raise InputError(
-            f"{quoted(text)} is not a SMILES, as it has a space or a foreign character"
+            f"{_quoted(text)} is not a SMILES, as it has a space or a foreign character"
         )
     if _is_safe_smiles(text):
         return _parse_smiles(text)
-    return run_apart(_parse_smiles, (text,), DEFAULT_SECONDS, f"read {quoted(text)}", _READING_FIX)
+    return run_apart(_parse_smiles, (text,), DEFAULT_SECONDS, f"read {_quoted(text)}", _READING_FIX)
 
 
 def _is_safe_smiles(text: str) -> bool:
@@ -79,15 +74,34 @@ def _parse_smiles(text: str) -> Any:
         molecule = chem().MolFromSmiles(text.strip())
         if molecule is None:
             raw = chem().MolFromSmiles(text.strip(), sanitize=False)
-            raise InputError(f"{quoted(text)} is not a valid SMILES{_chemistry_problem(raw)}")
+            raise InputError(f"{_quoted(text)} is not a valid SMILES{_chemistry_problem(raw)}")
     return molecule
 
 
 def from_mol_block(text: str, keeps_hydrogens: bool) -> Any:
-    arguments = text, keeps_hydrogens
+    return _read_mol_block(_parse_mol_block, text, keeps_hydrogens)
+
+
+def atoms_of_mol_block(text: str) -> tuple[list[int], np.ndarray]:
+    """The atomic numbers and the positions. The chemistry need not be valid."""
+    numbers, positions = _read_mol_block(_parse_atoms, text)
+    return numbers, positions
+
+
+def _read_mol_block(parse: Callable[..., Any], text: str, *options: Any) -> Any:
     if _is_safe_mol_block(text):
-        return _parse_mol_block(*arguments)
-    return run_apart(_parse_mol_block, arguments, DEFAULT_SECONDS, "read the record", _READING_FIX)
+        return parse(text, *options)
+    chem()  # A missing RDKit is not the record's fault.
+    return run_apart(parse, (text, *options), DEFAULT_SECONDS, "read the record", _READING_FIX)
+
+
+def _parse_atoms(text: str) -> tuple[list[int], np.ndarray]:
+    with quietly():
+        molecule = chem().MolFromMolBlock(text, sanitize=False, removeHs=False)
+    if molecule is None:
+        raise InputError("it is not a valid molfile")
+    numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+    return numbers, molecule.GetConformer().GetPositions() if numbers else np.empty((0, 3))
 
 
 def _is_safe_mol_block(text: str) -> bool:

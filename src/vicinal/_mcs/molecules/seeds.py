@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, _quoted
 from ..rules import MATCH_CHIRALITY, MatchRules
-from .rdkit_molecules import SAFE_LENGTH, SAFE_RINGS, chem, own_copy, quietly, quoted
+from .rdkit_molecules import SAFE_LENGTH, SAFE_RINGS, chem, own_copy, quietly
 from .rdkit_process import DEFAULT_SECONDS, run_apart
 from .tables import MAX_SIZE
 
@@ -79,9 +79,9 @@ def _skeleton(seed: str) -> tuple[int, list[tuple[int, int]]]:
     """Check the pattern, and return the number of its atoms, and its bonds."""
     pattern = _parse(seed)
     if pattern is None or pattern.HasProp("_Name") or not seed.isascii():
-        raise InputError(f"seed {quoted(seed)} is not a valid SMARTS")
+        raise InputError(f"seed {_quoted(seed)} is not a valid SMARTS")
     if len(chem().GetMolFrags(pattern)) != 1:
-        raise InputError(f"seed {quoted(seed)} must be one connected piece")
+        raise InputError(f"seed {_quoted(seed)} must be one connected piece")
     bonds = [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in pattern.GetBonds()]
     return pattern.GetNumAtoms(), bonds
 

@@ -20,6 +20,7 @@ from .type_cutoffs import TypeTable, read_entries, read_types, type_table, warn_
 
 # The search length when all cutoffs of a rule are zero. It must be positive, and finds no pair.
 NO_CUTOFF = sys.float_info.min
+INFINITE_CUTOFF = sys.float_info.max  # what the search takes for `math.inf`
 _LONGEST = {4: float(np.finfo(np.float32).max), 8: sys.float_info.max}  # by item size
 
 
@@ -104,7 +105,9 @@ def read_cutoff(
     if isinstance(cutoff, tuple):
         if not cutoff:
             raise InputError("cutoff is an empty tuple", "give at least one length")
-        lengths = [_length(f"cutoff[{k}]", each, may_be_infinite) for k, each in enumerate(cutoff)]
+        lengths = [
+            read_length(f"cutoff[{k}]", each, may_be_infinite) for k, each in enumerate(cutoff)
+        ]
         return tuple(lengths), None
     if isinstance(cutoff, Radii | TypeCutoffs):
         rule = (
@@ -119,16 +122,16 @@ def read_cutoff(
             "pass a tuple for several "
             "cutoffs, vicinal.Radii for per-atom radii or vicinal.TypeCutoffs for pairs of types",
         )
-    return (_length("cutoff", cutoff, may_be_infinite),), None
+    return (read_length("cutoff", cutoff, may_be_infinite),), None
 
 
-def _length(name: str, value: object, may_be_infinite: bool) -> float:
+def read_length(name: str, value: object, may_be_infinite: bool) -> float:
     if (
         may_be_infinite
         and isinstance(value, float | np.floating | np.ndarray)
         and value == math.inf
     ):
-        return sys.float_info.max
+        return INFINITE_CUTOFF
     return as_length(name, value)
 
 
