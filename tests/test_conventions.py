@@ -22,6 +22,7 @@ def imports_of_tests(source):
         name
         for name in imported_names(source)
         if any(part.startswith("test_") or part == "conftest" for part in name.split("."))
+        and name != "jax.test_util"
     ]
 
 

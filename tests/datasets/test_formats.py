@@ -144,6 +144,7 @@ def test_only_alternate_locations_are_left_out(tmp_path):
 def test_elements_from_names(tmp_path, suffix):
     names = "ALA:CA:C CA:CA:Ca SER:HG:H HG:HG:Hg HEM:NA:N NA+:NA:Na SOD:SOD:Na HEM:FE:Fe"
     names += " SOL:OW:O ALA:1HB:H LIG:CL1:Cl ION:NA:Na MSE:SE:Se LIG:Co1:Co SOL:MW:X"
+    names += " ALA:N:N MIN:CaM2:Ca MIN:SiT:Si MIN:Oh1:O"
     rows = [each.split(":") for each in names.split()]
     text = "".join(pdb_atom(name, residue, 1, 0) for residue, name, _ in rows)
     if suffix == "gro":
@@ -152,6 +153,12 @@ def test_elements_from_names(tmp_path, suffix):
     (found,) = read(tmp_path, f"a.{suffix}", text)
     assert list(found.atoms.symbols) == [row[2] for row in rows]
     assert codes(found) == ["guessed_elements", "missing_elements"]
+
+
+def test_the_column_of_a_pdb_name_tells_its_element(tmp_path):
+    names = {" CA": "C", "CA": "Ca", "CO": "Co", "NI1": "Ni", " NE2": "N", "HG11": "H", "HG": "Hg"}
+    (found,) = read(tmp_path, "a.pdb", "".join(pdb_atom(name, "LIG", 1, 0) for name in names))
+    assert list(found.atoms.symbols) == list(names.values())
 
 
 @pytest.mark.parametrize(("scale", "first_vector"), [(0.1, [0, 10, 0]), (0.2, [10, 0, 0])])

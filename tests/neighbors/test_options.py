@@ -142,6 +142,9 @@ def test_chunks_keep_the_cell_that_they_were_given():
 
 @pytest.mark.host_only("nearest has a limit on a GPU; see docs/gpu.md")
 def test_nearest_stops_at_the_cutoff_of_each_row():
+    lonely = {"nearest": 5, "exclude": [[0, 0], [0, 1]]}
+    pairs = vicinal.neighbor_list(np.eye(2, 3), np.inf, 3 * np.eye(3), **lonely)
+    assert pairs.counts.tolist() == [0, 5]
     rule = vicinal.TypeCutoffs([1, 8], {(1, 1): 1e4})
     assert vicinal.neighbor_list(np.eye(2, 3), rule, 4 * np.eye(3), nearest=4).counts.tolist() == [
         4,

@@ -31,6 +31,8 @@ def _integers(r, params_i, params_j):
         value = SIGMA // k  # 4
     elif case == 5:
         value = math.floor(r**k)  # 5
+    elif case == 6:
+        value = sum((k, k, k))  # 6
     else:
         value = pow(-1, k) * (k % 7)
     return float(value), 0.0
@@ -54,10 +56,11 @@ def line_of(function, comment):
         (3, 54, 55),
         (4, -7, 0),
         (5, 7, 8),
+        (6, 2**61, 2**62),
     ],
 )
 def test_integers_are_pythons_or_raise(case, fits, fails):
-    for row in ([case, fits], [6, -3]):
+    for row in ([case, fits], [7, -3]):
         assert INTEGERS(DIMER, 900.0, params=[row]).energy[0] == _integers(400.0, row, row)[0]
     place = f'test_pair_function_values.py", line {line_of(_integers, case)}\n'
     with pytest.raises(vicinal.InputError, match=place):

@@ -76,6 +76,14 @@ def test_bonds_are_found_in_angstroms(units):
     assert graph.bonds.tolist() == [[0, 1], [0, 2]]
 
 
+def test_the_cell_of_a_job(units, tmp_path):
+    ase.Atoms(COPPER.numbers, POSITIONS).write(tmp_path / "a.xyz")
+    data = vicinal.datasets.neighbors(
+        tmp_path / "a.xyz", tmp_path / "out", 3.0, cell=units[1](CELL)
+    )
+    assert [len(row["i"]) for row in data] == [PAIRS]
+
+
 def test_a_verlet_list_keeps_its_unit(units):
     angstroms, nm = units
     start = nm(POSITIONS), angstroms(3.0), angstroms(CELL)
@@ -104,6 +112,8 @@ def test_a_unit_that_cannot_be_converted_is_refused(units):
         for search, more in ((vicinal.neighbor_list, {}), (vicinal.verlet_list, {"skin": 1.0})):
             with pytest.raises(vicinal.InputError, match=f"{name} has a unit"):
                 search(**plain | changes | more)
+    with pytest.raises(vicinal.InputError, match="cell has a unit"):
+        vicinal.System(COPPER.numbers, POSITIONS / 10, nm(CELL))
     with pytest.raises(vicinal.InputError, match=r"cutoff cannot be converted.* an energy"):
         vicinal.neighbor_list(COPPER, 3.0 * REGISTRY.eV)
 

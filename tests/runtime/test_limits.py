@@ -2,6 +2,7 @@
 
 import sys
 
+import joblib
 import numpy as np
 import pytest
 
@@ -45,6 +46,8 @@ def test_threads_follow_what_joblib_counts():
     """It reads the CPU quota, and takes the least of that and of this variable."""
     program = "import vicinal; print(vicinal.get_num_threads())"
     assert run_python("-c", program, OMP_NUM_THREADS="", LOKY_MAX_CPU_COUNT=1).stdout == "1\n"
+    no_processes = run_python("-c", program, OMP_NUM_THREADS="", JOBLIB_MULTIPROCESSING=0)
+    assert int(no_processes.stdout) == joblib.cpu_count()
 
 
 UNDER_A_CAP = """

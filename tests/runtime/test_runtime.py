@@ -1,6 +1,5 @@
 """The pool of threads, the pool of memory, and what an import loads."""
 
-import gc
 import multiprocessing
 import os
 import sys
@@ -14,7 +13,7 @@ import pytest
 
 import vicinal
 from tests.helpers.support import liquid, run_python, table
-from vicinal._runtime import pool, spinning, threads
+from vicinal._runtime import memory, pool, spinning, threads
 
 pytestmark = pytest.mark.quick
 
@@ -141,11 +140,11 @@ def test_a_surviving_view_keeps_its_memory():
     np.testing.assert_equal((view, bytes(exported)), copies)
 
 
-def test_pool_recycles_and_is_bounded():
+def test_pool_recycles_and_is_bounded(monkeypatch):
     def block():
         return pool.empty((2**24,), np.dtype(np.int32))
 
-    gc.collect()  # so that no garbage of earlier tests returns its blocks meanwhile
+    monkeypatch.setattr(pool, "_loans", {})
     first = block()
     first[-1] = 77
     del first
@@ -154,7 +153,9 @@ def test_pool_recycles_and_is_bounded():
     del blocks
     assert 2**28 < pool.idle_bytes() <= 2**29
     other_size = pool.empty((2**18,), np.dtype(np.int32))
-    assert 2**27 < pool.idle_bytes() <= 2**28 and other_size.size
+    assert 2**27 < pool.idle_bytes() <= 2**28
+    monkeypatch.setattr(memory, "_left_on_machine", lambda: [2**29 - pool.idle_bytes()])
+    assert memory.available_bytes() == 2**29 and len(pool._loans) == 1 and other_size.size
 
 
 def test_freeing_a_result_runs_no_python_code():

@@ -63,7 +63,7 @@ def framework_of(value: object) -> Framework | None:
     return _array_api(array_api_compat.array_namespace(value))
 
 
-def beside_jax(positions: Any, others: Iterable[Any]) -> Any:
+def promoted_to_jax(positions: Any, others: Iterable[Any]) -> Any:
     """NumPy's positions as a JAX array if any of `others` is one, as JAX's own functions do."""
     if type(positions) is np.ndarray and "jax" in sys.modules:
         for value in others:

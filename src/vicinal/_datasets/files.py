@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ..errors import InputError, VicinalError, _MemoryLimitError
+from ..errors import InputError, VicinalError, _MemoryLimitError, _quoted
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 TEMPORARY_FILES = ".vicinal-*.tmp"
@@ -114,7 +114,7 @@ def as_paths(files: Any) -> list[Path]:
     named = [files] if isinstance(files, str | os.PathLike) else files
     named = list(named) if isinstance(named, Iterable) else []
     if not named or not all(isinstance(name, str | os.PathLike) for name in named):
-        raise InputError(f"files must be a path, or a list of one or more; got {files!r:.80}")
+        raise InputError(f"files must be a path, or a list of one or more; got {_quoted(files)}")
     paths = list(map(Path, named))
     for path in paths:
         with reading(path):

@@ -147,6 +147,7 @@ class VerletList:
             return None
         real = positions.dtype if framework.is_real_array(positions) else framework.real_dtype()
         cell = framework.xp.astype(framework.asarray(cell, positions), real, copy=False)
+        cell = cell[None, ...] if cell.ndim == 2 else cell  # JAX may forbid adding axes implicitly
         return cell + framework.full((self.ok.shape[0], 1, 1), 0, real, positions)
 
     def _overwritten(self, framework: Framework, parts: dict[str, Any], positions: Array) -> Self:

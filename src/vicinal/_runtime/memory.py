@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import _MemoryLimitError
 from . import pool
 
-_SURELY_FITS = 2**28  # bytes; up to this size the free memory is not looked up
+_BYTES_THAT_SURELY_FIT = 2**28  # up to this size the free memory is not looked up
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, for versions 2 and 1 of control groups: the files of the limit and of the usage,
 # and the prefix of the statistics that include subgroups.
@@ -24,7 +24,7 @@ _last_look = -math.inf, 0  # when `fits_easily` last asked, and the bytes availa
 
 def require(size: int, what: str) -> None:
     """Raise `InputError` if `size` bytes do not fit in memory. `what` names the argument."""
-    if size > _SURELY_FITS and size > available_bytes():
+    if size > _BYTES_THAT_SURELY_FIT and size > available_bytes():
         raise _MemoryLimitError(
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
             f"({available_bytes() / 1e9:.3g} GB available)"
@@ -44,8 +44,14 @@ def fits_easily(size: float) -> bool:
 
 def available_bytes() -> int:
     """About how many more bytes this process can use before it is killed or refused."""
-    left = min([*_left_on_machine(), *_left_in_control_groups()])
-    return max(left, 0) + pool.idle_bytes()
+    if (left := _left()) < 8 * pool.idle_bytes():  # the pool must not hold what is scarce
+        pool.free_idle_blocks()
+        left = _left()
+    return left
+
+
+def _left() -> int:
+    return max(min([*_left_on_machine(), *_left_in_control_groups()]), 0)
 
 
 def _left_on_machine() -> Iterator[int]:

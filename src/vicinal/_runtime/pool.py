@@ -53,11 +53,17 @@ def idle_bytes() -> int:
     return sum(loan.block.size for loan in _loans.copy().values() if loan.is_over())
 
 
+def free_idle_blocks() -> None:
+    for key, loan in _loans.copy().items():
+        if loan.is_over():
+            _loans.pop(key, None)
+
+
 def _take_idle_block(size: int) -> np.ndarray | None:
-    for key, (block, borrower) in reversed(_loans.copy().items()):
-        fits = size <= block.size <= size + size // 4
-        if fits and borrower() is None and _loans.pop(key, None) is not None:
-            return block
+    for key, loan in reversed(_loans.copy().items()):
+        fits = size <= loan.block.size <= size + size // 4
+        if fits and loan.is_over() and _loans.pop(key, None) is not None:
+            return loan.block
     return None
 
 
@@ -78,5 +84,9 @@ def _forget_old_loans() -> None:
 
 
 def _aligned_bytes(size: int) -> np.ndarray:
-    block = np.empty(size + _ALIGNMENT, np.uint8)
+    try:
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+    except MemoryError:
+        free_idle_blocks()
+        block = np.empty(size + _ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % _ALIGNMENT :][:size]

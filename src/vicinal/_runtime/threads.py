@@ -98,10 +98,11 @@ def _cpu_count() -> int:
 def _within_quota(cpus: int) -> int:
     """A container may see all CPUs of its host, but get the time of only a few."""
     try:
-        import joblib
+        # `joblib.cpu_count` would give 1 wherever joblib cannot start processes.
+        from joblib.externals import loky
     except RuntimeError:  # Python is exiting, and would start no thread anyway
         return 1
-    return min(cpus, int(joblib.cpu_count()))
+    return min(cpus, int(loky.cpu_count()))
 
 
 class _Share:

@@ -5,11 +5,11 @@ import pickle
 
 import jax
 import jax.numpy as jnp
+import jax.test_util
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.test_util import check_grads
 
 import vicinal
 from tests.helpers.derivatives import (
@@ -217,7 +217,7 @@ def test_mistakes_show_while_tracing(call, message):
 
 def test_numpy_positions_beside_jax_arrays():
     """`check_grads` passes NumPy's arrays for its finite differences."""
-    positions, cell, _ = liquid(12)
+    (positions, cell, _), check_grads = liquid(12), jax.test_util.check_grads
     with jax.enable_x64():
         jax_cell = jnp.asarray(cell)
         verlet = vicinal.verlet_list(positions, 3.0, jax_cell, skin=0.5, distances=True)

@@ -46,7 +46,7 @@ def test_an_array_with_only_dlpack_gives_numpy_results():
 @pytest.mark.parametrize("second", [torch.tensor, jnp.asarray, strict.asarray])
 def test_frameworks_do_not_mix(first, second):
     positions, cell = first(LIQUID.positions), second(LIQUID.cell)
-    if first is second:
+    if first is second or (first, second) == (np.asarray, jnp.asarray):
         assert vicinal.neighbor_list(positions, 3.0, cell).ok
     else:
         with pytest.raises(vicinal.InputError, match=r"cell comes from .* convert one of them"):

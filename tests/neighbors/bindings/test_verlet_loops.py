@@ -240,7 +240,12 @@ def test_checkpoints_and_wrong_frameworks(framework):
     move = MOVES[framework]
     verlet = pickle.loads(pickle.dumps(start(move, capacity=900)))
     assert_step(verlet.update(move(PATH[3])), 3)
-    for wrong, kept in ((PATH[1], verlet), (move(PATH[1]), start(np.array))):
+    mixes = [(move(PATH[1]), start(np.array))]
+    if framework == "jax":
+        assert_step(verlet.update(PATH[3]), 3)
+    else:
+        mixes.append((PATH[1], verlet))
+    for wrong, kept in mixes:
         with pytest.raises(vicinal.InputError, match="convert it"):
             kept.update(wrong)
     with pytest.raises(vicinal.InputError, match="for 50 atoms"):

@@ -4,18 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ..._arrays.quantities import in_unit
+from ..._arrays.units import ANGSTROM
+from ...errors import InputError, _quoted
 
 
 def read_override(cell: Any, pbc: Any) -> dict[str, Any]:
     """The settings for these arguments. One that is not given is left out, as in older datasets."""
     settings = {}
     if cell is not None:
-        settings["cell"] = _read_cell(cell).tolist()
+        settings["cell"] = _read_cell(in_unit("cell", cell, ANGSTROM)).tolist()
     if pbc is not None:
         flags = np.asarray(pbc, object)
         if flags.shape not in ((), (3,)) or not all(flag in (0, 1) for flag in flags.flat):
-            raise InputError(f"pbc must be one bool or three, got {pbc!r:.80}")
+            raise InputError(f"pbc must be one bool or three, got {_quoted(pbc)}")
         settings["pbc"] = np.broadcast_to(flags.astype(bool), 3).tolist()
     return settings
 
@@ -35,7 +37,7 @@ def _read_cell(cell: Any) -> np.ndarray:
     except (TypeError, ValueError, AssertionError):  # ASE asserts that the angles can be met.
         pass
     raise InputError(
-        f"{cell!r:.80} is no cell",
+        f"{_quoted(cell)} is no cell",
         "give 3 lengths, 3 lengths and 3 angles in degrees, or 3 vectors",
     )
 

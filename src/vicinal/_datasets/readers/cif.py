@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._neighbors.api import neighbor_list
+from ...errors import _quoted
 from .elements import with_elements
 from .macromolecules import parse_mmcif_block
 from .parsed import Parsed, import_reader, occupancy_doubt
@@ -83,7 +84,7 @@ def _set_symmetry(structure: Any, block: Any) -> dict[str, str]:
             sizes[structure.spacegroup.xhm()] = len(structure.get_all_unit_cell_sites()), choice
     if not sizes:
         if given := symbol or structure.spacegroup_hall or "; ".join(structure.symops):
-            raise ValueError(f"its symmetry is unknown: {given!r:.60}; list all its operations")
+            raise ValueError(f"its symmetry is unknown: {_quoted(given)}; list all its operations")
         return {}
     # About the wrong origin, special positions are no longer special, and give more atoms.
     structure.determine_and_set_spacegroup(min(sizes.values())[1])

@@ -25,10 +25,12 @@ def _guess_element(name: str, residue: str) -> int:
 
     letters, residue = (m[1] if (m := _LETTERS.match(n.strip())) else "" for n in (name, residue))
     symbol, is_ion = letters.capitalize(), residue.upper() in (letters.upper(), "ION")
-    if is_ion:
-        symbol = _CHARMM_IONS.get(letters, symbol)
-    if symbol[:1] in _ORGANIC and not (
-        symbol in atomic_numbers and (is_ion or letters == symbol or symbol in _UNAMBIGUOUS)
+    if is_ion and letters.upper() in _CHARMM_IONS:
+        symbol = _CHARMM_IONS[letters.upper()]
+    elif letters[:2] in atomic_numbers and letters[1:2].islower():  # as in a mineral's CaM2
+        symbol = letters[:2]
+    elif symbol[:1] in _ORGANIC and not (
+        symbol in atomic_numbers and (is_ion or symbol in _UNAMBIGUOUS)
     ):
         symbol = symbol[:1]
     return int(atomic_numbers.get(symbol, 0))

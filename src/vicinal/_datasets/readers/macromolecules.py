@@ -1,6 +1,7 @@
 """PDB and mmCIF, through gemmi. The atoms keep the order of the file."""
 
 import collections
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from .parsed import Parsed, asymmetric_unit_doubt, import_reader, occupancy_doub
 
 _FIRST_HYBRID_36 = 10 * 36**4 - 10**5  # The serial number after 99999 is A0000.
 _COLUMNS_BEFORE_CHARGE = 78  # Old files have line numbers after them, which gemmi would refuse.
+# Atom names, in their four columns. One of four characters starts in the first for any element.
+_TWO_LETTER_SYMBOL, _LEFT_ALIGNED = re.compile(r"[A-Z]{2}[\d ] "), re.compile(r"[A-Z][\d ]{2} ")
 
 
 class _Sites(NamedTuple):
@@ -42,12 +45,26 @@ def parse_pdb_model(text: str) -> Parsed:
         np.array([atom.pos.tolist() for atom in atoms]),
         np.where(has_element, [atom.element.atomic_number for atom in atoms], -1),
         np.array([atom.occ for atom in atoms]),
-        [atom.name for atom in atoms],
+        _names(rows, atoms),
         [each.residue.name for each in found],
         [row[21:27] + row[72:76].strip() for row in rows],
         [atom.altloc.strip("\0") for atom in atoms],
     )
     return _model(sites, structure)
+
+
+def _names(rows: list[str], atoms: list[Any]) -> list[str]:
+    """The atoms' names, with "Ca" in place of "CA" where its column says that it is calcium.
+
+    Only a symbol of two letters starts in column 13, unless the file aligns all names to the left.
+    """
+    names = [atom.name for atom in atoms]
+    if any(_LEFT_ALIGNED.fullmatch(row[12:16]) for row in rows):
+        return names
+    return [
+        name.capitalize() if _TWO_LETTER_SYMBOL.fullmatch(row[12:16]) else name
+        for name, row in zip(names, rows, strict=True)
+    ]
 
 
 def _serial(index: int) -> str:

@@ -116,9 +116,16 @@ def refuse_if_too_slow(request: Request, expected: float) -> None:
     neighbors = expected / max(len(request.batch.positions), 1)
     if neighbors > _MAX_SUMMED_NEIGHBORS:
         raise messages.too_many_neighbors(max(request.cutoffs), neighbors)
-    if request.check and neighbors > _SUSPICIOUS_NEIGHBORS and expected > _SLOW_PAIRS:
+    is_slow = neighbors > _SUSPICIOUS_NEIGHBORS and expected > _SLOW_PAIRS
+    if is_slow and request.check and not _sums_a_whole_cluster(request):
         error = messages.too_many_neighbors(max(request.cutoffs), neighbors)
         raise InputError(
             f"{error.cause}, {expected:.2g} pairs in all",
             f"{UNITS}, or pass check=False if so many are meant",
         )
+
+
+def _sums_a_whole_cluster(request: Request) -> bool:
+    """Whether the cutoff looks chosen to span open systems, as for plain Coulomb forces."""
+    batch = request.batch
+    return not batch.pbc.any() and max(request.cutoffs) < 1000 * float(np.ptp(batch.positions))

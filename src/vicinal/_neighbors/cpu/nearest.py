@@ -100,6 +100,8 @@ def scan_rounds(
         pending = pending[search.systems()["method"][atom_systems[pending]] != SKIPPED]
         if request.pair_cutoffs:
             pending = pending[request.pair_cutoffs.limits[pending] > radius]
+        if request.exclusions and request.exclusions.shifts is None:
+            pending = pending[_has_partners(request, atom_systems)[pending]]
         if not pending.size:
             return rounds[:used]
         found = float(counts[0, pending].mean())
@@ -109,6 +111,16 @@ def scan_rounds(
             if used > 1 and len(pending) == scanned:  # it finished no row, so free its index
                 used -= 1
                 rounds.pop(used).release()
+
+
+def _has_partners(request: Request, atom_systems: np.ndarray) -> np.ndarray:
+    """Whether each atom has any that is not excluded. If not, no radius would finish its row."""
+    assert request.exclusions is not None
+    atoms, partners = np.divmod(np.unique(request.exclusions.keys), 2**32)
+    in_system = atoms[atom_systems[atoms] == atom_systems[partners]]
+    excluded = np.bincount(in_system, minlength=len(atom_systems))
+    has_partners: np.ndarray = excluded < request.batch.sizes()[atom_systems]
+    return has_partners
 
 
 def _next_round(last: CpuSearch, row_systems: np.ndarray, found: float) -> CpuSearch:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Required, TypedDict, get_type_hin
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._arrays.detection import beside_jax
+from ..._arrays.detection import promoted_to_jax
 from ..._arrays.framework import Function
 from ..results.lists import NeighborList, NeighborMatrix
 from ..results.plan import Plan
@@ -172,7 +172,7 @@ class Keywords:
         if type(positions) is not np.ndarray:
             arguments = with_systems(with_plain_lengths(arguments))
         elif "jax" in sys.modules:
-            arguments["positions"] = beside_jax(positions, arguments.values())
+            arguments["positions"] = promoted_to_jax(positions, arguments.values())
         return arguments  # type: ignore[no-any-return]
 
 

@@ -9,7 +9,6 @@ import hashlib
 import inspect
 import linecache
 import re
-import textwrap
 import tokenize
 from collections.abc import Iterable
 from types import CodeType, FunctionType
@@ -100,7 +99,10 @@ def _statements(code: CodeType) -> Any:
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
     try:
-        definition = ast.parse(textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
+        block = "".join(inspect.getblock(lines))
+        is_nested = block[0].isspace()
+        first: Any = ast.parse("if True:\n" * is_nested + block).body[0]
+        definition = first.body[0] if is_nested else first
     except (IndexError, SyntaxError, tokenize.TokenError):
         definition = None
     # The source of a lambda is its whole line, which may hold others.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..._arrays.detection import (
-    beside_jax,
     check_together,
     framework_of,
     framework_or_numpy,
+    promoted_to_jax,
     register_pytrees,
 )
 from ..._arrays.framework import Array, Framework
@@ -57,7 +57,7 @@ def read_start(
     if (unit := unit_of_positions(positions)) is not None:
         given = with_plain_lengths({"positions": positions, "cell": cell, "cutoff": None} | given)
         positions, cell, given["length_unit"] = given.pop("positions"), given.pop("cell"), unit
-    positions = beside_jax(positions, (cell, *given.values()))
+    positions = promoted_to_jax(positions, (cell, *given.values()))
     if holds_systems(positions):
         given = with_systems({"positions": positions, "cell": cell} | given)
         positions, cell = given.pop("positions"), given.pop("cell")
@@ -236,7 +236,7 @@ def read_update(
     if holds_systems(positions) or holds_atoms(positions):
         _check_unit(verlet, positions)
     elif type(positions) is np.ndarray:
-        positions = beside_jax(positions, (ok,))
+        positions = promoted_to_jax(positions, (ok,))
     if holds_quantity(positions) or holds_quantity(cell):
         positions, cell = _in_own_unit(verlet, positions, cell)
     if holds_systems(positions):

@@ -36,9 +36,9 @@ _OPERATORS: dict[Any, _Rule] = {
     **dict.fromkeys((operator.pow, pow), _POWER),
     **dict.fromkeys((operator.floordiv, operator.mod), _DIVISION),
 }
-_CONVERSIONS: dict[Any, _Rule] = dict.fromkeys(
+_ONE_ARGUMENT: dict[Any, _Rule] = dict.fromkeys(
     (int, round, math.floor, math.ceil, math.trunc), (lambda x: abs(x) < _LIMIT, _BAD_FLOAT)
-)
+) | {sum: (lambda terms: abs(sum(terms, 0.0)) < _LIMIT, _TOO_LARGE)}
 
 
 def _rule_for(value: Any, typemap: Any) -> tuple[_Rule | None, list[Any]]:
@@ -50,7 +50,7 @@ def _rule_for(value: Any, typemap: Any) -> tuple[_Rule | None, list[Any]]:
     if kind == "unary" and value.fn is operator.neg:
         return (lambda a: abs(float(a)) < _LIMIT, _TOO_LARGE), [value.value]
     if kind == "call":
-        rules = {1: _CONVERSIONS, 2: _OPERATORS}.get(len(value.args), {})
+        rules = {1: _ONE_ARGUMENT, 2: _OPERATORS}.get(len(value.args), {})
         return rules.get(getattr(typemap[value.func.name], "typing_key", None)), value.args
     return None, []
 

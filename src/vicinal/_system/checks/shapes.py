@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import units
-from ..._arrays.detection import beside_jax, check_together, framework_of, framework_or_numpy
+from ..._arrays.detection import check_together, framework_of, framework_or_numpy, promoted_to_jax
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import DLPACK_HOST, as_array, as_flags, is_foreign, through_dlpack
-from ..._arrays.quantities import in_unit, own_unit
+from ..._arrays.quantities import in_unit, own_unit, refuse_quantity
 from ..._neighbors.inputs import messages
 from ..._neighbors.inputs.batch import MAX_EMPTY_SYSTEMS_WITHOUT_COUNT, stacked_count
 from ...errors import InputError
@@ -59,11 +59,12 @@ class UsableArrays:
 
 def read_lengths(unit: str | None, positions: Any, cell: Any) -> tuple[str, Any, Any]:
     """The system's unit, and its positions and cell as plain numbers in that unit."""
-    if unit is None:
-        unit = own_unit(positions) or units.ANGSTROM
+    if unit is None and (unit := own_unit(positions)) is None:
+        refuse_quantity("cell", cell)
+        unit = units.ANGSTROM
     units.factor(unit, units.ANGSTROM)  # This raises unless it is a unit of length.
     positions, cell = in_unit("positions", positions, unit), in_unit("cell", cell, unit)
-    return unit, beside_jax(positions, (cell,)), cell
+    return unit, promoted_to_jax(positions, (cell,)), cell
 
 
 def check_shapes(
