@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -25,6 +26,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("vicinal")
+
+# The tests compile thousands of tiny JAX functions. This skips only LLVM's passes on them; XLA's
+# own, which may reorder or merge vicinal's callbacks, still run.
+if not os.environ.get("VICINAL_TEST_GPU"):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    )
 
 
 def pytest_addoption(parser):
@@ -58,6 +66,12 @@ def pytest_collection_modifyitems(config, items):
                 raise pytest.UsageError(f"{test.nodeid}: {marker.name} needs a reason")
     if name := config.option.marked:
         keep_only(lambda test: test.get_closest_marker(name), config, items)
+
+
+def pytest_collection_finish():
+    """Compilers allocate a lot, and each full collection would visit all of PyTorch and JAX."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture
