@@ -11,11 +11,13 @@ import numpy as np
 from ..errors import InputError
 from .units import factor
 
+_PLAIN_TYPES = (float, int, str, dict, range, np.generic)
+
 
 def is_quantity(value: object) -> bool:
     kind = type(value)
-    # `torch.compile` cannot look for the attributes of NumPy's own types.
-    if kind is np.ndarray or kind is float or isinstance(value, np.generic):
+    # `torch.compile` cannot look for the attributes of these types.
+    if value is None or kind is np.ndarray or isinstance(value, _PLAIN_TYPES):
         return False
     return hasattr(kind, "m_as") or hasattr(kind, "value_in_unit") or hasattr(kind, "to_value")
 
