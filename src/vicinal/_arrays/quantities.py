@@ -17,7 +17,9 @@ _PLAIN_TYPES = (float, int, str, dict, range, np.generic)
 def is_quantity(value: object) -> bool:
     kind = type(value)
     # `torch.compile` cannot look for the attributes of these types.
-    if value is None or kind is np.ndarray or isinstance(value, _PLAIN_TYPES):
+    if value is None or isinstance(value, _PLAIN_TYPES):
+        return False
+    if isinstance(value, np.ndarray) and (kind is np.ndarray or kind.__name__ == "ndarray"):
         return False
     return hasattr(kind, "m_as") or hasattr(kind, "value_in_unit") or hasattr(kind, "to_value")
 

@@ -25,13 +25,8 @@ if TYPE_CHECKING:
 
 _PICKLE_FORMAT = PickleFormat("System", 1)
 _ARRAY_NAMES = ("types", "positions", "cell", "pbc", "batch_ptr")
-
-
-class _DefaultUnit(str):
-    """Tells the default of `length_unit` from an "angstrom" that was passed."""
-
-
-_DEFAULT_UNIT = _DefaultUnit(units.ANGSTROM)
+# Another object than any "angstrom" that a caller passes, so that `is` tells them apart.
+_DEFAULT_UNIT = units.ANGSTROM.upper().lower()
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -97,7 +92,7 @@ class System(Structure):
         batch_idx: Array = None,
         check: bool = True,
     ) -> None:
-        is_default = type(length_unit) is _DefaultUnit
+        is_default = length_unit is _DEFAULT_UNIT
         length_unit, positions, cell = read_lengths(
             None if is_default else length_unit, positions, cell
         )

@@ -349,3 +349,16 @@ def test_compiled_autograd_after_an_eager_search():
     with torch._dynamo.config.patch(compiled_autograd=True):
         torch.compile(lambda: value.backward(), backend="aot_eager")()
     assert_close([each.grad for each in inputs], gradients(energy, *point))
+
+
+def test_systems_are_made_and_joined_in_the_graph():
+    positions, types = torch.tensor(liquid(20).positions), torch.ones(20, dtype=torch.int64)
+    stored = vicinal.System(types, positions)
+
+    def distances():
+        made = vicinal.System(types, positions, check=False)
+        near, _ = vicinal.neighbor_list([stored, stored], (2.0, 3), distances=True)
+        return vicinal.neighbor_list(made, 2, distances=True).distances, near.distances
+
+    compiled = torch.compile(distances, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(), distances())
