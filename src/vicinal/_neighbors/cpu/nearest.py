@@ -100,7 +100,7 @@ def scan_rounds(
         pending = pending[search.systems()["method"][atom_systems[pending]] != SKIPPED]
         if request.pair_cutoffs:
             pending = pending[request.pair_cutoffs.limits[pending] > radius]
-        if request.exclusions and request.exclusions.shifts is None:
+        if pending.size and request.exclusions and request.exclusions.shifts is None:
             pending = pending[_has_partners(request, atom_systems)[pending]]
         if not pending.size:
             return rounds[:used]

@@ -1,6 +1,5 @@
 """The scratch memory and the kernel parameters of a search, which shapes and constants decide."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..._arrays.scalars import as_switch
 from ..._runtime.cuda.parameters import Parameters, pointed_dtype
 from ..core.verlet_criterion import MOTION_SIZE
 from ..inputs.call import Call
-from ..inputs.cutoffs import TypeCutoffs
+from ..inputs.cutoffs import INFINITE_CUTOFF, TypeCutoffs
 from ..inputs.layout import Layout, extents_of
 from ..inputs.request import Request
 from ..inputs.shape_check import outs_fit
@@ -117,7 +116,7 @@ class LaunchPlan:
                     values[key] = host_values(field, value)
         lengths = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
         status.view(np.float64)[records.GIVEN_CUTOFF] = min(
-            max(lengths, default=0.0), sys.float_info.max
+            max(lengths, default=0.0), INFINITE_CUTOFF
         )
 
         self._alignment = 8

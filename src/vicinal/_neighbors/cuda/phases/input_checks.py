@@ -4,7 +4,6 @@ Sizes are counted, never taken from `batch_ptr`, so later kernels stay in bounds
 """
 
 import math
-import sys
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from ...._runtime.cuda.intrinsics import (
 )
 from ...core.bisection import lower_bound
 from ...core.geometry import Vector, absolute, norm
+from ...inputs.cutoffs import INFINITE_CUTOFF
 from ..access import (
     flag_bad_input,
     is_flag,
@@ -57,15 +57,13 @@ from ..records import (
     SystemRecords,
 )
 
-_LONGEST = sys.float_info.max
-
 
 def read_cutoff(job: CudaJob) -> None:
     """Check a cutoff that is on the device, and keep the largest."""
     if thread_index() == 0:
         cutoff = read_real(job.out.cutoff, 0)
         if job.rules.nearest and cutoff == math.inf:
-            cutoff = _LONGEST
+            cutoff = INFINITE_CUTOFF
         if 0.0 < cutoff < math.inf:
             atomic_max(job.status, GIVEN_CUTOFF, bits_of(cutoff))
         else:
