@@ -6,6 +6,8 @@ It needs no GPU. `model_us` comes from a model of an H100, and is not a timing.
 import argparse
 import functools
 import re
+import statistics
+import time
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ import torch
 
 import vicinal
 from tests.cuda.simulator import CAPABILITY, Simulator, model, stored_ptx
-from vicinal._runtime.cuda import compiler
+from vicinal._runtime.cuda import assembler
 
 from . import contenders, workloads
 from .timing import fingerprint, in_fresh_process, print_table, time_side_by_side
@@ -29,6 +31,7 @@ KERNEL_COLUMNS = (
     "sectors per store",
     "model_us",
 )
+_CALLS_WITH_NEW_SIZES = 200
 _QUEUED_WORK = ("cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync")
 
 
@@ -54,19 +57,51 @@ def profiles_of(simulator, name, method):
     return profiles
 
 
+def with_new_sizes(search):
+    """Yields calls like this one, each with more atoms, more slots and, in a batch, more systems.
+
+    They repeat the last atom and the last system. No kernel runs, so only the sizes matter.
+    """
+    for step in range(1, _CALLS_WITH_NEW_SIZES + 1):
+        given = search.keywords.copy()
+        grown = ["positions", *(("cell", "pbc", "batch_ptr") if "batch_ptr" in given else ())]
+        for name in grown:
+            given[name] = torch.cat([given[name], given[name][[-1] * step]])
+        if "batch_ptr" in given:
+            given["batch_ptr"][-step:] += torch.arange(1, step + 1)
+        given["capacity"] += step
+        yield functools.partial(search.func, **given)
+
+
+def median_seconds(calls):
+    """Each is called once, as in training."""
+    times = []
+    for call in list(calls):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def host_microseconds(names, method):
-    """By workload. It needs a process of its own, whose driver drops all work."""
+    """By workload: for the same call again, and for sizes that never repeat.
+
+    It needs a process of its own, whose driver drops all work.
+    """
     Simulator(model.SM_COUNT, _QUEUED_WORK).install(pytest.MonkeyPatch(), watch_memory=False)
     searches = {name: search_of(name, method)[0] for name in names}
     for search in searches.values():
         search()
     seconds = time_side_by_side(searches, block_seconds=0.03)
-    return {name: 1e6 * seconds[name] for name in names}
+    return {
+        name: (1e6 * seconds[name], 1e6 * median_seconds(with_new_sizes(searches[name])))
+        for name in names
+    }
 
 
 @functools.cache
 def registers_of(kernel):
-    _, assembler_report = compiler.to_cubin(stored_ptx(kernel), CAPABILITY)
+    _, assembler_report = assembler.to_cubin(stored_ptx(kernel), CAPABILITY)
     return int(re.search(r"Used (\d+) registers", assembler_report)[1])
 
 
@@ -101,15 +136,16 @@ def report(names, method, as_csv) -> None:
             profile.microseconds(registers) + model.LAUNCH_MICROSECONDS
             for profile, registers in launches
         )
-        totals.append((name, len(launches), round(host_us[name]), round(model_us)))
+        same_sizes, new_sizes = map(round, host_us[name])
+        totals.append((name, len(launches), same_sizes, round(model_us), new_sizes))
         if as_csv:
-            print(*totals[-1], sep=",", flush=True)
+            print(*totals[-1][: len(COLUMNS)], sep=",", flush=True)
         else:
             print(f"\n## {name}")
             print_table(KERNEL_COLUMNS, (_kernel_row(*launch) for launch in launches))
     if not as_csv:
         print(f"\n## Totals, with method={method!r}; all pairs equal the CPU's")
-        print_table(COLUMNS, totals)
+        print_table((*COLUMNS, "host_us, new sizes"), totals)
         print("\nmodel_us is a model of an H100, not a timing; host_us is timed on this machine.")
 
 

@@ -90,10 +90,10 @@ def kernel_from(ptx, patch):
 
     def written(_: _Words) -> None: ...
 
-    from vicinal._runtime.cuda import compiler
+    from vicinal._runtime.cuda import assembler
 
     module = _MODULE.format(ptx)
-    compiler.to_cubin(module, (9, 0))  # which refuses what only the simulator would take
+    assembler.to_cubin(module, (9, 0))  # which refuses what only the simulator would take
     patch.setattr(machine_code, "ptx_of", lambda *_: module)
     return written
 

@@ -6,7 +6,7 @@ import pytest
 import vicinal
 from tests.cuda.gpus import KERNELS, STRATEGIES, on_gpu, tensor
 from tests.helpers.mcs_scenes import stored_molecules
-from tests.helpers.support import as_batch, converted, liquid, on_host, table
+from tests.helpers.support import as_batch, converted, in_order, liquid, on_host, table
 from tests.helpers.walks import assert_like_fresh, assert_sums
 from vicinal import mcs, potentials
 
@@ -27,10 +27,21 @@ def lists():
     np.testing.assert_array_equal(error.value.required, expected.segment_counts)
 
 
+def plain_lists():
+    """Many systems, with their labels on the device and too many cells on the host for a job."""
+    for systems in (9, 600):
+        call = as_batch([liquid(3, seed) for seed in range(systems)]) | {"cutoff": 3.0}
+        call |= {"batch_ptr": None, "batch_idx": np.arange(3 * systems) // 3}
+        pairs = on_gpu(keep=["cell"], **call)
+        np.testing.assert_array_equal(
+            in_order(table(pairs)), in_order(table(vicinal.neighbor_list(**call)))
+        )
+
+
 def verlet_lists():
     moved = BATCH["positions"] + 0.4 * (np.arange(540) > 520)[:, None]
-    for method in ("cell_list", "cluster_tile"):
-        verlet = vicinal.verlet_list(**converted(BATCH, tensor), skin=0.5, method=method)
+    for method, sort in (("cell_list", False), ("cluster_tile", True)):
+        verlet = vicinal.verlet_list(**converted(BATCH, tensor), skin=0.5, method=method, sort=sort)
         verlet = verlet.update(tensor(moved))
         assert verlet.rebuilt.tolist() == [False, False, True]
         fresh = vicinal.neighbor_list(**BATCH | {"positions": moved})
@@ -69,7 +80,7 @@ def substructures():
         assert set(found.device) == {"cuda"}
 
 
-SCENARIOS = lists, verlet_lists, pair_potentials, validation, substructures
+SCENARIOS = lists, plain_lists, verlet_lists, pair_potentials, validation, substructures
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

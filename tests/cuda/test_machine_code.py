@@ -14,14 +14,16 @@ from tests.helpers.support import ROOT, run_python
 from vicinal._neighbors.core.geometry import displacement, distance
 from vicinal._neighbors.cuda.potential.pair_values import kernels_for
 from vicinal._neighbors.cuda.search import SCANS
-from vicinal._runtime.cuda import compiler
+from vicinal._runtime.cuda import assembler
 from vicinal._runtime.cuda.intrinsics import Pointer
 from vicinal._runtime.cuda.machine_code import entry_name, machine_code
 from vicinal._runtime.cuda.parameters import word_names
 
+ALL_SCANS = {scan.__name__: scan for builds in SCANS.values() for scan in builds}
+
 
 def test_all_kernels_are_found():
-    assert len(KERNELS) > 50 and set(SCANS) <= set(KERNELS.values())
+    assert len(KERNELS) > 50 and ALL_SCANS.items() <= KERNELS.items()
 
 
 # A potential changes no more than a scan's last step, so one target is enough for those.
@@ -35,10 +37,13 @@ TARGETS = [
 @pytest.mark.parametrize(("name", "capability"), TARGETS)
 def test_compiles_without_spills(name, capability, record_property):
     ptx = stored_ptx(KERNELS[name], capability)
-    code, report = compiler.to_cubin(ptx, capability)
+    code, report = assembler.to_cubin(ptx, capability)
     assert code.startswith(b"\x7fELF") and f"\0vicinal_{name}\0".encode() in code
-    record_property("registers", int(re.search(r"Used (\d+) registers", report)[1]))
+    registers = int(re.search(r"Used (\d+) registers", report)[1])
+    record_property("registers", registers)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+    if name.endswith(("_count", "_write")) and capability == (9, 0):
+        assert registers <= 64
 
     # The launch passes one 64-bit word for each of them, in the order of the record.
     header = ptx[ptx.index(".entry") :].partition(")")[0]
@@ -47,9 +52,9 @@ def test_compiles_without_spills(name, capability, record_property):
     assert [k.lstrip("ubs") for k in re.findall(r"\.param \.(\w+)", header)] == expected
 
 
-@pytest.mark.parametrize("name", ["cluster_tile", "scan_values"])
+@pytest.mark.parametrize("name", ["scan_bins_write", "scan_values"])
 def test_the_simulator_runs_what_is_assembled_for_users(name):
-    assembled, _ = compiler.to_cubin(stored_ptx(KERNELS[name]), (9, 0))
+    assembled, _ = assembler.to_cubin(stored_ptx(KERNELS[name]), (9, 0))
     assert assembled == machine_code(KERNELS[name], (9, 0))
 
 
@@ -64,19 +69,15 @@ def test_a_pair_function_of_any_name_names_its_kernel(name, shown):
     assert entry_name(kernel).encode() in machine_code(kernel, (9, 0))
 
 
-def innermost_loops(ptx):
-    """The text from a label to a branch back to it, with no other label in between."""
-    return [
-        m[0]
-        for m in re.finditer(r"^(\$\w+):\n(?:(?!^\$\w+:).*\n)*?.*bra(?:\.uni)?\s+\1;", ptx, re.M)
-    ]
-
-
-@pytest.mark.parametrize("kernel", SCANS, ids=lambda kernel: kernel.__name__)
-def test_the_filter_loop_has_no_float64(kernel):
-    ptx = stored_ptx(kernel)
-    filters = [loop for loop in innermost_loops(ptx) if "fma.rn.f32" in loop]
-    assert filters and not any("f64" in loop for loop in filters)
+@pytest.mark.parametrize("name", ALL_SCANS)
+def test_the_filter_has_one_read_only_load_and_no_float64(name):
+    ptx = stored_ptx(ALL_SCANS[name])
+    basic_blocks = re.split(r"^\$\w+:$|^.*\bbra\b.*$", ptx, flags=re.M)
+    (filtering,) = [block for block in basic_blocks if "fma.rn.f32" in block]
+    shared = re.findall(r"^\.weak \.shared .*", ptx, flags=re.M)
+    assert shared == sorted(shared) != []  # any other order could change from build to build
+    assert re.findall(r"ld\.global\S*", filtering) == ["ld.global.nc.v4.u32"]
+    assert "f64" not in filtering
     assert "sqrt.rn.f64" in ptx and ".ftz" not in ptx
 
 

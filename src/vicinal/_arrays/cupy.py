@@ -42,8 +42,8 @@ class _CuPy(Framework):
         steps = tuple(stride // array.itemsize for stride in array.strides)
         return DeviceArray.strided(array.data.ptr, array.shape, steps, array.dtype, array)
 
-    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
-        return cupy.empty(shape, dtype)
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> DeviceArray:
+        return self.gpu_view(cupy.empty(shape, dtype))
 
 
 CUPY = _CuPy("CuPy", array_api_compat.cupy)

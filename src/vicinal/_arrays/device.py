@@ -1,9 +1,13 @@
 """An array in a GPU's memory, as kernels see it."""
 
 import math
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+_PARTS = operator.attrgetter("address", "shape", "dtype", "owner")
 
 
 def reach(shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[int, int]:
@@ -40,7 +44,6 @@ class DeviceArray:
         return DeviceArray(address, self.shape[1:], self.dtype, self.owner)
 
     def __repr__(self) -> str:
-        """Without the address, so that it can name a kind of call."""
         return f"DeviceArray({self.shape}, {self.dtype.str})"
 
     @staticmethod
@@ -57,6 +60,31 @@ class DeviceArray:
         return DeviceArray(
             layout["data"][0], tuple(layout["shape"]), np.dtype(layout["typestr"]), array
         )
+
+
+class ArrayGroup:
+    """Named arrays, stored by column, so that a call need not make a `DeviceArray` for each."""
+
+    __slots__ = ("addresses", "dtypes", "names", "owners", "shapes")
+
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        addresses: Sequence[int],
+        shapes: Sequence[tuple[int, ...]],
+        dtypes: tuple[np.dtype, ...],
+        owners: Sequence[Any],
+    ) -> None:
+        self.names, self.addresses, self.shapes = names, addresses, shapes
+        self.dtypes, self.owners = dtypes, owners
+
+    @staticmethod
+    def of(arrays: dict[str, DeviceArray]) -> "ArrayGroup":
+        return ArrayGroup(tuple(arrays), *zip(*map(_PARTS, arrays.values()), strict=True))
+
+    def items(self) -> Iterator[tuple[str, DeviceArray]]:
+        arrays = map(DeviceArray, self.addresses, self.shapes, self.dtypes, self.owners)
+        return zip(self.names, arrays, strict=True)
 
 
 # The memory that an array spans, the place of its first element in that, and its steps.

@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import VicinalError
-from .device import DeviceArray, Strided
-from .host import DLPACK_HOST, is_foreign, through_dlpack
+from .device import ArrayGroup, DeviceArray, Strided
+from .host import DLPACK_HOST, INT64, is_foreign, through_dlpack
 
 Array = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -126,8 +126,20 @@ class Framework:
         return bool(array.__dlpack_device__()[0] == DLPACK_HOST)
 
     def on_gpu(self, array: Array) -> bool:
-        """Whether the array is on a CUDA device. The next six are for such arrays."""
+        """Whether the array is on a CUDA device. The methods on GPUs are for such arrays."""
         return False
+
+    def is_eager_on_gpu(self, array: Array) -> bool:
+        """Whether a call on these positions may try `plain_gpu_view`, with no `gpu_scope`."""
+        return False
+
+    def plain_gpu_view(self, array: Any, device: Any) -> DeviceArray | None:
+        """`gpu_view` for an ordinary, contiguous array on this device; else `None`."""
+        return None
+
+    def gpu_index_dtype(self) -> np.dtype:
+        """`index_dtype`, as NumPy names it."""
+        return INT64
 
     def gpu_scope(self, like: Array) -> AbstractContextManager[Any]:
         """Within it, operations run at once and on this array's device."""
@@ -151,8 +163,22 @@ class Framework:
         steps = tuple(math.prod(view.shape[axis + 1 :]) for axis in range(view.ndim))
         return DeviceArray.strided(view.address, view.shape, steps, view.dtype, view.owner)
 
-    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> DeviceArray:
+        """The view of a new array, which is its `owner`."""
         raise NotImplementedError
+
+    def gpu_empty_group(
+        self,
+        names: tuple[str, ...],
+        shapes: Sequence[tuple[int, ...]],
+        dtypes: tuple[np.dtype, ...],
+        like: Array,
+    ) -> ArrayGroup:
+        """`gpu_empty` for each name."""
+        columns = zip(names, shapes, dtypes, strict=True)
+        return ArrayGroup.of(
+            {name: self.gpu_empty(shape, dtype, like) for name, shape, dtype in columns}
+        )
 
     def total(self, array: Array) -> Any:
         """A 0-d count or flag as users get it."""

@@ -9,6 +9,7 @@ from .quantities import refuse_quantity
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, BOOL = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
+BYTE = np.dtype(np.uint8)
 DLPACK_HOST = 1
 
 

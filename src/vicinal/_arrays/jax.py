@@ -97,6 +97,10 @@ class _Jax(Framework):
         devices = () if array is None else array.devices()
         return len(devices) == 1 and _is_cuda(next(iter(devices)))
 
+    def gpu_index_dtype(self) -> np.dtype:
+        dtype: np.dtype = np.dtype(self.index_dtype())
+        return dtype
+
     def gpu_scope(self, like: Array) -> Any:
         return jax.ensure_compile_time_eval()
 
@@ -111,7 +115,7 @@ class _Jax(Framework):
         array = _concrete(array).block_until_ready()
         return DeviceArray(array.unsafe_buffer_pointer(), array.shape, array.dtype, array)
 
-    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> DeviceArray:
         """JAX can only fill an array, which it compiles for each shape, or copy one from the host.
 
         This copies zeros until the copies of one shape have cost about as much as a compilation.
@@ -120,8 +124,8 @@ class _Jax(Framework):
         (device,), copied = _concrete(like).devices(), _bytes_copied(shape, dtype)
         copied[0] += math.prod(shape) * dtype.itemsize
         if copied[0] > _BYTES_WORTH_A_COMPILATION:
-            return jnp.zeros(shape, dtype, device=device)
-        return jax.device_put(np.zeros(shape, dtype), device)
+            return self.gpu_view(jnp.zeros(shape, dtype, device=device))
+        return self.gpu_view(jax.device_put(np.zeros(shape, dtype), device))
 
     def gpu_buffer(self, buffer: Any) -> DeviceArray:
         """The view of a buffer that a callback is given."""

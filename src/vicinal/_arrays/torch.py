@@ -2,7 +2,7 @@
 
 import json
 import weakref
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import array_api_compat.torch
@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..errors import InputError
 from . import torch_compat
-from .device import DeviceArray, Strided
+from .device import ArrayGroup, DeviceArray, Strided
 from .framework import (
     PYTREES,
     STORED_CONSTANTS,
@@ -129,8 +129,22 @@ class _Torch(Framework):
     def on_gpu(self, array: Array) -> bool:
         return bool(array.is_cuda and torch.version.hip is None)
 
+    def is_eager_on_gpu(self, array: Array) -> bool:
+        return self.on_gpu(array) and not torch_compat.may_be_recording()
+
+    def plain_gpu_view(self, array: Any, device: Any) -> DeviceArray | None:
+        try:
+            is_here = type(array) in _PLAIN_TYPES and array.device == device
+            if is_here and array.is_contiguous() and not array.is_neg():
+                dtype = _NUMPY_DTYPES[array.dtype]
+                return DeviceArray(array.data_ptr(), (*array.shape,), dtype, array)
+        except (KeyError, RuntimeError):  # an unusual dtype or layout
+            pass
+        return None
+
     def gpu_stream(self, array: Array) -> tuple[int, int]:
-        return array.get_device(), torch.cuda.current_stream(array.device).cuda_stream
+        ordinal = array.get_device()
+        return ordinal, torch_compat.current_stream(ordinal)
 
     def gpu_view(self, array: Array) -> DeviceArray:
         if array.dtype not in _NUMPY_DTYPES or array.layout != torch.strided:
@@ -146,8 +160,22 @@ class _Torch(Framework):
         layout = tuple(array.shape), array.stride(), _NUMPY_DTYPES[array.dtype]
         return DeviceArray.strided(array.data_ptr(), *layout, array)
 
-    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
-        return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=like.device)
+    def gpu_empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Array) -> DeviceArray:
+        # With the keyword, PyTorch finds the right overload in two thirds of the time.
+        array = torch.empty(size=shape, dtype=_TORCH_DTYPES[dtype], device=like.device)
+        return DeviceArray(array.data_ptr(), shape, dtype, array)
+
+    def gpu_empty_group(
+        self,
+        names: tuple[str, ...],
+        shapes: Sequence[tuple[int, ...]],
+        dtypes: tuple[np.dtype, ...],
+        like: Array,
+    ) -> ArrayGroup:
+        empty, device, arrays = torch.empty, like.device, []
+        for k, shape in enumerate(shapes):
+            arrays.append(empty(size=shape, dtype=_TORCH_DTYPES[dtypes[k]], device=device))
+        return ArrayGroup(names, list(map(torch.Tensor.data_ptr, arrays)), shapes, dtypes, arrays)
 
     def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
         tensors = dict(zip(arrays, map(torch.from_numpy, arrays.values())))  # noqa: B905

@@ -33,6 +33,7 @@ _SEES_ALL_TRACERS = None not in PRIVATE_NAMES.values()
 _HAS_FORWARD_LEVEL = _private("torch.autograd.forward_ad:_current_level") is not None
 _is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
 _assert_async = _private("torch:_assert_async")
+_raw_stream = _private("torch._C:_cuda_getCurrentRawStream") if torch.version.cuda else None
 # The public function imports the compiler at once, which takes seconds.
 disable_dynamo = _private("torch:_disable_dynamo") or torch.compiler.disable
 # This has no public counterpart. Without it, a mapped or exported function can return the arrays
@@ -80,6 +81,13 @@ def may_be_in_forward_mode() -> bool:
 def may_be_batched(grad: torch.Tensor) -> bool:
     """Whether this may stand for many gradients, as with `is_grads_batched=True`."""
     return not _SEES_ALL_TRACERS or _is_legacy_batched is None or bool(_is_legacy_batched(grad))
+
+
+def current_stream(ordinal: int) -> int:
+    """The handle of a device's current stream. The fallback builds a `Stream` object first."""
+    if _raw_stream is not None:
+        return int(_raw_stream(ordinal))
+    return int(torch.cuda.current_stream(ordinal).cuda_stream)
 
 
 def assert_async(condition: torch.Tensor, message: str) -> None:

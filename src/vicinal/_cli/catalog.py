@@ -52,7 +52,6 @@ def cuda_kernels(part: str) -> list[Any]:
     from .._mcs.cuda.kernels import TIERS, kernel_for
     from .._neighbors.cuda.potential.pair_values import kernels_for
     from .._neighbors.cuda.search import SCANS
-    from .._neighbors.cuda.verlet.scan import verlet_scan
     from .._runtime.cuda.driver import upload
     from .._system.scan.cuda import scan_values
 
@@ -60,9 +59,9 @@ def cuda_kernels(part: str) -> list[Any]:
         found = [
             value for name, value in _members("_neighbors.cuda") if _is_cuda_kernel(name, value)
         ]
-        return list(dict.fromkeys([upload, *found]))
+        return list(dict.fromkeys([upload, *found, *itertools.chain(*SCANS.values())]))
     if part == "potentials":
-        scans = None, verlet_scan, *(scan for scan in SCANS if "pair_centric" not in scan.__name__)
+        scans = None, *(each.general for each in SCANS.values())
         each = (
             kernels_for(*potential, scan) for potential in _POTENTIALS.items() for scan in scans
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import _MemoryLimitError
 from . import pool
 
-_BYTES_THAT_SURELY_FIT = 2**28  # up to this size the free memory is not looked up
+BYTES_THAT_SURELY_FIT = 2**28  # up to this size the free memory is not looked up
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, for versions 2 and 1 of control groups: the files of the limit and of the usage,
 # and the prefix of the statistics that include subgroups.
@@ -24,7 +24,7 @@ _last_look = -math.inf, 0  # when `fits_easily` last asked, and the bytes availa
 
 def require(size: int, what: str) -> None:
     """Raise `InputError` if `size` bytes do not fit in memory. `what` names the argument."""
-    if size > _BYTES_THAT_SURELY_FIT and size > available_bytes():
+    if size > BYTES_THAT_SURELY_FIT and size > available_bytes():
         raise _MemoryLimitError(
             f"{what} would take {size / 1e9:.3g} GB, which does not fit in memory "
             f"({available_bytes() / 1e9:.3g} GB available)"

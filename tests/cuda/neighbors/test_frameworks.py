@@ -147,7 +147,7 @@ def test_eager_jax_stops_copying_a_shape_that_keeps_coming(compilations, monkeyp
     monkeypatch.setattr("vicinal._arrays.jax._BYTES_WORTH_A_COMPILATION", 2500)
     like, counts = jax.device_put(np.zeros(1)), []
     for _ in range(4):
-        array = JAX.gpu_empty((997,), np.dtype(np.uint8), like)
+        array = JAX.gpu_empty((997,), np.dtype(np.uint8), like).owner
         assert array.shape == (997,) and array.devices() == like.devices()
         counts.append(len(compilations))
     assert 0 == counts[0] == counts[1] < counts[2] == counts[3]

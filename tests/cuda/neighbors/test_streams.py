@@ -119,7 +119,10 @@ def test_the_order_is_the_same_on_every_run(method):
 
 def test_plan():
     small, large = (on_gpu(vicinal.plan, **liquid(n)._asdict(), cutoff=3.0) for n in (30, 9000))
-    assert (small.method, large.method) == ("naive_scalar", "cell_list_atom_centric")
+    assert (small.method, large.method) == ("naive_tile", "cell_list_atom_centric")
+    mixed = on_gpu(vicinal.plan, **as_batch([liquid(30), liquid(0), liquid(2000)]), cutoff=3.0)
+    assert mixed.methods == ("naive_tile", None, "cell_list_atom_centric")
+    assert mixed.method == "cell_list_atom_centric"
     assert set(large.costs) == set(STRATEGIES) and not large.rejected
     assert small.expected_pairs == len(liquid(30).reference(3.0))
     for search in (on_gpu, vicinal.neighbor_list):
@@ -130,10 +133,10 @@ def test_plan():
 
 def test_what_cannot_launch_is_ruled_out(monkeypatch):
     gpu, arguments = driver.gpu(0), liquid(9000)._asdict() | {"cutoff": 1.0}
-    monkeypatch.setattr(gpu, "limits", gpu.limits._replace(memory_bytes=1_500_000))
-    assert list(on_gpu(vicinal.plan, **arguments).rejected) == ["cell_list_pair_centric"]
-    with pytest.raises(vicinal.InputError, match=r"pair_centric needs .* of scratch memory"):
-        on_gpu(**arguments, method="cell_list_pair_centric")
+    monkeypatch.setattr(gpu, "limits", gpu.limits._replace(memory_bytes=1_070_000))
+    assert list(on_gpu(vicinal.plan, **arguments).rejected) == ["cluster_tile"]
+    with pytest.raises(vicinal.InputError, match=r"cluster_tile needs .* of scratch memory"):
+        on_gpu(**arguments, method="cluster_tile")
     with pytest.raises(vicinal.InputError, match="pairs, which do not fit in memory"):
         on_gpu(**arguments | {"cutoff": 3.0})
     monkeypatch.setattr(gpu, "limits", gpu.limits._replace(capability=(6, 1)))

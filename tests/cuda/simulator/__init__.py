@@ -65,17 +65,22 @@ class Simulator(Driver):
         patch.setattr(JAX, "gpu_buffer", _jax_buffer)
 
     def _watch_memory(self, patch):
-        describe, start, empty = DeviceArray.__init__, CudaSearch.__init__, TORCH.gpu_empty
+        describe, start = DeviceArray.__init__, CudaSearch.__init__
+        empty, empty_group, latest_scratch = TORCH.gpu_empty, TORCH.gpu_empty_group, None
 
         def describing(array, *arguments):
             describe(array, *arguments)
-            if array.owner is not None:
+            # XLA can give an empty array the address of the scratch memory.
+            if array.owner is not None and (array.nbytes or array.address != latest_scratch):
                 self.arrays[array.address] = array.nbytes
 
         def starting(search, launch_plan, arguments, stream, scratch):
-            start(search, launch_plan, arguments, stream, scratch)
-            for region in launch_plan.regions.values():
-                self.arrays[scratch + region.offset] = region.size * region.dtype.itemsize
+            nonlocal latest_scratch
+            start(search, launch_plan, arguments, stream, latest_scratch := scratch)
+            for key, region in launch_plan.regions.items():
+                size = launch_plan.elements_of(key) * region.dtype.itemsize
+                self.arrays[scratch + launch_plan.offset_of(key)] = size
+            self.arrays[scratch, "constants.target"] = launch_plan.constants.nbytes
             write = stream.write
 
             def writing(address, words):  # to the first regions at once, in pieces
@@ -86,15 +91,21 @@ class Simulator(Driver):
 
             stream.write = writing
 
-        def garbage(shape, dtype, like):
-            tensor = empty(shape, dtype, like)
-            tensor.numpy().reshape(-1).view(np.uint8)[:] = GARBAGE
-            weakref.finalize(tensor.untyped_storage(), self.freed.append, tensor.data_ptr())
-            return tensor
+        def with_garbage(view):
+            view.owner.numpy().reshape(-1).view(np.uint8)[:] = GARBAGE
+            weakref.finalize(view.owner.untyped_storage(), self.freed.append, view.address)
+            return view
+
+        def group_with_garbage(*arguments):
+            group = empty_group(*arguments)
+            for _, view in group.items():
+                with_garbage(view)
+            return group
 
         patch.setattr(DeviceArray, "__init__", describing)
         patch.setattr(CudaSearch, "__init__", starting)
-        patch.setattr(TORCH, "gpu_empty", garbage)
+        patch.setattr(TORCH, "gpu_empty", lambda *arguments: with_garbage(empty(*arguments)))
+        patch.setattr(TORCH, "gpu_empty_group", group_with_garbage)
 
     def capture(self, function):
         """What the function returns, and a function that replays its work."""

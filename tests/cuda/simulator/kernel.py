@@ -12,6 +12,7 @@ from .lowering import INSTRUCTION, Program
 
 GARBAGE = 0xA5
 _WARP, _MAX_THREADS = 32, 1024
+_READ_AS_CONSTANT, _WRITTEN = 1, 2  # as `Use` in machine.h
 _CAUSES = (
     None,
     "an access out of bounds",
@@ -64,11 +65,11 @@ def _operation_named(opcode):
 class Kernel:
     def __init__(self, module, name, parameter_names):
         function = module.functions[name]
-        self.name, self._parameter_names = name, parameter_names
+        self.name, self.parameter_names = name, parameter_names
         self.program = program = Program(module, function, _operation_named)
 
         # Array 0 is no array, so that a null pointer or one of the host is never valid.
-        self._arrays, self._array_names, self._memory = [(0, 0, 0)], [None], []
+        self._arrays, self._array_names, self._memory = [(0, 0, 0, 0)], [None], []
         variables = {name: module.variables[name] for name in program.variables.values()}
         shared = [name for name, variable in variables.items() if variable.space == "shared"]
         for name in dict.fromkeys([*shared, *variables]):
@@ -96,7 +97,7 @@ class Kernel:
         if variable.space == "global":
             memory[:] = list(variable.initial.ljust(variable.size, b"\0"))
         self._memory.append(memory)
-        self._arrays.append((memory.ctypes.data, variable.size, stride))
+        self._arrays.append((memory.ctypes.data, variable.size, stride, 0))
         self._array_names.append(name)
 
     def _registers_for(self, threads):
@@ -109,13 +110,13 @@ class Kernel:
         return self._registers[threads]
 
     def run(self, words, sizes, blocks, threads, seed, profiled=False):
-        """`words` has the parameters by position, and `sizes` the bytes at each known address.
+        """`words` has the parameters by position, and `sizes` the bytes that some point to.
 
         Returns a `model.Profile` if that is asked for.
         """
         positions = list(self.program.parameters.values())
-        pointers = [position for position in positions if words[position] in sizes]
-        arrays = self._arrays + [(words[k], sizes[words[k]], 0) for k in pointers]
+        pointers = list(sizes)
+        arrays = self._arrays + [(words[k], sizes[k], 0, 0) for k in pointers]
         table, words = np.array(arrays, np.uint64), dict(words)
         address = table.ctypes.data
         for number, position in enumerate(pointers, len(self._arrays)):
@@ -129,9 +130,14 @@ class Kernel:
         launch.blocks, launch.threads, launch.seed = blocks, threads, seed
         profile = model.Profile(self, blocks) if profiled else None
         engine().sim_launch(ctypes.byref(launch), profile and ctypes.byref(profile))
+        names = self._array_names + [self.parameter_names[k] for k in pointers]
         if launch.fault.cause:
-            names = self._array_names + [self._parameter_names[k] for k in pointers]
             raise KernelFault(self._described(launch.fault, names, arrays))
+        used = [(start, uses) for start, _, _, uses in table.tolist()]
+        written = {start for start, uses in used if uses & _WRITTEN}
+        for name, (start, uses) in zip(names, used, strict=True):
+            if uses & _READ_AS_CONSTANT and start in written:
+                raise KernelFault(f"{self.name} writes {name}, which it loads as read-only")
         return profile
 
     def _described(self, fault, names, arrays):

@@ -149,7 +149,12 @@ class Driver:
             return _INVALID_VALUE
         words = {position: table[position][0] for position in kernel.program.parameters.values()}
         # An empty tensor has the address 0, which must not make a pointer of each zero.
-        sizes = {word: self.arrays[word] for word in words.values() if word and word in self.arrays}
+        # Where two arrays begin at one address, the key of one also has its parameter's name.
+        sizes = {
+            k: self.arrays.get((word, kernel.parameter_names[k]), self.arrays[word])
+            for k, word in words.items()
+            if word and word in self.arrays
+        }
 
         def run():
             with self._lock:

@@ -56,8 +56,8 @@ _TOKEN = re.compile(
 )
 _SIGNATURE = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([$\w]+)\s*\(([^)]*)\)")
 _VARIABLE = re.compile(
-    r"(?:\.visible |\.common )?\.(?P<space>global|shared|local) \.align \d+ \.[bu](?P<bits>\d+) "
-    r"(?P<name>[$\w]+)(?:\[(?P<count>\d+)\])?(?: = \{(?P<values>.*)\})?"
+    r"(?:\.visible |\.common |\.weak )?\.(?P<space>global|shared|local) \.align \d+ "
+    r"\.[bu](?P<bits>\d+) (?P<name>[$\w]+)(?:\[(?P<count>\d+)\])?(?: = \{(?P<values>.*)\})?"
 )
 _INSTRUCTION = re.compile(r"(?:@(\S+) )?(\S+) ?(.*)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,\s]+")

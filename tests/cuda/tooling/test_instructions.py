@@ -90,6 +90,9 @@ ON_INTEGERS = {
     "mad.lo.cc.u32 d32, a32, b32, c32; madc.hi.u32 d32, a32, b32, 0": lambda a, b, c: (
         unsigned(a) * unsigned(b) + unsigned(c) >> 32
     ),
+    # Each warp has all of WORDS as c.
+    "setp.eq.u64 %p1, c64, 5; vote.sync.any.pred %p0, %p1, -1": lambda a, b, c: True,
+    "setp.eq.u64 %p1, c64, 6; vote.sync.any.pred %p0, %p1, -1": lambda a, b, c: False,
     "setp.lt.s64 %p0, a64, b64": lambda a, b, c: signed(a, 64) < signed(b, 64),
     "setp.eq.b64 %p1, a64, b64; not.pred %p0, %p1": lambda a, b, c: a != b,
 }

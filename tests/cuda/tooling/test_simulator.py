@@ -14,23 +14,24 @@ from tests.helpers.mcs_scenes import stored_molecules
 from tests.helpers.support import liquid, table
 from vicinal import mcs
 from vicinal._mcs.cuda.kernels import kernel_for
-from vicinal._neighbors.cuda.methods import naive
-from vicinal._neighbors.cuda.phases import fill
+from vicinal._neighbors.cuda.methods import cell_list
+from vicinal._neighbors.cuda.phases import fill, small_systems
 from vicinal._runtime.cuda import driver
 from vicinal._runtime.cuda.intrinsics import (
     BLOCK,
     WARP,
     Pointer,
+    SharedArray,
     atomic_add,
     ballot,
     lane,
-    shared_tile,
     shuffle,
     sync_block,
     thread_index,
 )
 from vicinal._runtime.cuda.parameters import Parameters
 from vicinal._runtime.cuda.spans import Region, of_one_lane, spans_of
+from vicinal._runtime.cuda.variants import Promises, variant
 from vicinal._runtime.numba.native import window
 
 pytestmark = pytest.mark.usefixtures("simulator")
@@ -52,6 +53,9 @@ def failure_of(simulator, function, *arguments, **options):
 class Trial(NamedTuple):
     values: Pointer[np.float32]
     fault: int
+
+
+shared_tile = SharedArray("tile", BLOCK, np.float32)
 
 
 def reverse(trial: Trial) -> None:
@@ -83,8 +87,8 @@ def run_reverse(fault):
             "out of bounds in vicinal_reverse, .* 127, at byte 512 of the 512 of values",
         ),
         (NEGATIVE, "out of bounds .* thread 0, at byte -4 of the 512 of values: ld.global"),
-        (PAST_A_TILE, "out of bounds .* at byte 512 .*smem.*: st.shared"),
-        (NEGATIVE_IN_A_TILE, "out of bounds .* at byte -4 .*smem.*: st.shared"),
+        (PAST_A_TILE, "out of bounds .* at byte 512 .* of tile: st.shared"),
+        (NEGATIVE_IN_A_TILE, "out of bounds .* at byte -4 .* of tile: st.shared"),
         (LONELY_VOTE, "divergent barrier, vote or shuffle in a warp .* thread 3: vote"),
         (VOTE_AND_SHUFFLE, "divergent barrier, vote or shuffle in a warp"),
         (BARRIER_FOR_SOME_LANES, "divergent barrier in a block .* thread 70: bar.sync"),
@@ -126,6 +130,18 @@ def test_each_pointer_is_held_to_its_own_array(simulator, source, size, found):
         simulator.arrays[job["source"]] = size
     with driver.Stream(0, 0) as stream:
         assert re.search(found, failure_of(simulator, stream.launch, copy, BLOCK, job))
+
+
+def test_a_launch_must_not_write_what_it_loads_as_read_only(simulator):
+    kernel = variant(copy, "copy_read_only", Promises(read_only=("source",)))
+    values, copied = np.arange(BLOCK, dtype=float), np.zeros(BLOCK)
+    launch(kernel, BLOCK, source=values, target=copied)
+    np.testing.assert_array_equal(copied, values)
+
+    job = Parameters(Copy).set(source=values.ctypes.data, target=values.ctypes.data)
+    simulator.arrays[job["source"]] = values.nbytes
+    with driver.Stream(0, 0) as stream:
+        assert "writes source" in failure_of(simulator, stream.launch, kernel, BLOCK, job)
 
 
 class Counts(NamedTuple):
@@ -215,7 +231,7 @@ LIQUID = liquid(300)._asdict() | {"cutoff": 3.0, "sort": True, "method": "naive_
         (r"\bshl\.b64", "shf.l.wrap.b64", "unknown instruction: shf.l.wrap.b64"),
         (r"sqrt\.rn", "sqrt.rz", "unknown instruction: sqrt.rz.f64"),
         (r"(setp\S+\s+%p\d+),", r"\1|%p1,", "unknown form of operands: setp"),
-        (r"(mov\.f64\s+%fd\d+, )0d\w+", r"\g<1>0f3F800000", "unknown form of operands: mov.f64"),
+        (r"(sqrt\S+\s+%fd\d+, )%fd\d+", r"\g<1>0f3F800000", "unknown form of operands: sqrt"),
         (r"%tid\.x", "%clock", "unknown operand: %clock"),
         (r"\.visible \.entry", ".extern .shared .b8 tile[];\n.entry", "unknown declaration"),
         (r"(st\.global\.u32\s+\[%rd\d+)\]", r"\1+2]", "misaligned .* of out.pairs"),
@@ -223,15 +239,26 @@ LIQUID = liquid(300)._asdict() | {"cutoff": 3.0, "sort": True, "method": "naive_
     ],
 )
 def test_faults_in_a_real_kernel(simulator, plant, pattern, replacement, found):
-    plant(fill.fill_rows, pattern, replacement)
+    plant(fill.decode_rows, pattern, replacement)
     assert re.search(found, failure_of(simulator, on_gpu, **LIQUID))
 
 
-def test_a_real_scan_without_its_barriers_goes_wrong(simulator, plant):
-    right = table(vicinal.neighbor_list(**LIQUID | {"method": "auto"}))
-    np.testing.assert_array_equal(table(on_gpu(**LIQUID)), right)
-    plant(naive.naive_tile, r"bar\.sync\s+0;", "")
-    assert on_gpu(**LIQUID, capacity=0, check=False).required != len(right)
+@pytest.mark.parametrize(
+    ("kernel", "barrier"),
+    [
+        (small_systems.prepare_small_systems, r"bar\.sync\s+0;"),
+        (cell_list.SCANS.lean_write, r"bar\.warp\.sync\s+\S+;"),
+    ],
+)
+def test_a_real_search_without_its_barriers_goes_wrong(simulator, plant, kernel, barrier):
+    call = LIQUID | {"method": "auto", "sort": False}
+    right = table(on_gpu(**call))
+    plant(kernel, barrier, "")
+    try:
+        is_right = np.array_equal(table(on_gpu(**call)), right)
+    except vicinal.VicinalError:
+        is_right, simulator.failure = False, None
+    assert not is_right
 
 
 def test_a_real_warp_without_its_barriers_goes_wrong(simulator, plant):

@@ -1,5 +1,6 @@
 """Choosing the route of an operation from its arrays."""
 
+import functools
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
@@ -11,7 +12,7 @@ from ..._arrays.framework import Framework
 from ..._arrays.host import is_foreign
 from ..inputs.leaves import map_leaves
 from ..inputs.options import ARRAY_NAMES
-from ..operations.operation import Operation
+from ..operations.operation import Operation, Outputs
 from ..operations.search import NeighborSearch
 from ..results.plan import Plan
 from . import eager
@@ -29,6 +30,15 @@ def run(operation: Operation) -> Any:
         return operation.run_on_host()
 
     # Ordinary tensors skip the checks, which take half as long as searching a molecule.
+    if framework.is_eager_on_gpu(positions):
+        gpu = _gpu()
+        viewed = gpu.plain_on_device(framework, operation)
+        if viewed is not None:
+            variables = operation.variables(framework, False)
+            operation.prepare(variables, False)
+            viewed.prepare(variables, False)
+            outputs = gpu.run_on_views(framework, operation, viewed)
+            return _result(framework, operation, outputs, False, variables)
     may_be_plain = operation.verlet_state is None and "pair_fn" not in operation.arguments
     views = framework.plain_views(operation.arguments, _PLAIN_ARRAYS) if may_be_plain else None
     is_plain = views is not None
@@ -42,6 +52,12 @@ def run(operation: Operation) -> Any:
         outputs = _binding(framework).run_traced(operation)
     else:
         outputs = _eager_route(framework, operation).run(framework, operation)
+    return _result(framework, operation, outputs, traced, variables)
+
+
+def _result(
+    framework: Framework, operation: Operation, outputs: Outputs, traced: bool, variables: Any
+) -> Any:
     result = operation.result(framework, outputs, traced)
     if variables is not None:
         operation.add_derivatives(_binding(framework), result, outputs, variables)
@@ -100,8 +116,12 @@ def _chunks(framework: Framework, search: NeighborSearch, max_pairs: int) -> Ite
 
 
 def _eager_route(framework: Framework, operation: Operation) -> Any:
-    if not framework.on_gpu(operation.positions):
-        return eager
+    return _gpu() if framework.on_gpu(operation.positions) else eager
+
+
+@functools.cache
+def _gpu() -> Any:
+    """Only eager calls come here, so `torch.compile` never meets the cache."""
     from . import gpu
 
     return gpu

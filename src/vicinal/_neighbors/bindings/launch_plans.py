@@ -4,43 +4,36 @@ import collections
 import contextlib
 from typing import Any
 
-from ..._arrays.device import DeviceArray
-from ..._arrays.host import as_array
 from ..cuda.launch_plan import LaunchPlan
-from ..inputs.leaves import is_result, map_leaves, present_arrays
-from ..inputs.pair_functions import PairFunction
 from ..operations.operation import Operation
-from ..results.plan import Plan
+from .call_kinds import kind_of_call
 
-_MAX_PLANS, _LONGEST_KEY = 64, 2**16
-_plans: collections.OrderedDict[str, LaunchPlan] = collections.OrderedDict()
+_MAX_PLANS = 64
+# The latest plan of each kind, and the sizes that it is for.
+_plans: collections.OrderedDict[Any, list[tuple[LaunchPlan, Any]]] = collections.OrderedDict()
 
 
 def launch_plan_of(operation: Operation) -> LaunchPlan:
     """For an operation whose arrays are `DeviceArray`s."""
-    key = repr((operation.name, map_leaves(operation.inputs(), _key_of)))
-    plan = _plans.get(key)
-    if plan is None:
+    described = kind_of_call(operation)
+    if described is None:
+        return operation.plan_launches()
+    kind, sizes, host_values = described
+    latest = _plans.get(kind)
+    if latest is None:
         plan = operation.plan_launches()
-        if len(key) < _LONGEST_KEY:
-            _plans[key] = plan
-            if len(_plans) > _MAX_PLANS:
-                with contextlib.suppress(KeyError):  # another thread has emptied it
-                    _plans.popitem(last=False)
+        # The host's arrays may be large, and every later call brings its own.
+        emptied = {field: array[:0] for field, array in host_values.items()}
+        _plans[kind] = [(plan.adapted(sizes, emptied), sizes)]
+        if len(_plans) > _MAX_PLANS:
+            with contextlib.suppress(KeyError):  # another thread has emptied it
+                _plans.popitem(last=False)
+        return plan
+    with contextlib.suppress(KeyError):  # another thread has dropped it
+        _plans.move_to_end(kind)
+    plan, planned_sizes = latest[0]
+    if host_values or sizes != planned_sizes:
+        plan = plan.adapted(sizes, host_values)
+        if not host_values:
+            latest[0] = plan, sizes
     return plan
-
-
-def _key_of(value: Any) -> Any:
-    """Something whose `repr` has all that a plan takes from this value."""
-    if is_result(value):
-        return type(value).__name__, present_arrays(value), value._constants()
-    if isinstance(value, DeviceArray):
-        return value
-    if isinstance(value, PairFunction):
-        return value, id(value._current())
-    if isinstance(value, Plan):
-        return value.method
-    array = as_array("an argument", value) if not hasattr(value, "items") else None
-    if array is None or array.dtype.kind in "OT" or array.nbytes > _LONGEST_KEY:
-        return "?" * _LONGEST_KEY  # such a call is not remembered
-    return array.shape, array.dtype.str, array.tobytes()

@@ -121,8 +121,8 @@ def store_scales(
 
 
 @helper
-def reference_position(search_cells: Any, system: int, point: Vector, cells: Vector) -> Vector:
-    return minus(point, combine(cells, matrix_at(search_cells, SEARCH_CELL_SIZE * system + BASIS)))
+def reference_position(basis: Matrix, point: Vector, cells: Vector) -> Vector:
+    return minus(point, combine(cells, basis))
 
 
 @helper

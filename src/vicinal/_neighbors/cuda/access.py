@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of, int64
+from ..._runtime.cuda.intrinsics import Pointer, atomic_max, bits_of, float_of, int32, int64
+from ..core.bisection import lower_bound
 from ..core.geometry import Matrix, Vector
+from ..core.verlet_criterion import vector_at
 from .records import (
+    ANY_NEEDS_REBUILD,
     BAD_INDEX_BITS,
     FIRST_BAD_INPUT,
     INTEGERS_SIZE,
     REALS_SIZE,
     UNBOUNDED,
     Batch,
+    CudaJob,
     Flags,
     Integers,
     Reals,
@@ -25,7 +29,10 @@ def read_real(array: Reals, k: int) -> float:
 
 
 def read_vector(array: Reals, k: int) -> Vector:
-    return read_real(array, 3 * k), read_real(array, 3 * k + 1), read_real(array, 3 * k + 2)
+    if array.width == 4:
+        x, y, z = vector_at(array.single, 3 * k)
+        return float(np.float64(x)), float(np.float64(y)), float(np.float64(z))
+    return vector_at(array.double, 3 * k)
 
 
 def write_real(array: Reals, k: int, value: float) -> None:
@@ -84,6 +91,11 @@ def integer(systems: SystemRecords, system: int, field: int) -> int:
     return systems.integers[INTEGERS_SIZE * system + field]
 
 
+def narrow(systems: SystemRecords, system: int, field: int) -> int:
+    """An integer that is known to fit in int32."""
+    return int32(integer(systems, system, field))
+
+
 def set_real(systems: SystemRecords, system: int, field: int, value: float) -> None:
     systems.reals[REALS_SIZE * system + field] = value
 
@@ -99,10 +111,18 @@ def set_integer(systems: SystemRecords, system: int, field: int, value: int) -> 
     systems.integers[INTEGERS_SIZE * system + field] = value
 
 
-def raise_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> None:
-    """An atomic maximum of floats. They are stored as unsigned integers of the same order."""
+def _ordered(value: float) -> np.uint64:
+    """Maxima of floats are stored as unsigned integers of the same order."""
     bits = bits_of(value)
-    atomic_max(maxima, k, np.uint64(~bits if bits < 0 else bits | _SIGN))
+    return np.uint64(~bits if bits < 0 else bits | _SIGN)
+
+
+def exceeds_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> bool:
+    return bool(maxima[k] < _ordered(value))
+
+
+def raise_maximum(maxima: Pointer[np.uint64], k: int, value: float) -> None:
+    atomic_max(maxima, k, _ordered(value))
 
 
 def read_maximum(maxima: Pointer[np.uint64], k: int) -> float:
@@ -127,8 +147,32 @@ def row_atom(batch: Batch, row: int) -> int:
     return min(max(read_integer(batch.targets, row), 0), batch.atoms - 1)
 
 
+def first_row(batch: Batch, atom: int) -> int:
+    """A repeated target is searched for its first row only. An atom with no row gets `rows`."""
+    return batch.rows - batch.first_rows[atom] if batch.targets.width else atom
+
+
 def row_system(batch: Batch, row: int) -> int:
     return int64(batch.atom_systems[row_atom(batch, row)])
+
+
+def grouped_atom(job: CudaJob, grouped_index: int) -> int:
+    return int32(job.lookup.labels[grouped_index] if job.batch.batch_idx.width else grouped_index)
+
+
+def grouped_index_of(job: CudaJob, system: int, atom: int) -> int:
+    begin, end = job.systems.offsets[system], job.systems.offsets[system + 1]
+    return lower_bound(job.lookup.labels, begin, end, atom) if job.batch.batch_idx.width else atom
+
+
+def system_at(job: CudaJob, index: int) -> int:
+    """The system at a sorted or grouped index."""
+    return int32(job.batch.atom_systems[grouped_atom(job, index)])
+
+
+def is_idle(job: CudaJob) -> bool:
+    """Whether this is the update of a Verlet list in which no system needs a rebuild."""
+    return job.verlet.is_update != 0 and job.status[ANY_NEEDS_REBUILD] == 0
 
 
 def is_rebuilt(batch: Batch, system: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_array, as_flags, as_floats, as_integers
-from ..._runtime.cuda.parameters import Parameters
+from ..._runtime.cuda.parameters import Parameters, word_indices
 from ...errors import InputError
 from ..core.verlet_state import kernel_name, state_shapes
 from ..inputs.call import Call
@@ -16,7 +16,15 @@ from ..inputs.options import Arguments
 from ..inputs.type_cutoffs import read_entries, type_table, warn_of_unmatched
 from .records import CudaJob, EntryRanges
 
-_BATCH_ARGUMENTS = ("positions", "batch_ptr", "batch_idx", "targets", "rebuild")
+_BATCH_ARGUMENTS = ("positions", "cell", "pbc", "batch_ptr", "batch_idx", "targets", "rebuild")
+ARGUMENT_FIELDS = {name: f"batch.{name}" for name in _BATCH_ARGUMENTS} | {
+    "params": "pair_values.params",
+    "exclude": "rules.exclude",
+    "tie_tolerance": "rules.tolerance",
+    "cutoff": "out.cutoff",
+    "segments": "out.segments",
+}
+_ABSENT = dict.fromkeys(ARGUMENT_FIELDS.values())
 STATE_FIELDS = {
     key: f"verlet.ranges.{key}" if key in EntryRanges._fields else f"verlet.{kernel_name(key)}"
     for key in state_shapes(0, 0, 0)
@@ -29,22 +37,20 @@ _READERS = {
 
 
 @functools.cache
-def parts_of(field: str) -> tuple[tuple[str, ...], str | None]:
-    """The names of a field's pointers, and that of its width if it takes several dtypes."""
-    blank = Parameters(CudaJob)
-    if field in blank:
-        return (field,), None
-    names = [f"{field}.{part}" for part in ("single", "double", "words", "bytes")]
-    return tuple(name for name in names if name in blank), f"{field}.width"
+def words_of(field: str) -> tuple[tuple[int, ...], int | None]:
+    """The places of a field's pointers in a job, and of its width if it takes several dtypes."""
+    indices = word_indices(CudaJob)
+    names = [field, *(f"{field}.{part}" for part in ("single", "double", "words", "bytes"))]
+    return tuple(indices[name] for name in names if name in indices), indices.get(f"{field}.width")
 
 
 def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
     """Point a field at an array."""
-    pointers, width = parts_of(field)
-    for name in pointers:
-        job[name] = address
+    (pointers, width), words = words_of(field), job.integers
+    for pointer in pointers or (word_indices(CudaJob)[field],):  # which raises for a wrong name
+        words[pointer] = address
     if width is not None:
-        job[width] = dtype.itemsize
+        words[width] = dtype.itemsize
 
 
 class ZeroWidthCall(Call):
@@ -59,23 +65,26 @@ class ZeroWidthCall(Call):
 
 def fields_of(call: Call) -> list[dict[str, Any]]:
     """For each cutoff, the arguments that the kernels read, by the name of their field."""
-    arguments, cutoff, cell = call.arguments, call.arguments["cutoff"], call.cell
-    shared = {f"batch.{name}": arguments.get(name) for name in _BATCH_ARGUMENTS}
-    shared |= {STATE_FIELDS[name]: array for name, array in (call.verlet_state or {}).items()}
-    shared["pair_values.params"] = arguments.get("params")
-    shared["batch.cell"] = cell
-    shared["batch.pbc"] = arguments.get("pbc", cell is not None)
-    shared["rules.exclude"] = arguments.get("exclude")
-    shared["rules.tolerance"] = arguments.get("tie_tolerance")
+    arguments, shared = call.arguments, _ABSENT.copy()
+    for name in arguments:
+        if name in ARGUMENT_FIELDS:
+            shared[ARGUMENT_FIELDS[name]] = arguments[name]  # type: ignore[literal-required]
+    if call.verlet_state is not None:
+        shared["batch.cell"] = call.cell
+        shared |= {STATE_FIELDS[name]: array for name, array in call.verlet_state.items()}
+    if "pbc" not in arguments:
+        shared["batch.pbc"] = shared["batch.cell"] is not None
+    cutoff = arguments["cutoff"]
+    if isinstance(cutoff, tuple):
+        return [
+            shared | {"out.cutoff": length, "out.segments": segments}
+            for length, (_, segments, _) in zip(cutoff, call.layout_arguments(), strict=True)
+        ]
     if isinstance(cutoff, Radii):
-        shared["rules.radii"], cutoff = cutoff.radii, None
+        shared["rules.radii"], shared["out.cutoff"] = cutoff.radii, None
     elif isinstance(cutoff, TypeCutoffs):
-        shared["rules.types"], cutoff = cutoff.types, None
-    cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
-    return [
-        shared | {"out.cutoff": length, "out.segments": segments}
-        for length, (_, segments, _) in zip(cutoffs, call.layout_arguments(), strict=True)
-    ]
+        shared["rules.types"], shared["out.cutoff"] = cutoff.types, None
+    return [shared]
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -105,4 +114,5 @@ def type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
 
 def host_values(field: str, value: Any) -> np.ndarray:
     """An argument that is on the host, in the form in which it is sent to the device."""
-    return np.atleast_1d(_READERS.get(field, as_integers)(field, value))
+    array = _READERS.get(field, as_integers)(field, value)
+    return array if array.ndim else array[None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..._arrays.device import DeviceArray
+from ..._arrays.device import ArrayGroup, DeviceArray
 from ..._runtime.cuda.driver import Limits, Stream
 from ...errors import InputError, VicinalError, _MemoryLimitError
 from ..inputs import messages
@@ -21,7 +21,7 @@ from .verlet.update import VerletUpdatePlan as VerletUpdatePlan
 
 DeviceArrays = dict[str, DeviceArray]
 # Returns the arrays of an output, given its index and its size. It is called once for each output.
-Allocator = Callable[[int, int], DeviceArrays]
+Allocator = Callable[[int, int], ArrayGroup]
 _OLDEST_CAPABILITY = (7, 0)  # the first with synchronizing warp intrinsics
 
 
@@ -43,7 +43,7 @@ def check_launch(plan: LaunchPlan, stream: Stream) -> None:
         )
     if (why := obstacle(plan, limits)) is not None:
         remedy = "lower nearest" if plan.nearest else "split the batch, or use another method"
-        raise InputError(f"{plan.strategy} {why}", remedy)
+        raise InputError(f"{plan.strategy_name} {why}", remedy)
     for layout in plan.layouts:
         slots = (layout.size or 0) * (plan.extents.rows if layout.matrix else 1)
         if slots * plan.bytes_per_pair > limits.memory_bytes:
@@ -85,14 +85,16 @@ def neighbors(
     plan: LaunchPlan, call: Call, stream: Stream, scratch: int, allocate: Allocator
 ) -> None:
     search, layouts = _search(plan, call, stream, scratch), plan.layouts
-    for cutoff_index, layout in enumerate(layouts):
-        if layout.out is not None:
-            search.attach(cutoff_index, allocate(cutoff_index, layout.size or 0))
+    sizes, reuses = [layout.size or 0 for layout in layouts], layouts[0].out is not None
+    if reuses:
+        for cutoff_index, size in enumerate(sizes):
+            search.attach(cutoff_index, allocate(cutoff_index, size))
     search.count()
-    sizes = checked_sizes(search) if plan.check else [each.size or 0 for each in layouts]
-    for cutoff_index, layout in enumerate(layouts):
-        if layout.out is None:
-            search.attach(cutoff_index, allocate(cutoff_index, sizes[cutoff_index]))
+    if plan.check:
+        sizes = checked_sizes(search)
+    if not reuses:
+        for cutoff_index, size in enumerate(sizes):
+            search.attach(cutoff_index, allocate(cutoff_index, size))
     search.write(sizes)
 
 

@@ -10,9 +10,9 @@ from ...errors import InputError
 from ..core.search_cell import DEPENDENT_CELL, NOT_FINITE, TOO_MANY_IMAGES
 from ..inputs import messages
 from . import records
-from .launch_plan import kind_of
+from .launch_plan import layout_code
 from .phases import placement
-from .phases.row_filter import MAX_PAIRS_IN_A_ROW
+from .phases.scan import MAX_PAIRS_IN_A_ROW
 from .records import (
     BAD_INDEX_BITS,
     FIRST_BAD_INPUT,
@@ -77,7 +77,7 @@ def checked_sizes(search: CudaSearch) -> list[int]:
     for layout, out in zip(layouts, outputs, strict=True):
         size = layout.size
         if size is None:
-            size = int(out[{MATRIX: WIDEST, SEGMENTED: SLOTS}.get(kind_of(layout), WRITTEN)])
+            size = int(out[{MATRIX: WIDEST, SEGMENTED: SLOTS}.get(layout_code(layout), WRITTEN)])
         slots = size * search.rows if layout.matrix else size
         too_many = slots * search.launch_plan.bytes_per_pair > search.stream.gpu.limits.memory_bytes
         if too_many or out[WIDEST] >= MAX_PAIRS_IN_A_ROW:
@@ -94,7 +94,7 @@ def _too_many_pairs(search: CudaSearch, cutoff: float, pairs: float, cause: str)
 def _incomplete(search: CudaSearch, outputs: list[np.ndarray]) -> Exception:
     layouts, needs = search.launch_plan.layouts, list[Any]()
     for cutoff_index, (layout, out) in enumerate(zip(layouts, outputs, strict=True)):
-        if kind_of(layout) == SEGMENTED:
+        if layout_code(layout) == SEGMENTED:
             search.stream.launch(
                 placement.measure_segments, search.systems, search.jobs[cutoff_index]
             )
@@ -107,7 +107,7 @@ def _incomplete(search: CudaSearch, outputs: list[np.ndarray]) -> Exception:
     cutoff_index = next(k for k, out in enumerate(outputs) if out[FIRST_INCOMPLETE])
     layout, has_many_cutoffs = layouts[cutoff_index], search.launch_plan.has_many_cutoffs
     sizes: Any = layout.size
-    if kind_of(layout) == SEGMENTED:
+    if layout_code(layout) == SEGMENTED:
         sizes = np.diff(search.peek("out.bounds", 0, search.systems + 1, cutoff_index))
     return messages.incomplete(
         layout,

@@ -2,7 +2,7 @@
 
 The size of a bin follows from the cutoff, however empty a system is. If that gives more bins than
 atoms, the grid is "folded": distant bins share an entry of a smaller table, as in a hash table. The
-distance test then drops the atoms of the wrong bins.
+distance test then drops the atoms of the wrong bins. Brute force is a grid of one bin.
 """
 
 import math
@@ -13,23 +13,27 @@ from ..core.geometry import Vector
 from ..core.search_cell import FARTHEST, bit_length, outer_radius
 from .access import integer, real, set_integer, set_real, vector
 from .records import (
-    ATOM_CENTRIC,
+    ALL_ATOMS,
     BIN_SCALE,
     BINS,
-    CLUSTER_TILE,
+    BINS_IF_LARGE,
     CUTOFF,
     DIMENSIONS,
     ERROR_BOUND,
     FIRST_RADIUS,
     IMAGES,
-    PAIR_CENTRIC,
+    IS_BINNED,
+    NEARBY_CLUSTERS,
     PER_UNIT,
     UNIT,
+    VERLET_ENTRIES,
     SystemRecords,
 )
 
+MAX_UNBINNED_ATOMS = 128  # up to here, `auto` tests all atoms of a system
 SPHERE_VOLUME = 4.0 / 3.0 * math.pi
 _MORTON_BITS = 10
+_MOST_ATOMS_PER_BIN = 4.0  # on average; sorting a bin takes the square of its atoms
 _MIN_RADIUS = 2.0**-20  # in units; the float32 filter resolves nothing finer
 
 
@@ -39,8 +43,11 @@ def _volume(sides: Vector, least: float) -> float:
 
 def choose_grid(
     systems: SystemRecords, system: int, method: int, nearest: int, extents: Vector
-) -> None:
-    """Set a system's bins and, with `nearest`, the radius of the first round of its search."""
+) -> float:
+    """Set a system's bins and, with `nearest`, the radius of the first round of its search.
+
+    Returns the expected length of a run: the consecutive sites that a row tests in one image.
+    """
     atoms, unit = systems.offsets[system + 1] - systems.offsets[system], real(systems, system, UNIT)
     per_unit = vector(systems, system, PER_UNIT)
     sides = extents[0] / per_unit[0], extents[1] / per_unit[1], extents[2] / per_unit[2]
@@ -51,26 +58,36 @@ def choose_grid(
             radius = (wanted * _volume(sides, radius) / (SPHERE_VOLUME * atoms)) ** (1.0 / 3.0)
         radius = min(max(radius, _MIN_RADIUS), width)
         set_real(systems, system, FIRST_RADIUS, radius * unit)
-        width = width if method == PAIR_CENTRIC else radius
+        width = radius
 
-    per_bin = atoms * (width * width * width) / _volume(sides, width)
-    widths = width, width, width
-    if method == ATOM_CENTRIC:
+    is_small = method == BINS_IF_LARGE and atoms <= MAX_UNBINNED_ATOMS
+    if is_small or method in (ALL_ATOMS, VERLET_ENTRIES):
+        for k in range(3):
+            set_integer(systems, system, BINS + k, 1)
+            set_integer(systems, system, DIMENSIONS + k, 1)
+            set_real(systems, system, BIN_SCALE + k, 0.0)
+        return 1.0 * atoms
+
+    per_cube = atoms * (width * width * width) / _volume(sides, width)
+    if method == NEARBY_CLUSTERS:
+        across = along = 1.0 / max(per_cube, 1.0) ** (1.0 / 3.0)
+    else:
         # A row scans consecutive bins along the last axis as one run, so thin bins cost little.
-        across = 0.5 * width if per_bin > 64.0 else width
-        widths = across, across, 0.25 * width if per_bin > 4.0 else width
-    elif method == CLUSTER_TILE:
-        spacing = width / max(per_bin, 1.0) ** (1.0 / 3.0)
-        widths = spacing, spacing, spacing
+        across = 0.5 if per_cube > 64.0 else 1.0
+        thinnest = _MOST_ATOMS_PER_BIN / (per_cube * across * across)
+        along = min(0.25, thinnest) if per_cube > 4.0 else 1.0
     for k in range(3):
-        bins = int64(max(1.0, min(floor(sides[k] / (1.001 * widths[k])), FARTHEST)))
+        least = 1.001 * width * (across if k < 2 else along)
+        bins = int64(max(1.0, min(floor(sides[k] / least), FARTHEST)))
         set_integer(systems, system, BINS + k, bins)
         set_integer(systems, system, DIMENSIONS + k, bins)
-    if method != CLUSTER_TILE:
+    if method != NEARBY_CLUSTERS:
         _fold(systems, system, atoms)
     for k in range(3):
         bins = integer(systems, system, BINS + k)
         set_real(systems, system, BIN_SCALE + k, bins / extents[k] if bins > 1 else 0.0)
+    set_integer(systems, system, IS_BINNED, 1)
+    return min(per_cube * across * across * (2.0 + along), 1.0 * atoms)
 
 
 def _fold(systems: SystemRecords, system: int, atoms: int) -> None:
@@ -105,7 +122,7 @@ def sort_key(systems: SystemRecords, system: int, method: int, fractions: Vector
     key = 0
     for axis in range(3):
         index = bin_of(systems, system, axis, fractions[axis])
-        if method == CLUSTER_TILE:
+        if method == NEARBY_CLUSTERS:
             for bit in range(_MORTON_BITS):
                 key |= (index >> bit & 1) << (3 * bit + axis)
         else:

@@ -1,48 +1,56 @@
 """The scratch memory and the kernel parameters of a search, which shapes and constants decide."""
 
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from ..._arrays.device import DeviceArray
+from ..._arrays.host import INT64
 from ..._arrays.scalars import as_switch
-from ..._runtime.cuda.parameters import Parameters, pointed_dtype
+from ..._runtime.cuda.parameters import Parameters, pointed_dtype, word_indices
 from ..core.verlet_criterion import MOTION_SIZE
 from ..inputs.call import Call
 from ..inputs.cutoffs import INFINITE_CUTOFF, TypeCutoffs
 from ..inputs.layout import Layout, extents_of
 from ..inputs.request import Request
-from ..inputs.shape_check import outs_fit
-from . import planner, records
-from .arguments import bind, fields_of, host_values, parts_of, rank_of, shape_of, type_tables
-from .phases.cumsum import MAX_CHUNKS
+from ..inputs.shape_check import outs_fit, result_names
+from ..results.fields import Extents, FieldList
+from . import planner, regions
+from .arguments import fields_of, host_values, rank_of, shape_of, type_tables, words_of
+from .phases.scan import PLAIN
 from .records import (
-    ATOM_CENTRIC,
-    CLUSTER_TILE,
+    AS_CODES,
+    AS_RESULT,
     MATRIX,
+    MAX_CONSTANTS,
     PACKED,
-    PAIR_CENTRIC,
     SEGMENTED,
     UNBOUNDED,
     CudaJob,
 )
+from .regions import Regions
+from .scratch import SYSTEMS, Count, RegionKey, ScratchTable, in_words, slots_of
 
-_ALIGNMENT = 256
-
-
-class Region(NamedTuple):
-    """One array in the scratch memory."""
-
-    offset: int
-    size: int
-    dtype: np.dtype
+_Values = dict[RegionKey, np.ndarray]
+_ATOMS, _ROWS, _SYSTEMS, _EXCLUSIONS, _SIZE, _FILL_VALUE, _CONSTANTS = (
+    word_indices(CudaJob)[name]
+    for name in (
+        *("batch.atoms", "batch.rows", "batch.systems", "rules.exclusions"),
+        *("out.size", "out.fill_value", "constants.target"),
+    )
+)
 
 
 class LaunchPlan:
-    """Made once for each kind of call, and then reused.
+    """Made once for each kind of call, and then `adapted` to other sizes and host values.
 
     The request and the layouts come from stand-ins, so only their shapes and options count. Each
-    cutoff has its own job. A region's `owner` is a cutoff index, or `None` if all jobs share it.
+    cutoff has its own job. Threads and compiled code share a plan, so a call must not change it.
+
+    Attributes:
+        jobs: the words that are the same for all sizes. `fill_job` adds the others.
+        extents, layouts, constants, cleared, cleared_bytes, scratch_bytes: these are for
+            one call. No other public attribute may depend on its sizes.
     """
 
     updates_verlet = False  # if not, a call with a Verlet list scans it
@@ -57,192 +65,219 @@ class LaunchPlan:
         self.check = as_switch("check", call.check)
         self.bytes_per_pair, self.real = request.bytes_per_pair, request.batch.positions.dtype
         evaluated = request.pair_fn is not None
-        self._floats = {"vectors": 3 * request.vectors, "distances": int(request.distances)}
-        self._floats |= {"energies": int(evaluated), "forces": 3 * evaluated}
-        self.extents = extents_of(request, None)
-        method, periodic = arguments.get("method", "auto"), request.batch.cells is not None
-        self.strategy = planner.choose(
-            "naive_scalar" if self.scans_verlet else method, self.extents, periodic
-        )
-        self.method = planner.STRATEGIES.index(self.strategy)
-        # Whether `labels` needs its own sort. If not, it is the same array as `order`.
-        self.sorts_labels = self.method >= ATOM_CENTRIC or has_verlet_list
+        self.floats_per_pair = {"vectors": 3 * request.vectors, "distances": int(request.distances)}
+        self.floats_per_pair |= {"energies": int(evaluated), "forces": 3 * evaluated}
+        self.result_fields = [
+            FieldList(result_names(call, *each[1:])) for each in call.layout_arguments()
+        ]
+        self.strategy_name = planner.name_of(arguments.get("method", "auto"))
+        self.strategy = planner.STRATEGIES.get(self.strategy_name, planner.AUTO)
+        if self.scans_verlet:
+            self.strategy = planner.STORED_CANDIDATES
 
         given = fields_of(call)
+        exclude = given[0]["rules.exclude"]
+        self.extents = extents_of(request, None)
+        self._exclusions = 0 if exclude is None else shape_of(exclude)[0]
         self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
         self.jobs = [Parameters(CudaJob) for _ in layouts]
-        self.regions: dict[tuple[str, int | None], Region] = {}
-        self.scratch_bytes = 0
-        self._add_constants(arguments["cutoff"], given)
-        self._set_numbers(request, given)
-        self._add_scratch(given[0])
-        if request.params is not None:
-            for job in self.jobs:
-                job["pair_values.stride"] = self.columns * (len(request.params) > 1)
-        if has_verlet_list:
-            self._add("verlet.motions", MOTION_SIZE * self.extents.systems)
-        self._add_own_scratch()
-        self._is_scratch = [Parameters(CudaJob) for _ in layouts]
-        for (field, owner), region in self.regions.items():
-            for cutoff_index in range(len(layouts)) if owner is None else [owner]:
-                if not field.startswith("spare"):
-                    bind(self.jobs[cutoff_index], field, region.offset, region.dtype)
-                    self._is_scratch[cutoff_index].set(**dict.fromkeys(parts_of(field)[0], 1))
+        values = _constants(arguments["cutoff"], given)
+        self._constants = {key: array.tobytes() for key, array in values.items()}
+        self._read_options(request, given[0])
+        self._set_numbers(request, given, values)
+        self._make_table(values, has_verlet_list)
+        self._find_words(given)
+        self.is_plain = all(self.jobs[0][name] == value for name, value in PLAIN.items())
+        self._join_constants()
+        self._lay_out()
 
-    def jobs_at(self, scratch: int) -> list[Parameters]:
-        """Copies of the jobs that point into the scratch memory at this address."""
-        return [
-            Parameters(CudaJob, job.words + scratch * moves.words)
-            for job, moves in zip(self.jobs, self._is_scratch, strict=True)
-        ]
+    def adapted(self, sizes: dict[str, Any] | None, values: dict[str, np.ndarray]) -> Self:
+        """The plan for another call of this kind, as `bindings/call_kinds.py` describes it."""
+        plan = object.__new__(type(self))
+        plan.__dict__ = self.__dict__.copy()
+        if sizes is not None:
+            get, atoms = sizes.get, sizes["atoms"]
+            plan.extents = Extents(None, get("rows", atoms), atoms, sizes["systems"])
+            plan._exclusions, plan.layouts = get("exclusions", 0), []
+            for k, (matrix, size, ptr, _, fill_value, out, _) in enumerate(self.layouts):
+                size, fill_value = get("size", size), get("fill_value", fill_value)
+                size = size[k] if type(size) is tuple else size
+                plan.layouts.append(Layout(matrix, size, ptr, None, fill_value, out))
+        if values:
+            plan._constants = self._constants.copy()
+            for field, array in values.items():
+                plan._constants[field, None] = array.tobytes()
+            plan._join_constants()
+        plan._lay_out()
+        return plan
 
-    def _add(self, field: str, count: int, owner: int | None = None, dtype: Any = None) -> None:
-        dtype = pointed_dtype(CudaJob, field) if dtype is None else np.dtype(dtype)
-        self.regions[field, owner] = Region(self.scratch_bytes, count, dtype)
-        self.scratch_bytes += (count * dtype.itemsize // self._alignment + 1) * self._alignment
-
-    def _add_constants(self, cutoff: Any, given: list[dict[str, Any]]) -> None:
-        """The statuses and the host's arguments come first, so that one copy sends them all."""
-        values: dict[tuple[str, int | None], np.ndarray] = {}
-        status = values["status", None] = np.zeros(records.STATUS_SIZE, np.int64)
-        for cutoff_index in range(len(given)):
-            values["out.status", cutoff_index] = np.zeros(records.OUTPUT_STATUS_SIZE, np.int64)
-        if isinstance(cutoff, TypeCutoffs):
-            values |= {(field, None): table for field, table in type_tables(cutoff).items()}
-        for cutoff_index, fields in enumerate(given):
-            for field, value in fields.items():
-                key = field, cutoff_index if field.startswith("out.") else None
-                if not (value is None or isinstance(value, DeviceArray) or key in values):
-                    values[key] = host_values(field, value)
-        lengths = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
-        status.view(np.float64)[records.GIVEN_CUTOFF] = min(
-            max(lengths, default=0.0), INFINITE_CUTOFF
-        )
-
-        self._alignment = 8
-        for (field, owner), array in values.items():
-            self._add(field, array.size, owner, array.dtype)
-        self.constants = np.zeros(self.scratch_bytes // 8, np.int64)
-        for key, array in values.items():
-            offset = self.regions[key].offset
-            self.constants.view(np.uint8)[offset : offset + array.nbytes] = array.ravel().view(
-                np.uint8
-            )
-        self._alignment = _ALIGNMENT
-        self.scratch_bytes += -self.scratch_bytes % _ALIGNMENT
-
-    def _set_numbers(self, request: Request, given: list[dict[str, Any]]) -> None:
+    def fill_job(
+        self, job: Parameters, cutoff_index: int, scratch: int, given: dict[str, Any]
+    ) -> None:
+        """Make it the job of a cutoff, with these arguments and the scratch memory there."""
+        words, layout = job.integers, self.layouts[cutoff_index]
+        (in_scratch, on_device), offsets = self._words[cutoff_index], self._offsets
+        words[:] = self.jobs[cutoff_index].integers
+        for word, place in in_scratch:  # for so few words, NumPy would be slower
+            words[word] = scratch + offsets[place]
+        for word, field in on_device:
+            words[word] = given[field].address
         _, rows, atoms, systems = self.extents
-        shared = given[0]
-        exclude = shared["rules.exclude"]
-        exclusions = 0 if exclude is None else shape_of(exclude)[0]
-        names, keys = (self.regions.get((f"rules.type_{part}", None)) for part in ("names", "keys"))
-        has_pair_cutoffs = "rules.radii" in shared or "rules.types" in shared
-        self.sorts_rows = any(layout.segment_ptr is not None for layout in self.layouts) and (
-            shared["batch.targets"] is not None or shared["batch.batch_idx"] is not None
+        words[_ATOMS], words[_ROWS], words[_SYSTEMS] = atoms, rows, systems
+        words[_EXCLUSIONS], words[_FILL_VALUE] = self._exclusions, layout.padding_index(atoms)
+        words[_SIZE] = UNBOUNDED if layout.size is None else layout.size
+        constants = self.constants.data
+        if len(constants) <= MAX_CONSTANTS:
+            words[_CONSTANTS], words[_CONSTANTS + 1] = scratch, len(constants)
+            words[_CONSTANTS + 2 : _CONSTANTS + 2 + len(constants)] = constants
+
+    def largest_system(self) -> int | None:
+        """Its atoms, if `batch_ptr` is on the host."""
+        offsets = self._constants.get(("batch.batch_ptr", None))
+        if offsets is None:
+            return None
+        return int(np.diff(np.frombuffer(offsets, INT64)).max(initial=0))
+
+    def offset_of(self, key: RegionKey) -> int:
+        return self._offsets[self.regions[key].place]
+
+    def elements_of(self, key: RegionKey) -> int:
+        _, dtype, count = self.regions[key]
+        return (
+            len(self._constants[key]) // dtype.itemsize if count is None else count.at(self._sizes)
         )
+
+    def _own_regions(self) -> Regions:
+        """A subclass lists here what its operation needs beyond a search."""
+        return {}
+
+    def _join_constants(self) -> None:
+        parts = list(map(in_words, self._constants.values()))
+        self.constants = np.frombuffer(b"".join(parts), INT64)
+        self._constant_sizes = tuple(map(len, parts))
+
+    def _lay_out(self) -> None:
+        _, rows, atoms, systems = self.extents
+        sizes = self._sizes = [atoms, rows, systems, self._exclusions]
+        for layout in self.layouts:
+            sizes.append((layout.size or 0) * (rows if layout.matrix else 1))
+        offsets = self._offsets = self._table.offsets(sizes, self._constant_sizes)
+        self.scratch_bytes, self.cleared = offsets[-1], offsets[len(self._constants)]
+        self.cleared_bytes = offsets[self._first_uncleared] - self.cleared
+
+    def _make_table(self, values: _Values, has_verlet_list: bool) -> None:
+        cutoffs = len(self.layouts)
+        counted: dict[RegionKey, tuple[Count, np.dtype]] = {}
+
+        def add(listed: Regions, cutoff_index: int) -> None:
+            for field, entry in listed.items():
+                count, dtype = entry if isinstance(entry, tuple) else (entry, None)
+                dtype = pointed_dtype(CudaJob, field) if dtype is None else np.dtype(dtype)
+                counted[_key(field, cutoff_index)] = Count({}) + count, dtype
+
+        for index in range(cutoffs):
+            add(regions.STATUSES, index)
+        for index in range(cutoffs):
+            add(regions.cleared_regions(self), index)
+        self._first_uncleared = len(values) + len(counted)
+        for index, layout in enumerate(self.layouts):
+            add(regions.other_regions(self, layout_code(layout), slots_of(index)), index)
+        if has_verlet_list:
+            add({"verlet.motions": MOTION_SIZE * SYSTEMS}, 0)
+        add(self._own_regions(), 0)
+        constants = {key: array.dtype for key, array in values.items()}
+        self._table = ScratchTable(constants, counted, cutoffs)
+        self.regions = self._table.regions
+
+    def _find_words(self, given: list[dict[str, Any]]) -> None:
+        """Set the width of each array, and note which words of each job point to it."""
+        self._words = []
+        for cutoff_index, (job, fields) in enumerate(zip(self.jobs, given, strict=True)):
+
+            def pointers_to(field: str, dtype: np.dtype, job: Parameters = job) -> tuple[int, ...]:
+                pointers, width = words_of(field)
+                if width is not None:
+                    job.integers[width] = dtype.itemsize
+                return pointers
+
+            in_scratch = [
+                (word, region.place)
+                for (field, owner), region in self.regions.items()
+                if owner in (None, cutoff_index)
+                for word in pointers_to(field, region.dtype)
+            ]
+            on_device = [
+                (word, field)
+                for field, value in fields.items()
+                if isinstance(value, DeviceArray)
+                for word in pointers_to(field, value.dtype)
+            ]
+            self._words.append((in_scratch, on_device))
+
+    def _read_options(self, request: Request, given: dict[str, Any]) -> None:
+        """Note the options that decide which kernels run."""
+        self.has_labels, self.has_targets, self.rebuilds = (
+            given[f"batch.{name}"] is not None for name in ("batch_idx", "targets", "rebuild")
+        )
+        self.has_types = "rules.types" in given
+        self._has_rules = bool(
+            self.has_types or "rules.radii" in given or self._exclusions or request.nearest
+        )
+        self.has_segments = any(layout.segment_ptr is not None for layout in self.layouts)
+        self.sorts_rows = self.has_segments and (self.has_targets or self.has_labels)
+        self.writes_codes = self.sorts or self.has_targets
+
+    def _set_numbers(self, request: Request, given: list[dict[str, Any]], values: _Values) -> None:
+        shared, exclusions, params = given[0], self._exclusions, request.params
+        names, keys = (values.get((f"rules.type_{part}", None)) for part in ("names", "keys"))
+        cutoffs = [array[0] for (field, _), array in values.items() if field == "out.cutoff"]
         numbers = {
-            "batch.atoms": atoms,
-            "batch.systems": systems,
-            "batch.rows": rows,
+            "host_cutoff": float(min(max(cutoffs, default=0.0), INFINITE_CUTOFF)),
             "batch.cell_stride": 3 * (rank_of(shared["batch.cell"]) == 3),
             "batch.pbc_stride": 3 * (rank_of(shared["batch.pbc"]) == 2),
             "batch.pbc_axis_stride": rank_of(shared["batch.pbc"]) > 0,
             "batch.rebuild_stride": rank_of(shared["batch.rebuild"]),
             "rules.half": request.half,
             "rules.self_pairs": request.self_pairs,
-            "rules.has_rules": bool(has_pair_cutoffs or exclusions or request.nearest),
+            "rules.has_rules": self._has_rules,
             "rules.type_count": 0 if names is None else names.size + 1,
             "rules.type_key_count": 0 if keys is None else keys.size,
-            "rules.exclusions": exclusions,
-            "rules.exclusion_columns": shape_of(exclude)[1] if exclusions else 0,
+            "rules.exclusion_columns": shape_of(shared["rules.exclude"])[1] if exclusions else 0,
             "rules.nearest": request.nearest,
-            "lookup.method": self.method,
+            "verlet.is_update": self.updates_verlet,
+            "lookup.method": self.strategy.method,
+            "lookup.most_lane_bits": self.strategy.most_lane_bits,
             "lookup.rows_sorted": self.sorts_rows,
+            "out.form": AS_CODES if self.writes_codes else AS_RESULT,
+            "out.sorts": self.sorts,
+            "out.totals_in_scan": not (self.has_targets or self.rebuilds or self.sorts_rows),
+            "pair_values.stride": 0 if params is None else self.columns * (len(params) > 1),
         }
         for cutoff_index, (job, layout) in enumerate(zip(self.jobs, self.layouts, strict=True)):
             job.set(**numbers)
             job["out.cutoff_index"], job["out.reused"] = cutoff_index, layout.out is not None
-            job["out.layout"] = kind_of(layout)
-            job["out.size"] = UNBOUNDED if layout.size is None else layout.size
-            job["out.fill_value"] = layout.padding_index(atoms)
+            job["out.layout"] = layout_code(layout)
             job["out.segments_stride"] = rank_of(given[cutoff_index]["out.segments"])
 
-    def _add_scratch(self, given: dict[str, Any]) -> None:
-        """The regions that must start as zero come first, so that one call clears them all."""
-        (_, rows, atoms, systems), job, method = self.extents, self.jobs[0], self.method
-        exclusions, labelled = job["rules.exclusions"], given["batch.batch_idx"] is not None
-        self.cleared = self.scratch_bytes
-        for field, count in {
-            "systems.offsets": systems + 1,
-            "systems.extremes": systems * records.EXTREMES_SIZE,
-            "systems.integers": systems * records.INTEGERS_SIZE,
-            "batch.first_rows": atoms * (given["batch.targets"] is not None),
-            "rules.first_links": atoms * (exclusions > 0),
-            "rules.types_present": job["rules.type_count"],
-        }.items():
-            self._add(field, count)
-        for cutoff_index in range(len(self.layouts)):
-            self._add("out.system_status", systems * records.SYSTEM_STATUS_SIZE, cutoff_index)
-        self.cleared_bytes = self.scratch_bytes - self.cleared
 
-        sorted_atoms = atoms * (method >= ATOM_CENTRIC or labelled)
-        for field, count in {
-            "systems.reals": systems * records.REALS_SIZE,
-            "batch.atom_systems": atoms,
-            "rules.type_rows": atoms * ("rules.types" in given),
-            "rules.next_links": 2 * exclusions,
-            "rules.nearest_lengths": atoms * self.nearest,
-            "rules.nearest_codes": atoms * self.nearest,
-            "lookup.unsorted_keys": max(atoms, rows * self.sorts_rows),
-            "lookup.keys": sorted_atoms,
-            "lookup.order": atoms,
-            "lookup.labels": atoms * labelled,
-            "lookup.fractions": 3 * atoms,
-            "lookup.wraps": 3 * atoms,
-            **{f"lookup.sites.{axis}": atoms for axis in "xyz"},
-            "lookup.bin_starts": atoms * (method in (ATOM_CENTRIC, PAIR_CENTRIC)),
-            "lookup.cell_tasks": atoms * (method == PAIR_CENTRIC),
-            "lookup.boxes": 6 * (atoms // 32 + systems) * (method == CLUSTER_TILE),
-            "lookup.row_keys": rows * self.sorts_rows,
-            "lookup.row_order": rows * self.sorts_rows,
-        }.items():
-            self._add(field, count)
-        if not self.sorts_labels:
-            self.regions["lookup.labels", None] = self.regions["lookup.order", None]
-        self._add("spare keys", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int64)
-        self._add("spare order", max(sorted_atoms, rows * self.sorts_rows), dtype=np.int32)
-        self._add("spare sums", MAX_CHUNKS, dtype=np.int64)
-        for cutoff_index, layout in enumerate(self.layouts):
-            self._add_output(cutoff_index, layout, given["batch.rebuild"] is not None)
-
-    def _add_own_scratch(self) -> None:
-        """A subclass adds here what its operation needs beyond a search."""
-
-    def _add_output(self, cutoff_index: int, layout: Layout, rebuilds: bool) -> None:
-        _, rows, atoms, systems = self.extents
-        moves_rows = rebuilds and kind_of(layout) == PACKED
-        for field, count in {
-            "bounds": (systems + 1) * (layout.segment_ptr is not None),
-            "atom_counts": atoms,
-            "stencil_counts": atoms * records.STENCIL * (self.method == PAIR_CENTRIC),
-            "needed": rows,
-            "sums": rows + 1,
-            "counts": rows,
-            "starts": rows,
-            "sources": rows * moves_rows,
-        }.items():
-            self._add(f"out.{field}", count, cutoff_index)
-        if moves_rows:
-            assert layout.size is not None
-            self._add("out.previous.j", layout.size, cutoff_index)
-            self._add("out.previous.shifts", 3 * layout.size, cutoff_index)
-            for name, width in self._floats.items():
-                if width:
-                    self._add(f"out.previous.{name}", width * layout.size, cutoff_index, self.real)
+def _key(field: str, cutoff_index: int) -> RegionKey:
+    return field, cutoff_index if field.startswith("out.") else None
 
 
-def kind_of(layout: Layout) -> int:
+def _constants(cutoff: Any, given: list[dict[str, Any]]) -> _Values:
+    """The host's arguments. They come first in the scratch memory, and are sent all at once."""
+    values: _Values = {}
+    if isinstance(cutoff, TypeCutoffs):
+        values |= {(field, None): table for field, table in type_tables(cutoff).items()}
+    for cutoff_index, fields in enumerate(given):
+        for field, value in fields.items():
+            key = _key(field, cutoff_index)
+            if not (value is None or isinstance(value, DeviceArray) or key in values):
+                values[key] = host_values(field, value)
+    return values
+
+
+def layout_code(layout: Layout) -> int:
     return MATRIX if layout.matrix else PACKED if layout.segment_ptr is None else SEGMENTED
 
 

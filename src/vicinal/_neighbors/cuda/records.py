@@ -1,9 +1,9 @@
 """The records that the kernels of a search share. Every kernel takes one `CudaJob`.
 
-An "atom" is an index into the caller's positions. Its "sorted index" is its place after the sort,
-which puts the atoms of each system together. A "slot" is a place for one pair in a result. A "code"
-packs a neighbor's sorted index within its system above the three indices of its periodic image.
-A Verlet list stores atoms by "grouped index": sorted by system, and otherwise in their own order.
+An "atom" is an index into the caller's positions. Its "grouped index" is its place when the atoms
+are sorted by system, which differs only with `batch_idx`. Its "sorted index" is its place when each
+system is also sorted by bin. A "slot" is a place for one pair in a result. A "code" packs a
+neighbor's grouped index within its system above the three indices of its periodic image.
 
 Whatever the kernels accumulate into starts as zero, so that one call to the driver clears it all.
 """
@@ -13,12 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.cuda.intrinsics import Pointer
+from ..._runtime.cuda.variants import by_reference
 
-NAIVE_SCALAR, NAIVE_TILE, ATOM_CENTRIC, PAIR_CENTRIC, CLUSTER_TILE = range(5)
+# How a scan finds a row's candidates. BINS_IF_LARGE lets each system choose between the first two.
+ALL_ATOMS, NEARBY_BINS, BINS_IF_LARGE, NEARBY_CLUSTERS, VERLET_ENTRIES = range(5)
 COUNT, WRITE, SELECT, SUM = range(4)  # what a scan does with a pair
+AS_RESULT, AS_CODES, AS_ENTRIES = range(3)  # how it writes one
 PACKED, SEGMENTED, MATRIX = range(3)
-STENCIL = 27  # a bin and the bins around it
-MAX_IMAGES = 2**21  # one thread loops over them all, and a kernel cannot be interrupted
+MAX_IMAGES = 2**21  # one row loops over them all, and a kernel cannot be interrupted
+MAX_CONSTANTS = 32
 UNBOUNDED = 2**62
 
 # `SystemRecords.reals`: where each of a system's matrices, vectors and numbers begins.
@@ -35,14 +38,19 @@ UNIT, ERROR_BOUND, FILTER_ERROR_BOUND, CUTOFF, FIRST_RADIUS, LARGEST_RADIUS = ra
 EXPECTED_PAIRS, DIAMETER, REALS_SIZE = range(51, 54)
 # `SystemRecords.integers`. An axis has BINS bins, which share DIMENSIONS entries of the bin table.
 IMAGES, IMAGE_BITS, BINS, DIMENSIONS = 0, 3, 6, 9
-SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, INTEGERS_SIZE = range(12, 17)
+CELL_STEPS = 12  # BASIS_TO_CELL in integers
+# IS_REORDERED: an image's indices are not its shift, since the basis is not the caller's cell.
+ALL_IMAGE_BITS, IS_REORDERED, IS_BINNED = range(21, 24)
+SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, INTEGERS_SIZE = range(24, 29)
 # `SystemRecords.extremes`: the maxima of x, y, z; of -x, -y, -z; of -|position|; and of the radii.
 HIGH, NEGATED_LOW, NEGATED_SIZE, RADIUS, EXTREMES_SIZE = 0, 3, 6, 7, 8
 
 # `CudaJob.status` and `Output.status`. A FIRST_ field holds UNBOUNDED minus the lowest index that
 # was flagged, or 0 if none was. An atomic maximum then finds that index, starting from zero.
 ANY_NEEDS_REBUILD, FIRST_INVALID_LIST, ENTRIES = range(3)  # for a Verlet list
-FIRST_BAD_INPUT, FIRST_FAULTY, GIVEN_CUTOFF, LARGEST_CUTOFF, CELL_TASKS, STATUS_SIZE = range(3, 9)
+FIRST_BAD_INPUT, FIRST_FAULTY, DEVICE_CUTOFF, LARGEST_CUTOFF = range(3, 7)
+# RUN_LENGTHS sums, over the atoms, how many consecutive candidates each is expected to meet.
+RUN_LENGTHS, HAS_UNSORTED_LABELS, STATUS_SIZE = range(7, 10)
 FIRST_MALFORMED, FIRST_LOST, FIRST_INCOMPLETE = range(3)
 WRITTEN, MISSING, WIDEST, SLOTS, OUTPUT_STATUS_SIZE = range(3, 8)
 # The kinds of bad input that stop a whole call, in the order in which the host checks for them.
@@ -74,6 +82,7 @@ class Flags(NamedTuple):
     width: int
 
 
+@by_reference
 class Batch(NamedTuple):
     """The caller's atoms and systems. A stride is 0 where one value serves all systems."""
 
@@ -95,6 +104,7 @@ class Batch(NamedTuple):
     first_rows: Pointer[np.int64]  # by atom, with targets: `rows` minus its first row, or 0
 
 
+@by_reference
 class SelectionRules(NamedTuple):
     """The options that decide which pairs are listed."""
 
@@ -123,44 +133,51 @@ class SelectionRules(NamedTuple):
     nearest_codes: Pointer[np.uint32]
 
 
+@by_reference
 class SystemRecords(NamedTuple):
     """What the first two phases find out about each system. The offsets above name the parts."""
 
-    offsets: Pointer[np.int64]  # the sizes, until they are summed
+    offsets: Pointer[np.int64]  # with `batch_idx` the sizes, until they are summed
     extremes: Pointer[np.uint64]
     reals: Pointer[np.float64]
     integers: Pointer[np.int64]
 
 
-class Sites(NamedTuple):
-    """The coordinates that the float32 filter reads, by sorted index."""
-
-    x: Pointer[np.float32]
-    y: Pointer[np.float32]
-    z: Pointer[np.float32]
-
-
+@by_reference
 class Lookup(NamedTuple):
     """The sorted atoms, and the tables in which a method looks up those near a row."""
 
     method: int
-    unsorted_keys: Pointer[np.int64]
-    keys: Pointer[np.int64]  # by sorted index: the system, above the method's 32-bit key
-    order: Pointer[np.int32]  # the atom at each sorted index
-    labels: Pointer[np.int32]  # the atoms, sorted by system only
-    fractions: Pointer[np.float64]  # by atom: its fractional coordinates in the home cell
-    wraps: Pointer[np.int32]  # by atom: the shift from there to its position, modulo 2**32
-    sites: Sites
-    bin_starts: Pointer[np.int32]  # the bin table; a system has as many entries as atoms
-    cell_tasks: Pointer[np.int32]  # the first sorted index of each block of atoms in a bin
+    least_lane_bits: int  # a row gets at least 2**least_lane_bits lanes
+    most_lane_bits: int
+    chunk_bits: int  # a warp of a prefix sum takes 2**chunk_bits values
+    systems_per_block: int  # of `prepare_small_systems`
+    inputs_are_read: int  # whether `read_inputs` has run before that
+    labels: Pointer[np.int32]  # with `batch_idx`: the atom at each grouped index
+    # By grouped index: the fractional coordinates in the home cell, and the shift from there to
+    # the atom's position, modulo 2**32.
+    fractions: Pointer[np.float64]
+    wraps: Pointer[np.int32]
+    # By sorted index: the grouped index, and a quad of three float32 and a code without its image.
+    order: Pointer[np.int32]
+    sites: Pointer[np.int32]
+    # The bin table, in which a system has as many entries as atoms. It holds counts, until they are
+    # summed. A bin's atoms form a linked list, in which a link is 1 + a grouped index.
+    bin_starts: Pointer[np.int32]
+    bin_totals: Pointer[np.int64]  # by chunk of the table
+    first_in_bin: Pointer[np.int32]
+    next_in_bin: Pointer[np.int32]
+    atom_bins: Pointer[np.int32]  # by grouped index: its entry in the table
+    unsorted_keys: Pointer[np.int64]  # for a merge sort
     boxes: Pointer[np.float32]  # by cluster: the two corners of its bounding box
     rows_sorted: int  # whether the rows must be sorted by system, into the next two arrays
     row_keys: Pointer[np.int64]
     row_order: Pointer[np.int32]
 
 
+@by_reference
 class Pairs(NamedTuple):
-    """A result's arrays by slot. A scan writes codes to `j`, and the last phase decodes them."""
+    """A result's arrays by slot. If a scan writes codes, it puts them in `j`."""
 
     i: Pointer[np.int32]
     j: Pointer[np.int32]
@@ -171,6 +188,7 @@ class Pairs(NamedTuple):
     forces: Reals
 
 
+@by_reference
 class RowMetadata(NamedTuple):
     """A result's other arrays, with the names that `results/fields.py` gives them."""
 
@@ -191,12 +209,16 @@ class RowMetadata(NamedTuple):
     written_segment_counts: Integers
 
 
+@by_reference
 class Output(NamedTuple):
     """The result for one cutoff, and the scratch memory in which its rows are laid out."""
 
     cutoff_index: int
     cutoff: Reals  # absent with radii or types
     action: int
+    form: int  # AS_RESULT, AS_CODES or AS_ENTRIES
+    sorts: int
+    totals_in_scan: int  # whether the counting scan adds up `totals`
     layout: int
     size: int  # slots, or a matrix's width; UNBOUNDED until it is known
     fill_value: int
@@ -207,7 +229,7 @@ class Output(NamedTuple):
     system_status: Pointer[np.int64]
     bounds: Pointer[np.int64]  # of the segments
     atom_counts: Pointer[np.int32]
-    stencil_counts: Pointer[np.int32]  # (atoms, STENCIL)
+    totals: Pointer[np.int64]  # of the counts, by chunk of `sums`
     needed: Pointer[np.int32]  # by row, like the next three
     sums: Pointer[np.int64]  # the cumulative counts; in `row_order`, if that is in use
     counts: Pointer[np.int32]
@@ -226,6 +248,7 @@ class EntryRanges(NamedTuple):
     valid: Pointer[np.uint8]
 
 
+@by_reference
 class VerletArrays(NamedTuple):
     """The arrays that `core/verlet_state.py` describes, and then what only the kernels need."""
 
@@ -244,12 +267,14 @@ class VerletArrays(NamedTuple):
     capacity: int  # of `entries`
     force: Flags
     statuses: Pointer[np.int64]
-    sums: Pointer[np.int64]  # by sorted index: the number of new entries before it
+    new_entries: Pointer[np.int64]  # by system
     next_ranges: EntryRanges  # as they will be after the update
-    saved: Pointer[np.int32]  # entries that are being moved
+    saved: Pointer[np.int32]  # a copy of the entries that may have to move
+    saved_begins: Pointer[np.int32]
     writes: int  # whether `pair_clusters` writes its entries or counts them
 
 
+@by_reference
 class PairValues(NamedTuple):
     """A pair function's parameters, and then the sums and results of a potential."""
 
@@ -267,9 +292,20 @@ class PairValues(NamedTuple):
     cell_gradients: Reals
 
 
+@by_reference
+class Constants(NamedTuple):
+    """The host's arguments, if they are few. The first kernel copies them, which saves a launch."""
+
+    target: Pointer[np.int64]
+    size: int
+    words: tuple[*(int,) * MAX_CONSTANTS]  # type: ignore[valid-type]
+
+
+@by_reference
 class CudaJob(NamedTuple):
     status: Pointer[np.int64]
     most_pairs: float  # that could fit on the device
+    host_cutoff: float  # the largest of those on the host, or 0
     batch: Batch
     rules: SelectionRules
     systems: SystemRecords
@@ -277,3 +313,4 @@ class CudaJob(NamedTuple):
     out: Output
     verlet: VerletArrays
     pair_values: PairValues
+    constants: Constants

@@ -1,55 +1,71 @@
 """The launches of one search on a GPU, in order. Only `status` and `peek` wait for the device."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from ..._arrays.device import DeviceArray
+from ..._arrays.device import ArrayGroup, DeviceArray
 from ..._runtime.cuda.driver import Stream
 from ..._runtime.cuda.intrinsics import BLOCK, WARP
 from ..._runtime.cuda.parameters import Parameters
 from ..inputs.call import Call
 from ..inputs.pair_compiler import explaining
-from .arguments import bind, fields_of
-from .launch_plan import LaunchPlan, kind_of
-from .methods import cell_list, cluster_tile, naive
+from . import planner
+from .arguments import fields_of, words_of
+from .launch_plan import LaunchPlan, layout_code
+from .methods import cell_list, cluster_tile
 from .phases import fill, index, input_checks, placement, reuse
-from .phases.cumsum import cumsum
-from .phases.sorting import sort
+from .phases.cumsum import chunk_bits, chunk_threads, cumsum
+from .phases.small_systems import prepare_small_systems
+from .phases.sorting import ALWAYS, sort
 from .phases.survey import survey
 from .potential import pair_values
 from .records import (
+    ALL_ATOMS,
     ANY_NEEDS_REBUILD,
-    ATOM_CENTRIC,
-    CLUSTER_TILE,
+    BINS_IF_LARGE,
     COUNT,
-    NAIVE_SCALAR,
-    NAIVE_TILE,
+    HAS_UNSORTED_LABELS,
+    MAX_CONSTANTS,
+    NEARBY_BINS,
+    NEARBY_CLUSTERS,
+    OUTPUT_STATUS_SIZE,
     PACKED,
-    PAIR_CENTRIC,
     SEGMENTED,
     SELECT,
-    STENCIL,
     SUM,
+    VERLET_ENTRIES,
     WRITE,
+    CudaJob,
 )
 from .verlet import scan as verlet
 
-SCANS = (
-    naive.naive_scalar,
-    naive.naive_tile,
-    cell_list.cell_list_atom_centric,
-    cell_list.cell_list_pair_centric,
-    cluster_tile.cluster_tile,
-)
-# The search for the k nearest repeats some rows, which threads that share tiles cannot do.
-_SELECTS_WITH = {NAIVE_TILE: NAIVE_SCALAR, PAIR_CENTRIC: ATOM_CENTRIC}
+SCANS = dict.fromkeys((ALL_ATOMS, NEARBY_BINS, BINS_IF_LARGE), cell_list.SCANS) | {
+    NEARBY_CLUSTERS: cluster_tile.SCANS,
+    VERLET_ENTRIES: verlet.SCANS,
+}
+# The device may give a row more lanes than the host expects. Its warps then take several turns.
+_USUAL_LANE_BITS = 3
+_SLOTS_PER_THREAD = 128  # of those that pad a result
 _PAIR_FIELDS = {name: name for name in ("i", "j", "shifts", "vectors", "distances")} | {
     "indices": "j",
     "pair_energies": "energies",
     "pair_forces": "forces",
 }
-_USUAL_ATOMS_PER_BIN = 8
+
+
+@functools.cache
+def _result_words(names: tuple[str, ...], dtypes: tuple[np.dtype, ...]) -> tuple[Any, Any]:
+    """The words that point to a result's arrays, each with its array's number; and the widths."""
+    pointers, widths = list[tuple[int, int]](), list[tuple[int, int]]()
+    for number, (name, dtype) in enumerate(zip(names, dtypes, strict=True)):
+        is_by_pair = name in _PAIR_FIELDS
+        part = f"pairs.{_PAIR_FIELDS[name]}" if is_by_pair else f"row_metadata.{name.lstrip('_')}"
+        words, width = words_of(f"out.{part}")
+        pointers += [(word, number) for word in words]
+        widths += [] if width is None else [(width, dtype.itemsize)]
+    return pointers, widths
 
 
 class CudaSearch:
@@ -57,121 +73,153 @@ class CudaSearch:
 
     def __init__(self, launch_plan: LaunchPlan, call: Call, stream: Stream, scratch: int) -> None:
         self.launch_plan, self.stream, self.scratch = launch_plan, stream, scratch
-        self.jobs, self.given = launch_plan.jobs_at(scratch), fields_of(call)
         _, self.rows, self.atoms, self.systems = launch_plan.extents
-        for job, fields in zip(self.jobs, self.given, strict=True):
+        self.given = fields_of(call)
+        self.jobs: list[Parameters] = []
+        self._arrays: dict[int, ArrayGroup] = {}
+        for cutoff_index, fields in enumerate(self.given):
+            job = stream.parameters(CudaJob, cutoff_index)
+            launch_plan.fill_job(job, cutoff_index, scratch, fields)
             job["most_pairs"] = stream.gpu.limits.memory_bytes / launch_plan.bytes_per_pair
-            for field, value in fields.items():
-                if type(value) is DeviceArray:
-                    bind(job, field, value.address, value.dtype)
-        self._arrays: list[dict[str, DeviceArray]] = [{} for _ in self.jobs]
+            self.jobs.append(job)
 
-    def attach(self, cutoff_index: int, arrays: dict[str, DeviceArray]) -> None:
+    def attach(self, cutoff_index: int, arrays: ArrayGroup) -> None:
         """Bind a result's arrays. If they hold an earlier result, do so before `count`."""
-        self._arrays[cutoff_index] = arrays
-        for name, array in arrays.items():
-            part = (
-                f"pairs.{_PAIR_FIELDS[name]}"
-                if name in _PAIR_FIELDS
-                else f"row_metadata.{name.lstrip('_')}"
-            )
-            bind(self.jobs[cutoff_index], f"out.{part}", array.address, array.dtype)
+        self._arrays[cutoff_index], words = arrays, self.jobs[cutoff_index].integers
+        (pointers, widths), addresses = _result_words(arrays.names, arrays.dtypes), arrays.addresses
+        for word, number in pointers:
+            words[word] = addresses[number]
+        for word, width in widths:
+            words[word] = width
 
     def address(self, field: str, cutoff_index: int | None = None) -> int:
-        return self.scratch + self.launch_plan.regions[field, cutoff_index].offset
+        return self.scratch + self.launch_plan.offset_of((field, cutoff_index))
 
     def count(self) -> None:
-        self.read_inputs()
-        self.build_index()
-        launch, items = self.stream.launch, max(self.rows, self.atoms, self.systems + 1)
-        for job in self.jobs:  # these checks come first, as each can stop the whole call
-            if job["out.layout"] == SEGMENTED:
-                launch(reuse.read_segments, self.systems + 1, job)
-                if not job["out.reused"]:
-                    self.cumsum(job["out.bounds"], self.systems)
-            if job["out.reused"] and (job["out.layout"] == SEGMENTED or job["batch.rebuild.width"]):
-                launch(reuse.check_previous, items, job)
-        if self.launch_plan.nearest:
-            self.scan(self.jobs[0], SELECT)
-        for job in self.jobs:
+        self.prepare()
+        launch, plan, rows, systems = self.stream.launch, self.launch_plan, self.rows, self.systems
+        if plan.has_segments or plan.rebuilds:
+            self._check_layouts()
+        if plan.nearest:
+            self._select_nearest()
+        for job, layout in zip(self.jobs, plan.layouts, strict=True):
             self.scan(job, COUNT)
-            launch(placement.count_rows, self.rows, job)
-            self.cumsum(job["out.sums"], self.rows)
-            launch(placement.place_rows, max(self.rows, self.systems, 1), job)
+            if not job["out.totals_in_scan"]:
+                launch(placement.total_rows, rows, job)
+            launch(placement.place_rows, max(chunk_threads(rows, self.chunk_bits), systems), job)
+            if layout.segment_ptr is not None:
+                launch(placement.place_rows_in_segments, max(rows, 1), job)
 
     def write(self, sizes: list[int]) -> None:
-        launch, by_row = self.stream.launch, WARP * self.rows
-        store_values = self.launch_plan.pair_fn and self.compile_with_pair_fn()
+        launch, plan, by_row = self.stream.launch, self.launch_plan, WARP * self.rows
+        store_values = plan.pair_fn and self.compile_with_pair_fn()
         for cutoff_index, (job, size) in enumerate(zip(self.jobs, sizes, strict=True)):
-            job["out.size"], layout = size, self.launch_plan.layouts[cutoff_index]
-            if job["batch.rebuild.width"] and kind_of(layout) == PACKED:
+            job["out.size"], layout = size, plan.layouts[cutoff_index]
+            if plan.rebuilds and layout_code(layout) == PACKED:
                 self._copy_pairs(cutoff_index)
-            self.scan(job, WRITE)
-            if job["batch.targets.width"]:
+            slots = size * self.rows if layout.matrix else size
+            self.scan(job, WRITE, max(slots // _SLOTS_PER_THREAD, self.rows, self.systems + 1))
+            if plan.has_targets:
                 launch(fill.copy_repeated_targets, by_row, job)
-            if self.launch_plan.sorts:
-                launch(fill.sort_rows, by_row, job)
-            launch(fill.fill_rows, by_row, job)
+            if plan.writes_codes:
+                launch(fill.decode_rows, by_row, job)
             if store_values:
                 launch(store_values, by_row, job)
-            slots = size * self.rows if layout.matrix else size
-            launch(
-                fill.finish_result,
-                max(slots // 16, self.rows + 1, self.atoms, WARP * self.systems),
-                job,
-            )
 
-    def read_inputs(self) -> None:
-        stream, launch_plan, job = self.stream, self.launch_plan, self.jobs[0]
-        stream.write(self.scratch, launch_plan.constants)
-        stream.clear(self.scratch + launch_plan.cleared, launch_plan.cleared_bytes)
-        for each, fields in zip(self.jobs, self.given, strict=True):
-            if type(fields["out.cutoff"]) is DeviceArray:
-                stream.launch(input_checks.read_cutoff, 1, each)
-        items = max(self.atoms, self.rows, self.systems, 2 * job["rules.exclusions"], 1)
-        stream.launch(input_checks.read_inputs, items, job)
-        self.cumsum(job["systems.offsets"], self.systems)
-        stream.launch(survey, self.systems, job)
-        if job["batch.batch_idx.width"] and launch_plan.sorts_labels:
-            self._sort(self.atoms, "lookup.keys", "lookup.labels")
-
-    def build_index(self) -> None:
-        launch, job = self.stream.launch, self.jobs[0]
-        if self.launch_plan.scans_verlet:
+    def prepare(self) -> None:
+        """Everything that comes before the first scan."""
+        launch, plan, job = self.stream.launch, self.launch_plan, self.jobs[0]
+        largest = plan.largest_system()
+        per_block = planner.systems_per_block(plan.strategy, self.atoms, self.systems, largest)
+        self.start()
+        if per_block:
+            job["lookup.systems_per_block"] = per_block
+            if plan.has_labels or plan.has_types:  # these concern the whole batch
+                job["lookup.inputs_are_read"] = 1
+                self.read_inputs(sorts_labels=False)
+            launch(prepare_small_systems, BLOCK * max(-(-self.systems // per_block), 1), job)
+        elif plan.scans_verlet:
+            self.read_inputs()
             launch(verlet.load_search_cells, self.systems, job)
             launch(verlet.place_verlet_sites, self.atoms, job)
         else:
-            self._place_sites()
-        if self.launch_plan.sorts_rows:
+            self.read_inputs()
+            launch(survey, self.systems, job)
+            self.build_index()
+        if plan.sorts_rows:
             launch(index.assign_row_keys, self.rows, job)
             self._sort(self.rows, "lookup.row_keys", "lookup.row_order")
 
-    def _place_sites(self) -> None:
-        launch, job, method = self.stream.launch, self.jobs[0], self.launch_plan.method
-        launch(index.assign_keys, self.atoms, job)
-        if job["batch.batch_idx.width"] or method >= ATOM_CENTRIC:
-            self._sort(self.atoms, "lookup.keys", "lookup.order", bool(job["verlet.is_update"]))
-        launch(index.place_sites, self.atoms, job)
-        if method == CLUSTER_TILE:
-            launch(cluster_tile.build_boxes, self.atoms + WARP * self.systems, job)
+    def start(self) -> None:
+        """Send the host's values, and clear what the kernels add to."""
+        stream, plan = self.stream, self.launch_plan
+        self.chunk_bits = chunk_bits(max(self.atoms, self.rows))
+        self.lane_bits = planner.least_lane_bits(plan.strategy, self.atoms)
+        if len(plan.constants) > MAX_CONSTANTS:  # fewer travel in the job
+            stream.write(self.scratch, plan.constants)
+        stream.clear(self.scratch + plan.cleared, plan.cleared_bytes)
+        for job, fields in zip(self.jobs, self.given, strict=True):
+            job["lookup.chunk_bits"] = self.chunk_bits
+            job["lookup.least_lane_bits"] = self.lane_bits
+            if type(fields["out.cutoff"]) is DeviceArray:
+                stream.launch(input_checks.read_cutoff, 1, job)
 
-    def scan(self, job: Parameters, action: int) -> None:
-        method, threads = self.launch_plan.method, self.atoms
-        if action == SELECT:
-            method = _SELECTS_WITH.get(method, method)
-        elif action == SUM and method == PAIR_CENTRIC:  # its blocks would race on a row's sums
-            method = ATOM_CENTRIC
-        if method == PAIR_CENTRIC:
-            threads *= STENCIL * BLOCK // _USUAL_ATOMS_PER_BIN
-        elif method == CLUSTER_TILE:
-            threads += WARP * self.systems
+    def read_inputs(self, sorts_labels: bool = True) -> None:
+        job = self.jobs[0]
+        items = max(self.atoms, self.rows, self.systems, 2 * job["rules.exclusions"], 1)
+        self.stream.launch(input_checks.read_inputs, items, job)
+        if self.launch_plan.has_labels:
+            self.cumsum(job["systems.offsets"], self.systems)
+            if sorts_labels:
+                self._sort(self.atoms, "spare sorted keys", "lookup.labels", HAS_UNSORTED_LABELS)
+
+    def build_index(self) -> None:
+        launch, plan, job, atoms = self.stream.launch, self.launch_plan, self.jobs[0], self.atoms
+        launch(index.count_bins, atoms, job)
+        if plan.strategy.method == NEARBY_CLUSTERS:
+            condition = ANY_NEEDS_REBUILD if plan.updates_verlet else ALWAYS
+            self._sort(atoms, "spare sorted keys", "lookup.order", condition)
+            launch(index.place_sites, atoms, job)
+            launch(cluster_tile.build_boxes, atoms + WARP * self.systems, job)
+        else:
+            launch(index.sum_bins, chunk_threads(atoms, self.chunk_bits), job)
+            launch(index.place_sites, atoms, job)
+
+    def _check_layouts(self) -> None:
+        """This comes before the first count, since any cutoff's layout can stop the whole call."""
+        launch, systems = self.stream.launch, self.systems
+        for job in self.jobs:
+            is_segmented = job["out.layout"] == SEGMENTED
+            if is_segmented:
+                launch(reuse.read_segments, systems + 1, job)
+                if not job["out.reused"]:
+                    self.cumsum(job["out.bounds"], systems)
+            if job["out.reused"] and (is_segmented or self.launch_plan.rebuilds):
+                launch(reuse.check_previous, max(self.rows, self.atoms, systems + 1), job)
+
+    def _select_nearest(self) -> None:
+        """One lane takes each row, since it inserts the pairs one by one."""
+        job = self.jobs[0]
+        job["lookup.least_lane_bits"] = job["lookup.most_lane_bits"] = 0
+        self.scan(job, SELECT)
+        job["lookup.least_lane_bits"] = self.lane_bits
+        job["lookup.most_lane_bits"] = self.launch_plan.strategy.most_lane_bits
+
+    def scan(self, job: Parameters, action: int, least_threads: int = 0) -> None:
+        plan, groups = self.launch_plan, self.atoms
+        scans = SCANS[plan.strategy.method]
+        kernel = scans.general
+        if action == SUM:
+            kernel = self.compile_with_pair_fn(kernel)
+        elif action == COUNT and plan.is_plain:
+            kernel = scans.lean_count
+        elif action == WRITE and plan.is_plain and not plan.writes_codes:
+            kernel = scans.lean_write
+        if plan.strategy.method == NEARBY_CLUSTERS:
+            groups += WARP * self.systems
         job["out.action"] = action
-        kernel = verlet.verlet_scan if self.launch_plan.scans_verlet else SCANS[method]
-        self.stream.launch(
-            self.compile_with_pair_fn(kernel) if action == SUM else kernel, threads, job
-        )
-        if method == PAIR_CENTRIC and action == COUNT:
-            self.stream.launch(cell_list.sum_stencil_counts, self.atoms, job)
+        threads = groups << max(self.lane_bits, _USUAL_LANE_BITS)
+        self.stream.launch(kernel, max(threads, least_threads), job)
 
     def compile_with_pair_fn(self, scan: Any = None) -> Any:
         """Compile and return a kernel that calls the pair function, as `kernels_for` describes."""
@@ -184,10 +232,11 @@ class CudaSearch:
     def cumsum(self, values: int, size: int) -> None:
         cumsum(self.stream, values, size, self.address("spare sums"))
 
-    def _sort(self, size: int, keys: str, order: str, if_rebuilding: bool = False) -> None:
+    def _sort(self, size: int, keys: str, order: str, only_if: int = ALWAYS) -> None:
+        """`only_if` names a flag in the status, without which nothing is done."""
         target = self.address(keys), self.address(order)
         spare = self.address("spare keys"), self.address("spare order")
-        condition = self.address("status") + 8 * ANY_NEEDS_REBUILD if if_rebuilding else 0
+        condition = self.address("status"), only_if
         sort(self.stream, self.address("lookup.unsorted_keys"), size, target, spare, condition)
 
     def _copy_pairs(self, cutoff_index: int) -> None:
@@ -199,12 +248,13 @@ class CudaSearch:
 
     def status(self) -> np.ndarray:
         """The status of the call, followed by that of each cutoff."""
-        last = self.launch_plan.regions["out.status", len(self.jobs) - 1]
-        return self.stream.read(self.scratch, last.offset // 8 + last.size, np.int64)
+        first, last = self.address("status"), self.address("out.status", len(self.jobs) - 1)
+        return self.stream.read(first, (last - first) // 8 + OUTPUT_STATUS_SIZE, np.int64)
 
     def outputs_in(self, status: np.ndarray) -> list[np.ndarray]:
-        regions = [self.launch_plan.regions["out.status", k] for k in range(len(self.jobs))]
-        return [status[region.offset // 8 :][: region.size] for region in regions]
+        first = self.address("status")
+        starts = [(self.address("out.status", k) - first) // 8 for k in range(len(self.jobs))]
+        return [status[start : start + OUTPUT_STATUS_SIZE] for start in starts]
 
     def peek(self, field: str, first: int, count: int = 1, cutoff_index: int = 0) -> Any:
         """Read a few values of an argument or of the scratch memory, for an error message."""

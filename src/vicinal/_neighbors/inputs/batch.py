@@ -16,6 +16,7 @@ MAX_ATOMS = 2**31 - 2
 _PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
 # Each system costs memory even if empty, so one wrong label must not create billions of them.
 _BYTES_PER_SYSTEM = 1024
+SYSTEMS_THAT_SURELY_FIT = memory.BYTES_THAT_SURELY_FIT // _BYTES_PER_SYSTEM
 MAX_EMPTY_SYSTEMS_WITHOUT_COUNT = 2**18
 
 
@@ -173,6 +174,11 @@ def _check_stack(
 
 def _offsets(value: object, atoms: int) -> np.ndarray:
     offsets = as_integers("batch_ptr", value)
+    check_offsets(offsets, atoms)
+    return offsets.copy()  # the result remembers it
+
+
+def check_offsets(offsets: np.ndarray, atoms: int) -> None:
     if offsets.ndim != 1 or not offsets.size:
         raise InputError(f"batch_ptr must have shape (systems + 1,), got {offsets.shape}")
     if offsets[0] != 0 or offsets[-1] != atoms:
@@ -181,12 +187,9 @@ def _offsets(value: object, atoms: int) -> np.ndarray:
     if falls.any():
         system = int(falls.argmax())
         raise messages.batch_ptr_falls(system, offsets[system], offsets[system + 1])
-    return offsets.copy()  # the result remembers it
 
 
-def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Offsets for labelled atoms, and the order that groups them unless they already are."""
-    systems = as_integers("batch_idx", value)
+def check_labels(systems: np.ndarray, atoms: int, count: int | None) -> None:
     if systems.shape != (atoms,):
         raise InputError(
             f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}"
@@ -195,6 +198,12 @@ def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np
     if atoms and (systems.min() < 0 or systems.max() >= limit):
         atom = int(((systems < 0) | (systems >= limit)).argmax())
         raise messages.batch_idx_range(atom, systems[atom], count)
+
+
+def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Offsets for labelled atoms, and the order that groups them unless they already are."""
+    systems = as_integers("batch_idx", value)
+    check_labels(systems, atoms, count)
     sizes = np.bincount(systems, minlength=count or 0)
     offsets = np.concatenate([[0], sizes.cumsum()])
     if not (systems[1:] < systems[:-1]).any():

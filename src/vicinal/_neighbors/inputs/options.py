@@ -170,7 +170,8 @@ class Keywords:
             if options[name] is not self.defaults[name]:
                 arguments[name] = options[name]
         if type(positions) is not np.ndarray:
-            arguments = with_systems(with_plain_lengths(arguments))
+            if type(positions).__name__ != "Tensor":  # which has no unit, and is no system
+                arguments = with_systems(with_plain_lengths(arguments))
         elif "jax" in sys.modules:
             arguments["positions"] = promoted_to_jax(positions, arguments.values())
         return arguments  # type: ignore[no-any-return]

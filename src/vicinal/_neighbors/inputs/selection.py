@@ -17,8 +17,7 @@ class Exclusions(NamedTuple):
     shifts: np.ndarray | None  # None excludes every image
 
 
-def _check_atoms(name: str, atoms: np.ndarray, batch: Batch) -> None:
-    count = len(batch.positions)
+def check_atoms(name: str, atoms: np.ndarray, count: int) -> None:
     if atoms.size and (atoms.min() < 0 or atoms.max() >= count):
         place = np.argwhere((atoms < 0) | (atoms >= count))[0].tolist()
         raise messages.atom_range(name, place, atoms[tuple(place)], count)
@@ -33,7 +32,7 @@ def read_targets(value: object, batch: Batch) -> np.ndarray:
     targets = as_integers("targets", array)
     if targets.ndim != 1:
         raise InputError(f"targets must have shape (rows,), got {targets.shape}")
-    _check_atoms("targets", targets, batch)
+    check_atoms("targets", targets, len(batch.positions))
     return targets.copy()
 
 
@@ -46,7 +45,7 @@ def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
             "exclude must have shape (K, 2) for rows i, j, or (K, 5) for rows i, j and a shift; "
             f"got {pairs.shape}"
         )
-    _check_atoms("exclude", pairs[:, :2], batch)
+    check_atoms("exclude", pairs[:, :2], len(batch.positions))
     i, j = batch.grouped(pairs[:, :2]).T
     keys = np.concatenate([i << 32 | j, j << 32 | i])
     if pairs.shape[1] == 2:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # An output is a group of named arrays. A search has one for each cutoff.
 Outputs = list[dict[str, Array]]
+# The names, the shapes and the kinds of number of an output's arrays.
+Columns = tuple[tuple[str, ...], tuple[tuple[int, ...], ...], tuple[str, ...]]
 
 
 @dataclass
@@ -109,6 +111,11 @@ class Operation(Call):
     def plan_launches(self) -> "LaunchPlan":
         """Check all that shapes and constants decide. The plan serves every call of this kind."""
         raise NotImplementedError
+
+    def planned_arrays(self, plan: "LaunchPlan", index: int, size: int) -> Columns:
+        """`output_shapes` by column. A subclass may take from the plan what never changes."""
+        shapes = self.output_shapes(index, Extents(size, *plan.extents[1:]))
+        return tuple(shapes), *zip(*shapes.values(), strict=True)  # type: ignore[return-value]
 
     def launch(
         self, plan: "LaunchPlan", stream: "Stream", scratch: int, allocate: "Allocator"

@@ -47,7 +47,7 @@ class PotentialSum(Operation):
         return cuda_backend().PotentialPlan(self, self.differentiated)
 
     def launch(self, plan: Any, stream: Any, scratch: int, allocate: Any) -> None:
-        cuda_backend().sum_potential(plan, self, stream, scratch, allocate(0, 0))
+        cuda_backend().sum_potential(plan, self, stream, scratch, dict(allocate(0, 0).items()))
 
     def variables(self, framework: Framework, traced: bool) -> Variables | None:
         return find_variables(framework, self.arguments, self.differentiable_cell, traced, True)

@@ -10,10 +10,10 @@ from ...errors import InputError
 from ..inputs.layout import check_memory, extents_of
 from ..inputs.leaves import as_list, is_result, present_arrays
 from ..inputs.shape_check import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
-from ..results.fields import FIELDS, FLOATS, Extents, Shapes, field_shapes
+from ..results.fields import FIELDS, FLOATS, Extents, Shapes, shapes_and_kinds
 from ..results.lists import NeighborList, NeighborMatrix, read_fill_value
 from .first_order import Differentiator, Variables, add_pair_energy_derivative, find_variables
-from .operation import Operation, Outputs, cpu_backend, cuda_backend
+from .operation import Columns, Operation, Outputs, cpu_backend, cuda_backend
 
 _CALL_FIELDS = frozenset(("_targets", "_offsets", "_labels"))
 
@@ -29,8 +29,7 @@ class NeighborSearch(Operation):
 
     def output_shapes(self, index: int, extents: Extents) -> Shapes:
         _, segments, out = self.layout_arguments()[index]
-        shapes = field_shapes(result_names(self, segments, out), extents)
-        return {name: (shape, FIELDS[name][1]) for name, shape in shapes.items()}
+        return shapes_and_kinds(result_names(self, segments, out), extents)
 
     def declared_sizes(self, systems: Any) -> list[Any]:
         sizes = []
@@ -130,6 +129,10 @@ class NeighborSearch(Operation):
 
     def plan_launches(self) -> Any:
         return cuda_backend().plan_search(self)
+
+    def planned_arrays(self, plan: Any, index: int, size: int) -> Columns:
+        fields, (_, rows, atoms, systems) = plan.result_fields[index], plan.extents
+        return fields.names, fields.shapes(size, rows, atoms, systems), fields.kinds
 
     def launch(self, plan: Any, stream: Any, scratch: int, allocate: Any) -> None:
         cuda_backend().neighbors(plan, self, stream, scratch, allocate)

@@ -63,7 +63,8 @@ class VerletUpdate(Operation):
         return cuda_backend().VerletUpdatePlan(self, self.skin)
 
     def launch(self, plan: Any, stream: Any, scratch: int, allocate: Any) -> None:
-        cuda_backend().update_verlet(plan, self, stream, scratch, allocate(0, 0), self.force)
+        state = dict(allocate(0, 0).items())
+        cuda_backend().update_verlet(plan, self, stream, scratch, state, self.force)
 
     def enlarged(self, framework: Framework, error: CapacityError) -> Self | None:
         if not self.grows:

@@ -1,4 +1,4 @@
-"""Compiles plain Python functions to PTX, and PTX to machine code for a GPU.
+"""Compiles plain Python functions to PTX.
 
 This is the only module that imports numba-cuda. A kernel is copied, with each function that it
 calls replaced by a device function, and is compiled for the types in its annotations.
@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_args, get_origin
 
 import numpy as np
-from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, from_dtype, types
 from numba.cuda import compiler as numba_compiler
 from numba.cuda import dispatcher as numba_dispatcher
@@ -20,20 +19,25 @@ from numba.cuda import libdevice
 from numba.cuda.core import ir, rewrites
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
-from numba.cuda.extending import intrinsic
-from numba.cuda.np.numpy_support import carray
+from numba.cuda.extending import (
+    intrinsic,
+)
 
 from ...errors import VicinalError
 from ..functions import rebound
 from ..numba import compiler as host
 from ..numba import integer_checks
-from .intrinsics import BLOCK, Intrinsic, Pointer
+from . import instructions, references
+from .intrinsics import Intrinsic, Pointer, SharedArray
+from .parameters import word_names
+from .variants import Promises, promises_of
 
 _ALL_LANES = -1
 # Set explicitly, so that environment variables cannot change the code that is stored.
 _OPTIONS = {"opt": True, "debug": False, "lineinfo": False}
 _INTEGER_TYPE = re.compile(r"[\s(\[{<]i(\d+)\b")
 # Numba declares an unused global for each function. They are removed, to save device memory.
+_SHARED_ARRAYS = re.compile(r"^\.weak \.shared .*$", re.MULTILINE)
 _ENVIRONMENTS = re.compile(r"^\.common \.global .* _ZN08NumbaEnv.*\n", re.MULTILINE)
 
 
@@ -60,16 +64,6 @@ def _device(function: Callable[..., Any]) -> Any:
 
 
 @intrinsic
-def _pointer_to(_context: Any, array: Any) -> Any:
-    """An array's raw pointer. Arrays wrap negative indices, which costs time and hides mistakes."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return types.CPointer(array.dtype)(array), emit
-
-
-@intrinsic
 def _attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
     called = function.get_call_type(typing_context, tuple(arguments), {})
     compiled = function.dispatcher.overloads[called.args]
@@ -91,23 +85,19 @@ def _intrinsics() -> dict[str, Any]:
         "block_index": lambda: np.int64(cuda.blockIdx.x),
         "block_count": lambda: np.int64(cuda.gridDim.x),
         "ballot": lambda flag: np.uint32(cuda.ballot_sync(_ALL_LANES, flag)),
+        "any_lane": lambda flag: cuda.any_sync(_ALL_LANES, flag) != 0,
         "shuffle": lambda value, lane: cuda.shfl_sync(_ALL_LANES, value, np.int32(lane)),
         "count_bits": lambda bits: np.int64(cuda.popc(np.uint32(bits))),
         "lowest_bit": lambda bits: np.int64(cuda.ffs(np.uint32(bits))) - 1,
         "bits_of": lambda value: np.float64(value).view(np.int64),
         "float_of": lambda bits: np.int64(bits).view(np.float64),
-        "atomic_add": lambda to, k, value: cuda.atomic.add(carray(to, k + 1), k, value),
-        "atomic_max": lambda to, k, value: cuda.atomic.max(carray(to, k + 1), k, value),
-        "atomic_exchange": lambda to, k, value: cuda.atomic.exch(carray(to, k + 1), k, value),
+        "single_bits": lambda value: np.float32(value).view(np.int32),
+        "single_of": lambda bits: np.int32(bits).view(np.float32),
         "sync_block": lambda: cuda.syncthreads(),
         "sync_warp": lambda: cuda.syncwarp(),
         "fused": lambda a, b, c: cuda.fma(a, b, c),
     }
-    # Numba itself inlines this one, so that each call gets its own array of shared memory.
-    tile = cuda.jit(device=True, inline="always")(
-        lambda: _pointer_to(cuda.shared.array(BLOCK, np.float32))
-    )
-    others = {"shared_tile": tile, "attempt": _attempt}
+    others = {"attempt": _attempt} | instructions.INTRINSICS
     return {name: _device(body) for name, body in bodies.items()} | others
 
 
@@ -115,6 +105,8 @@ def _for_device(value: Any) -> Any:
     """What device code uses in place of a global or an enclosed value."""
     if isinstance(value, Intrinsic):
         return _intrinsics()[value.name]
+    if isinstance(value, SharedArray):
+        return instructions.shared_array(value)
     if value is host.floor or value is host.product:
         return libdevice.floor if value is host.floor else libdevice.dmul_rn
     return _device_function(value) if isinstance(value, python_types.FunctionType) else value
@@ -139,10 +131,14 @@ def _numba_type(annotation: Any) -> Any:
     return from_dtype(np.dtype(annotation))
 
 
-def _typed(function: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A kernel as numba-cuda takes it, and the types of its parameters."""
-    *parameters, _ = function.__annotations__.values()
-    return rebound(function, _for_device), tuple(map(_numba_type, parameters))
+def _entry_point(kernel: Any, record: Any, promises: Promises) -> Any:
+    """A function that fills in the promised constants, and passes the record to the kernel."""
+    body, prepared = _device_function(kernel), references.preparer(record, promises.constants)
+
+    def entry_point(job: Any) -> None:
+        body(prepared(job))
+
+    return entry_point
 
 
 @contextlib.contextmanager
@@ -159,20 +155,32 @@ def _compiling_for(capability: tuple[int, int]) -> Iterator[None]:
 
 
 def to_ptx(kernel: Any, capability: tuple[int, int], entry: str) -> str:
+    (annotation, _), promises = kernel.__annotations__.values(), promises_of(kernel)
+    record = _numba_type(annotation)
     with _compiling_for(capability):
         # These are the steps of `cuda.compile_ptx`, with a check of the IR before NVVM gets it.
+        # There are no launch bounds, since with them the assembler spills to raise the occupancy.
         library, _ = numba_compiler._compile_pyfunc_with_fixup(
-            *_typed(kernel),
+            _entry_point(kernel, record, promises),
+            (record,),
             device=False,
             abi="numba",
             cc=capability,
-            launch_bounds=BLOCK,
             **_OPTIONS,
         )
+        # NVVM loads through the read-only cache from a restricted pointer that is never written.
+        read_only = tuple(f"{name}." for name in promises.read_only)
+        words = library.get_function(library._entry_name).args
+        for word, (name, _) in zip(words, word_names(annotation), strict=True):
+            if word.type.is_pointer and f"{name}.".startswith(read_only):
+                word.add_attribute("noalias")
         _refuse_wide_integers(kernel.__name__, library.llvm_strs)
         ptx: str = library.get_asm_str(cc=capability)
     mangled = re.search(r"\.entry ([\w$]+)", ptx)
     assert mangled is not None
+    # Shared arrays are declared in an order that differs between processes, and changes the code.
+    in_order = iter(sorted(_SHARED_ARRAYS.findall(ptx)))
+    ptx = _SHARED_ARRAYS.sub(lambda _: next(in_order), ptx)
     return _ENVIRONMENTS.sub("", ptx).replace(mangled[1], entry)
 
 
@@ -184,13 +192,3 @@ def _refuse_wide_integers(name: str, modules: list[str]) -> None:
     widest = max(int(width) for text in modules for width in set(_INTEGER_TYPE.findall(text)))
     if widest > 64:
         raise VicinalError(f"{name} uses {widest}-bit integers, which are not safe on a GPU")
-
-
-def to_cubin(ptx: str, capability: tuple[int, int]) -> tuple[bytes, str]:
-    """Assemble PTX, and return the machine code and the assembler's log.
-
-    This is not left to the driver, because an older driver cannot read newer PTX.
-    """
-    options = LinkerOptions(arch="sm_{}{}".format(*capability), ptxas_options="-v", no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
-    return bytes(linker.link("cubin").code), linker.get_info_log()

@@ -79,6 +79,8 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         handle, self.limits = describe_device(ordinal)
         self.context = _checked(require_extra().cuDevicePrimaryCtxRetain(handle))
+        self.max_blocks = _BLOCKS_PER_PROCESSOR * self.limits.processors
+        self.max_threads = BLOCK * self.max_blocks
         self._functions: dict[Callable[..., None], Any] = {}
 
     def function(self, kernel: Callable[..., None]) -> Any:
@@ -115,7 +117,6 @@ class Stream:
     def __init__(self, ordinal: int, handle: int) -> None:
         self.gpu, self._api = gpu(ordinal), require_extra()
         self._handle = self._api.CUstream(handle)
-        self._max_blocks = _BLOCKS_PER_PROCESSOR * self.gpu.limits.processors
 
     def __enter__(self) -> "Stream":
         _checked(self._api.cuCtxPushCurrent(self.gpu.context))
@@ -127,27 +128,25 @@ class Stream:
     def __exit__(self, *_error: object) -> None:
         self._api.cuCtxPopCurrent()
 
-    def parameters(self, kind: Any) -> Parameters:
-        """Parameters to fill for the next launch. Each thread reuses one object for each kind."""
-        by_kind = vars(_per_thread)
-        if kind not in by_kind:
-            by_kind[kind] = Parameters(kind)
-        found: Parameters = by_kind[kind]
+    def parameters(self, kind: Any, index: int = 0) -> Parameters:
+        """Parameters to fill for a launch. Each thread reuses one for each kind and index."""
+        made = _per_thread.__dict__
+        found: Parameters | None = made.get((kind, index))  # type: ignore[call-overload]
+        if found is None:
+            found = made[kind, index] = Parameters(kind)  # type: ignore[index]
         return found
 
     def launch(self, kernel: Callable[..., None], threads: int, parameters: Parameters) -> None:
         """Launch enough blocks for `threads` threads, but no more than fill the device."""
         if threads > 0:
-            blocks, function = (
-                min(-(-threads // BLOCK), self._max_blocks),
-                self.gpu.function(kernel),
+            gpu = self.gpu
+            function = gpu._functions.get(kernel) or gpu.function(kernel)
+            blocks = (threads - 1) // BLOCK + 1 if threads < gpu.max_threads else gpu.max_blocks
+            returned = self._api.cuLaunchKernel(
+                function, blocks, 1, 1, BLOCK, 1, 1, 0, self._handle, parameters.address_table, 0
             )
-            table = parameters.address_table
-            _checked(
-                self._api.cuLaunchKernel(
-                    function, blocks, 1, 1, BLOCK, 1, 1, 0, self._handle, table, 0
-                )
-            )
+            if returned[0]:
+                _checked(returned)
 
     @contextlib.contextmanager
     def allocated(self, size: int) -> Iterator[int]:
@@ -189,11 +188,10 @@ class Stream:
             self.gpu.function(upload)  # loaded now, in case the same call is captured next
             self.send(address, words)
             return
-        parameters = self.parameters(Upload)
-        for first in range(0, len(words), _UPLOAD_WORDS):
-            part = words[first : first + _UPLOAD_WORDS]
-            parameters.words[:2] = address + 8 * first, len(part)
-            parameters.words[2 : 2 + len(part)] = part
+        parameters, source = self.parameters(Upload), words.data
+        for first in range(0, len(source), _UPLOAD_WORDS):
+            part, target = source[first : first + _UPLOAD_WORDS], parameters.integers
+            target[0], target[1], target[2 : 2 + len(part)] = address + 8 * first, len(part), part
             self.launch(upload, len(part), parameters)
 
     def read(self, address: int, count: int, dtype: Any) -> np.ndarray:

@@ -23,7 +23,7 @@ def word_names(kind: Any, path: str = "") -> tuple[tuple[str, Any], ...]:
 
 
 @functools.cache
-def _word_indices(kind: Any) -> dict[str, int]:
+def word_indices(kind: Any) -> dict[str, int]:
     return {name: index for index, (name, _) in enumerate(word_names(kind))}
 
 
@@ -37,9 +37,12 @@ def pointed_dtype(kind: Any, name: str) -> np.dtype:
 class Parameters:
     """The values of a kernel's record. A launch copies them, so they may be changed afterwards."""
 
-    def __init__(self, kind: Any, words: np.ndarray | None = None) -> None:
-        self.kind, self._word_indices = kind, _word_indices(kind)
-        self.words = np.zeros(len(self._word_indices), np.int64) if words is None else words
+    def __init__(self, kind: Any) -> None:
+        self.kind, self._word_indices = kind, word_indices(kind)
+        self.words = np.zeros(len(self._word_indices), np.int64)
+        # These views read and write one word several times as fast as NumPy does.
+        self.integers: Any = self.words.data
+        self._floats: Any = self.words.view(np.float64).data
         first = self.words.__array_interface__["data"][0]
         self._table = np.arange(first, first + self.words.nbytes, 8)
         # `cuLaunchKernel` takes a pointer to a table with the address of each parameter.
@@ -49,12 +52,15 @@ class Parameters:
         return name in self._word_indices
 
     def __getitem__(self, name: str) -> int:
-        return int(self.words[self._word_indices[name]])
+        return self.integers[self._word_indices[name]]  # type: ignore[no-any-return]
 
     def __setitem__(self, name: str, value: float) -> None:
         """The value's type decides its bits: pass a float for a float field, else an integer."""
-        words = self.words.view(np.float64) if isinstance(value, float) else self.words
-        words[self._word_indices[name]] = value
+        if type(value) is int:
+            self.integers[self._word_indices[name]] = value
+        else:
+            words = self._floats if isinstance(value, float) else self.words
+            words[self._word_indices[name]] = value
 
     def set_record(self, name: str, values: tuple[int, ...]) -> None:
         """Set all words of a nested record, which must have no float fields."""

@@ -63,7 +63,7 @@ def run_scan(framework: Framework, given: ScanInput) -> ScanResult:
             arrays.append(memory)
         size = STATUS_SIZE + 2 * given.num_systems
         # It is allocated as bytes, because JAX may have float64 turned off.
-        output = framework.gpu_view(framework.gpu_empty((8 * size,), np.dtype(np.uint8), like))
+        output = framework.gpu_empty((8 * size,), np.dtype(np.uint8), like)
         scan.set(output=output.address, num_atoms=num_atoms, num_systems=given.num_systems)
         scan.set(is_batch=given.offsets is not None, to_angstrom=given.to_angstrom)
         stream.clear(output.address, 8 * STATUS_SIZE)

@@ -38,11 +38,15 @@ struct BasicBlock {
     Sync sync;
 };
 
+// The read-only cache never sees a store, so a launch must not both write an array and use that.
+enum Use : uint64_t { READ = 0, READ_AS_CONSTANT = 1, WRITTEN = 2 };
+
 // Memory that a kernel may use: an argument, or a variable of the module.
 struct Array {
     char *start;
     uint64_t bytes;
     uint64_t thread_stride;  // not zero for local memory, of which each thread has its own
+    uint64_t uses;           // by this launch
 };
 
 enum class Cause : int32_t {
@@ -72,7 +76,7 @@ struct Launch {
     const Instruction *instructions;
     const BasicBlock *basic_blocks;
     Register *registers;  // of each warp in turn
-    const Array *arrays;
+    Array *arrays;
     const int32_t *parameter_registers;
     const Word *parameter_values;
     int32_t register_count, array_count, parameter_count;

@@ -18,10 +18,10 @@ Word address_of(const Array &array, Word number) {
 
 // Calls `access(lane, pointer)` for each active lane, with a pointer to `count` values.
 template <class T, int count, class Access>
-void for_each_access(Warp &warp, const Instruction &instruction, Access access) {
+void for_each_access(Warp &warp, const Instruction &instruction, Use use, Access access) {
     constexpr int64_t bytes = sizeof(T) * count;
     const Word *addresses = warp[instruction.sources[0]];
-    const Array *arrays = warp.launch->arrays;
+    Array *arrays = warp.launch->arrays;
     const Word offset = instruction.offset, array_count = warp.launch->array_count;
     const int first_thread = warp.first_thread;
     Array array = {};  // the last lane's, which is nearly always the next lane's too
@@ -33,6 +33,7 @@ void for_each_access(Warp &warp, const Instruction &instruction, Access access) 
             if (number == 0 || number >= array_count)
                 warp.fail(Cause::UNKNOWN_POINTER, instruction, lane);
             array = arrays[number], first_address = address_of(array, number);
+            arrays[number].uses |= use;
         }
         int64_t byte = address - first_address;
         if (byte < 0 || byte + bytes > int64_t(array.bytes))
@@ -43,16 +44,16 @@ void for_each_access(Warp &warp, const Instruction &instruction, Access access) 
     }
 }
 
-template <class T, int count> void load(Warp &warp, const Instruction &instruction) {
+template <class T, int count, Use use = READ> void load(Warp &warp, const Instruction &instruction) {
     Word *targets[count];
     for (int k = 0; k < count; k++) targets[k] = warp[instruction.targets[k]];
-    for_each_access<T, count>(warp, instruction, [&](int lane, const T *values) {
+    for_each_access<T, count>(warp, instruction, use, [&](int lane, const T *values) {
         for (int k = 0; k < count; k++) targets[k][lane] = to_word(values[k]);
     });
 }
 
 template <class T, int count> void store(Warp &warp, const Instruction &instruction) {
-    for_each_access<T, count>(warp, instruction, [&](int lane, T *values) {
+    for_each_access<T, count>(warp, instruction, WRITTEN, [&](int lane, T *values) {
         for (int k = 0; k < count; k++)
             values[k] = from_word<T>(warp[instruction.sources[1 + k]][lane]);
     });
@@ -64,7 +65,8 @@ void define_transfers(InstructionSet &set, const std::string &type) {
         set["ld" + space + type] = load<T, count>;
         set["st" + space + type] = store<T, count>;
     }
-    set["ld.global.nc." + type] = load<T, count>;
+    set["ld.global.nc." + type] = load<T, count, READ_AS_CONSTANT>;
+    set["ld.volatile.shared." + type] = load<T, count>;
 }
 
 template <class T> void define_transfers(InstructionSet &set, const std::string &type) {
@@ -76,7 +78,7 @@ template <class T> void define_transfers(InstructionSet &set, const std::string 
 template <class T, class Update>
 void define_atomic(InstructionSet &set, const std::string &name, Update) {
     Operation update = [](Warp &warp, const Instruction &instruction) {
-        for_each_access<T, 1>(warp, instruction, [&](int lane, T *value) {
+        for_each_access<T, 1>(warp, instruction, WRITTEN, [&](int lane, T *value) {
             T former = *value;
             *value = Update{}(former, from_word<T>(warp[instruction.sources[1]][lane]));
             warp[instruction.targets[0]][lane] = to_word(former);

@@ -237,6 +237,12 @@ void ballot(Warp &warp, const Instruction &instruction) {
         warp[instruction.targets[0]][lane] = votes & warp[instruction.sources[1]][lane];
 }
 
+void vote_any(Warp &warp, const Instruction &instruction) {
+    ballot(warp, instruction);
+    Word *votes = warp[instruction.targets[0]];
+    for (int lane : each_lane{warp.active}) votes[lane] = votes[lane] != 0;
+}
+
 // Sources: the value, the lane to read, the packed limits of a segment, and the members.
 void shuffle_from_lane(Warp &warp, const Instruction &instruction) {
     for (int lane : each_lane{warp.active}) {
@@ -258,6 +264,7 @@ void shuffle_from_lane(Warp &warp, const Instruction &instruction) {
 void define_control(InstructionSet &set) {
     set["call"] = set["call.uni"] = call;
     set["vote.sync.ballot.b32"] = ballot;
+    set["vote.sync.any.pred"] = vote_any;
     set["shfl.sync.idx.b32"] = shuffle_from_lane;
     // The waiting is all that a barrier does.
     set["bar.sync"] = [](Warp &, const Instruction &) {};

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ...._arrays.device import DeviceArray
+from ...._arrays.device import ArrayGroup, DeviceArray
 from ...._arrays.framework import Array
 from ...._arrays.jax import JAX, call_back
 from ....errors import InputError
@@ -80,9 +80,9 @@ def _split(operation: Operation) -> tuple[Operation, set[str], list[Array]]:
     Constants stay in the callback, where JAX without x64 cannot round them to float32.
     """
     if JAX.has_gpu():
-        from .. import gpu
+        from ..gpu_views import with_kernel_dtype
 
-        operation = operation.map_inputs(functools.partial(gpu.with_kernel_dtype, JAX))
+        operation = operation.map_inputs(functools.partial(with_kernel_dtype, JAX))
     operands: list[Array] = []
     traced = set()
 
@@ -156,6 +156,7 @@ def _stage_on_gpu(
 ) -> Any:
     from ...._runtime.cuda.driver import Stream
     from ...cuda import backend
+    from ...cuda.scratch import ALIGNMENT
     from ..launch_plans import launch_plan_of
 
     try:
@@ -166,10 +167,11 @@ def _stage_on_gpu(
     def run(context: Any, results: Any, *inputs: Any) -> None:
         *views, scratch = map(JAX.gpu_buffer, results)
         operation, buffers = callback.operation(inputs, JAX.gpu_buffer), callback.by_output(views)
+        groups = list(map(ArrayGroup.of, buffers))
         with Stream(*JAX.gpu_context(context, results[-1])) as stream:
             backend.check_launch(plan, stream)
-            operation.launch(plan, stream, scratch.address, lambda index, _size: buffers[index])
+            operation.launch(plan, stream, scratch.address, lambda index, _size: groups[index])
 
     # XLA lends scratch memory as one more output, in rows so that no dimension passes int32.
-    scratch = jax.ShapeDtypeStruct((plan.scratch_bytes // 256, 256), np.uint8)
+    scratch = jax.ShapeDtypeStruct((plan.scratch_bytes // ALIGNMENT, ALIGNMENT), np.uint8)
     return call_back(run, [*shapes, scratch], aliases, *operands)[:-1]

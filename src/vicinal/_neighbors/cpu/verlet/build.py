@@ -10,13 +10,14 @@ from ...core.geometry import norm
 from ...core.search_cell import bit_length
 from ...core.verlet_criterion import (
     VALID,
+    matrix_at,
     place_systems,
     put_vector,
     reference_position,
     store_lattice,
     store_scales,
 )
-from ...core.verlet_state import BY_SHELL, MAX_ENTRIES, SORTED, UNORDERED
+from ...core.verlet_state import BASIS, BY_SHELL, MAX_ENTRIES, SEARCH_CELL_SIZE, SORTED, UNORDERED
 from ..access import position, system_parts, wrap_atom
 from ..records import SKIPPED, CpuJob, SystemRecord, Worker
 
@@ -146,11 +147,9 @@ def _write_row(job: CpuJob, system: SystemRecord, index: int, sorted_index: int)
         sorted_index,
         wrap_atom(job, system, atom),
     )
-    put_vector(
-        state.reference_positions,
-        3 * atom,
-        reference_position(state.search_cells, index, position(job, atom), cells),
-    )
+    basis = matrix_at(state.search_cells, SEARCH_CELL_SIZE * index + BASIS)
+    reference = reference_position(basis, position(job, atom), cells)
+    put_vector(state.reference_positions, 3 * atom, reference)
     codes, mask = _codes(job, atom), (1 << system.image_bits) - 1
     entries = window(
         state.entries, state.begins[index] + state.ends[sorted_index] - codes.size, codes.size

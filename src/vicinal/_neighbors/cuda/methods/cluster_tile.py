@@ -1,4 +1,4 @@
-"""A warp takes a cluster of 32 atoms in Morton order, and scans the clusters that are near it.
+"""A warp takes rows of one cluster of 32 atoms in Morton order, and scans the clusters near it.
 
 The lanes test 32 bounding boxes at once, and a ballot tells the warp which clusters to scan.
 """
@@ -11,18 +11,23 @@ from ...._runtime.cuda.intrinsics import (
     WARP,
     Pointer,
     ballot,
+    int32,
     int64,
     lane,
+    load_quad,
     lowest_bit,
+    single_of,
+    strided,
     warp_count,
     warp_index,
     warp_max,
 )
 from ...core.geometry import Vector, combine
 from ..access import integer, matrix, real
-from ..codes import Image
-from ..phases.row_filter import Row, image_range, no_pairs, scan_run, search_row
-from ..records import FILTER_ERROR_BOUND, ROTATED_CELL, SEARCHED, UNBOUNDED, CudaJob, SystemRecords
+from ..codes import Image, as_reals, image_code
+from ..phases.rows import Row, centre_in, image_range
+from ..phases.scan import Tally, begin_scan, scan_run, scans_of, search_row
+from ..records import FILTER_ERROR_BOUND, MAX_IMAGES, ROTATED_CELL, SEARCHED, CudaJob, SystemRecords
 
 
 def cluster_count(atoms: int, systems: int) -> int:
@@ -45,12 +50,12 @@ def cluster_range(systems: SystemRecords, count: int, cluster: int) -> tuple[int
 
 
 def build_boxes(job: CudaJob) -> None:
-    batch, sites = job.batch, job.lookup.sites
-    for cluster in range(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
+    batch = job.batch
+    for cluster in strided(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
         begin, end = cluster_range(job.systems, batch.systems, cluster)
         if begin < end:
-            sorted_index = min(begin + lane(), end - 1)
-            point = sites.x[sorted_index], sites.y[sorted_index], sites.z[sorted_index]
+            x, y, z, _ = load_quad(job.lookup.sites, min(begin + lane(), end - 1))
+            point = single_of(x), single_of(y), single_of(z)
             for k in range(3):
                 low, high = -warp_max(-point[k]), warp_max(point[k])
                 if lane() == 0:
@@ -69,23 +74,22 @@ def _square_gap(boxes: Pointer[np.float32], own: int, other: int, offset: Vector
     return square
 
 
-def _warp_images(systems: SystemRecords, row: Row, axis: int) -> tuple[int, int]:
+def _warp_images(job: CudaJob, row: Row, axis: int) -> tuple[int, int]:
     """The range of images that covers those of all the warp's rows."""
-    first, end = UNBOUNDED, -UNBOUNDED
+    first, last = int32(MAX_IMAGES), int32(-MAX_IMAGES)
     if row.active:
-        first, end = image_range(systems, row, axis, row.fractions[axis])
-    return -warp_max(-first), warp_max(end)
+        first, last = image_range(job, row, axis)
+    return -warp_max(int32(-first)), warp_max(last) + 1
 
 
 def _visit_image(
-    job: CudaJob, row: Row, image: Image, radius: float, visit: Any, found: int
-) -> int:
-    begin, end = job.systems.offsets[row.system], job.systems.offsets[row.system + 1]
-    cells = float(image[0]), float(image[1]), float(image[2])
-    offset = combine(cells, matrix(job.systems, row.system, ROTATED_CELL))
-    base, clusters = cluster_count(begin, row.system), (end - begin + WARP - 1) >> 5
+    job: CudaJob, row: Row, image: Image, radius: float, visit: Any, found: Any
+) -> Any:
+    begin, end = job.systems.offsets[row.owner.system], job.systems.offsets[row.owner.system + 1]
+    offset = combine(as_reals(image), matrix(job.systems, row.owner.system, ROTATED_CELL))
+    base, clusters = cluster_count(begin, row.owner.system), (end - begin + WARP - 1) >> 5
     own = base + (row.sorted_index - begin >> 5)
-    for first in range(0, clusters, WARP):
+    for first in strided(0, clusters, WARP):
         is_near = first + lane() < clusters
         if is_near:
             is_near = (
@@ -95,13 +99,15 @@ def _visit_image(
     return found
 
 
-def for_nearby_clusters(job: CudaJob, row: Row, visit: Any, found: int) -> int:
+def for_nearby_clusters(job: CudaJob, row: Row, visit: Any, found: Any) -> Any:
     """`visit` gets an image, the first of 32 clusters, and a mask of those that are near."""
     if ballot(row.active):
-        radius = warp_max(row.radius) + real(job.systems, row.system, FILTER_ERROR_BOUND)
-        first_a, end_a = _warp_images(job.systems, row, 0)
-        first_b, end_b = _warp_images(job.systems, row, 1)
-        first_c, end_c = _warp_images(job.systems, row, 2)
+        radius = np.float64(warp_max(row.radius)) + real(
+            job.systems, row.owner.system, FILTER_ERROR_BOUND
+        )
+        first_a, end_a = _warp_images(job, row, 0)
+        first_b, end_b = _warp_images(job, row, 1)
+        first_c, end_c = _warp_images(job, row, 2)
         for a in range(first_a, end_a):
             for b in range(first_b, end_b):
                 for c in range(first_c, end_c):
@@ -109,22 +115,36 @@ def for_nearby_clusters(job: CudaJob, row: Row, visit: Any, found: int) -> int:
     return found
 
 
-def _scan_clusters(job: CudaJob, row: Row, image: Image, first: int, near: int, found: int) -> int:
-    begin, end = job.systems.offsets[row.system], job.systems.offsets[row.system + 1]
-    while near and row.active:
-        start = begin + WARP * (first + lowest_bit(near))
-        run = job.lookup.sites, int64(0), start, min(start + WARP, end)
-        found, near = scan_run(job, row, image, run, found), near & near - 1
-    return found
+def _scan_near(job: CudaJob, row: Row, image: Image, first: int, near: int, tally: Tally) -> Tally:
+    begin, end = job.systems.offsets[row.owner.system], job.systems.offsets[row.owner.system + 1]
+    if near:
+        centre, code = (
+            centre_in(job, row.owner, image),
+            image_code(job.systems, row.owner.system, image),
+        )
+        while near:
+            start = begin + WARP * (first + lowest_bit(near))
+            run_end = int32(min(start + WARP, end))
+            tally = scan_run(
+                job, row, tally, int32(start + row.group.member), run_end, centre, code
+            )
+            near &= near - 1
+    return tally
 
 
-def _nearby_clusters(job: CudaJob, row: Row) -> int:
-    return for_nearby_clusters(job, row, _scan_clusters, no_pairs(job, row))
+def _nearby_clusters(job: CudaJob, row: Row, tally: Tally) -> Tally:
+    return for_nearby_clusters(job, row, _scan_near, tally)
 
 
-def cluster_tile(job: CudaJob) -> None:
-    batch = job.batch
-    for cluster in range(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
-        begin, end = cluster_range(job.systems, batch.systems, cluster)
-        if begin < end:
-            search_row(job, min(begin + lane(), end - 1), begin + lane() < end, _nearby_clusters)
+def _scan_clusters(job: CudaJob) -> None:
+    """A cluster takes as many warps as a row has lanes."""
+    batch, group = job.batch, begin_scan(job)
+    tasks = cluster_count(batch.atoms, batch.systems) << group.bits
+    for task in strided(warp_index(), tasks, warp_count()):
+        begin, end = cluster_range(job.systems, batch.systems, task >> group.bits)
+        first = begin + (task & group.size - 1) * (WARP >> group.bits)
+        if first < end:
+            search_row(job, group, first + (lane() >> group.bits), end, _nearby_clusters)
+
+
+SCANS = scans_of(_scan_clusters, "scan_clusters", has_lean_builds=False)

@@ -1,23 +1,48 @@
-"""The third phase: wrap the atoms, give them sort keys, and store their sites in sorted order."""
+"""The third phase: wrap the atoms, sort them by bin, and store their sites in that order.
 
-from ...._runtime.cuda.intrinsics import BLOCK, atomic_add, int64, thread_count, thread_index
-from ...core.bisection import lower_bound
+The bins are counted and summed. Within a bin the atoms keep their order, so the sort is the same
+on every run, though atomics build it.
+"""
+
+from ...._runtime.cuda.intrinsics import (
+    atomic_add,
+    atomic_exchange,
+    int32,
+    int64,
+    single_bits,
+    store_quad,
+    strided,
+    thread_count,
+    thread_index,
+)
 from ...core.geometry import Vector, absolute, combine, project
 from ...core.search_cell import TOO_FAR, wrap
-from ..access import integer, matrix, read_vector, real, record_first, row_system, set_integer
+from ...core.verlet_criterion import put_vector, vector_at
+from ..access import (
+    grouped_atom,
+    integer,
+    is_idle,
+    matrix,
+    read_vector,
+    real,
+    record_first,
+    row_system,
+    set_integer,
+    system_at,
+)
+from ..codes import atom_code
 from ..grid import sort_key
+from ..lanes import Share, whole_batch
 from ..records import (
-    ANY_NEEDS_REBUILD,
-    ATOM_CENTRIC,
     BAD_ATOM,
     BASIS_TO_CELL,
-    CELL_TASKS,
     FAULT,
     IMAGES,
     INTEGERS_SIZE,
     INVERSE_CELL,
+    IS_BINNED,
+    NEARBY_CLUSTERS,
     ORIGIN,
-    PAIR_CENTRIC,
     ROTATED_CELL,
     SEARCHED,
     UNWRAPPED,
@@ -25,27 +50,8 @@ from ..records import (
     Lookup,
     SystemRecords,
 )
+from .cumsum import sum_in_chunks
 from .survey import bounding_box, farthest_components
-
-
-def assign_keys(job: CudaJob) -> None:
-    lookup, systems = job.lookup, job.systems
-    for atom in range(thread_index(), job.batch.atoms, thread_count()):
-        system, key = int64(job.batch.atom_systems[atom]), 0
-        if integer(systems, system, SEARCHED):
-            fractions = _locate(
-                lookup, systems, system, atom, read_vector(job.batch.positions, atom)
-            )
-            if lookup.method >= ATOM_CENTRIC:
-                key = sort_key(systems, system, lookup.method, fractions)
-        elif integer(systems, system, FAULT) == TOO_FAR:  # the error names the farthest atom
-            own = absolute(read_vector(job.batch.positions, atom))
-            farthest = farthest_components(bounding_box(systems, system))
-            if max(own[0], own[1], own[2]) == max(farthest[0], farthest[1], farthest[2]):
-                record_first(systems.integers, INTEGERS_SIZE * system + BAD_ATOM, atom)
-        lookup.unsorted_keys[atom] = system << 32 | key
-        if lookup.method < ATOM_CENTRIC and not job.batch.batch_idx.width:
-            lookup.order[atom] = atom  # no sort follows
 
 
 def _wrap(systems: SystemRecords, system: int, axis: int, fraction: float) -> tuple[float, float]:
@@ -62,49 +68,108 @@ def wrap_point(systems: SystemRecords, system: int, point: Vector) -> tuple[Vect
     return (cells_a, cells_b, cells_c), (a, b, c)
 
 
-def _locate(
-    lookup: Lookup, systems: SystemRecords, system: int, atom: int, point: Vector
-) -> Vector:
-    """Store an atom's wrapped coordinates, and the shift that undoes the wrapping."""
-    (cells_a, cells_b, cells_c), (a, b, c) = wrap_point(systems, system, point)
-    shift = combine((cells_a, cells_b, cells_c), matrix(systems, system, BASIS_TO_CELL))
+def store_wraps(job: CudaJob, system: int, grouped_index: int, cells: Vector) -> None:
+    """Store the shift that undoes an atom's wrapping."""
+    shift = combine(cells, matrix(job.systems, system, BASIS_TO_CELL))
     for k in range(3):
-        lookup.fractions[3 * atom + k], lookup.wraps[3 * atom + k] = (
-            (a, b, c)[k],
-            int64(shift[k]),
-        )
-    if cells_a != 0.0 or cells_b != 0.0 or cells_c != 0.0:
-        set_integer(systems, system, UNWRAPPED, 1)
-    return a, b, c
+        job.lookup.wraps[3 * grouped_index + k] = int64(shift[k])
+    if cells[0] != 0.0 or cells[1] != 0.0 or cells[2] != 0.0:
+        set_integer(job.systems, system, UNWRAPPED, 1)
+
+
+def store_site(
+    job: CudaJob, system: int, grouped_index: int, sorted_index: int, site: Vector
+) -> None:
+    x, y, z = single_bits(site[0]), single_bits(site[1]), single_bits(site[2])
+    code = atom_code(job.systems, system, grouped_index)
+    store_quad(job.lookup.sites, sorted_index, (x, y, z, code))
+    job.lookup.order[sorted_index] = grouped_index
+
+
+def _is_binned(systems: SystemRecords, system: int) -> bool:
+    return integer(systems, system, IS_BINNED) != 0 and integer(systems, system, SEARCHED) != 0
+
+
+def _count_in_bin(lookup: Lookup, entry: int, atoms: int) -> None:
+    atomic_add(lookup.bin_starts, entry, int32(atoms))
+    if not lookup.systems_per_block:
+        atomic_add(lookup.bin_totals, entry >> lookup.chunk_bits, atoms)
+
+
+def _name_if_farthest(systems: SystemRecords, system: int, atom: int, point: Vector) -> None:
+    own, farthest = absolute(point), farthest_components(bounding_box(systems, system))
+    if max(own[0], own[1], own[2]) == max(farthest[0], farthest[1], farthest[2]):
+        record_first(systems.integers, INTEGERS_SIZE * system + BAD_ATOM, atom)
+
+
+def count_bins_of(job: CudaJob, share: Share) -> None:
+    """Wrap each atom, and add it to its bin or give it the key of a merge sort."""
+    lookup, systems = job.lookup, job.systems
+    for grouped_index in strided(share.first_atom + share.thread, share.end_atom, share.threads):
+        atom, system, key = grouped_atom(job, grouped_index), system_at(job, grouped_index), 0
+        point = read_vector(job.batch.positions, atom)
+        if integer(systems, system, SEARCHED):
+            cells, fractions = wrap_point(systems, system, point)
+            put_vector(lookup.fractions, 3 * grouped_index, fractions)
+            store_wraps(job, system, grouped_index, cells)
+            if _is_binned(systems, system):
+                key = sort_key(systems, system, lookup.method, fractions)
+        elif integer(systems, system, FAULT) == TOO_FAR:
+            _name_if_farthest(systems, system, atom, point)
+        if lookup.method == NEARBY_CLUSTERS:
+            lookup.unsorted_keys[grouped_index] = int64(system) << 32 | key
+        elif _is_binned(systems, system):
+            lookup.atom_bins[grouped_index] = entry = systems.offsets[system] + key
+            link = atomic_exchange(lookup.first_in_bin, entry, int32(grouped_index + 1))
+            lookup.next_in_bin[grouped_index] = link
+            _count_in_bin(lookup, entry, 1)
+    if lookup.method != NEARBY_CLUSTERS:
+        for system in strided(share.first_system + share.thread, share.end_system, share.threads):
+            begin, end = systems.offsets[system], systems.offsets[system + 1]
+            if begin < end and not _is_binned(systems, system):
+                _count_in_bin(lookup, begin, end - begin)
+
+
+def _place_in_bin(lookup: Lookup, grouped_index: int) -> int:
+    entry = lookup.atom_bins[grouped_index]
+    place, link = lookup.bin_starts[entry], lookup.first_in_bin[entry]
+    while link:
+        place, link = int32(place + (link <= grouped_index)), lookup.next_in_bin[link - 1]
+    return int64(place)
+
+
+def place_sites_of(job: CudaJob, share: Share) -> None:
+    lookup, systems = job.lookup, job.systems
+    for index in strided(share.first_atom + share.thread, share.end_atom, share.threads):
+        system, grouped_index, sorted_index = system_at(job, index), index, index
+        if not integer(systems, system, SEARCHED):
+            lookup.order[index] = index
+            continue
+        if lookup.method == NEARBY_CLUSTERS:
+            grouped_index = int64(lookup.order[index])
+        elif _is_binned(systems, system):
+            sorted_index = _place_in_bin(lookup, index)
+        fractions = vector_at(lookup.fractions, 3 * grouped_index)
+        site = combine(fractions, matrix(systems, system, ROTATED_CELL))
+        store_site(job, system, grouped_index, sorted_index, site)
+
+
+def count_bins(job: CudaJob) -> None:
+    if not is_idle(job):
+        count_bins_of(job, whole_batch(job))
+
+
+def sum_bins(job: CudaJob) -> None:
+    lookup = job.lookup
+    if not is_idle(job):
+        sum_in_chunks(lookup.bin_starts, job.batch.atoms, lookup.bin_totals, lookup.chunk_bits)
 
 
 def place_sites(job: CudaJob) -> None:
-    """After the sort: store the float32 sites, and the bin table and tasks of a cell list."""
-    lookup, systems = job.lookup, job.systems
-    for sorted_index in range(thread_index(), job.batch.atoms, thread_count()):
-        if job.verlet.is_update and not job.status[ANY_NEEDS_REBUILD]:  # the sort was skipped
-            lookup.order[sorted_index] = sorted_index
-        atom = int64(lookup.order[sorted_index])
-        system, site = int64(job.batch.atom_systems[atom]), (0.0, 0.0, 0.0)
-        if integer(systems, system, SEARCHED):
-            fractions, k = lookup.fractions, 3 * atom
-            own = fractions[k], fractions[k + 1], fractions[k + 2]
-            site = combine(own, matrix(systems, system, ROTATED_CELL))
-            begin, end = systems.offsets[system], systems.offsets[system + 1]
-            if lookup.method == ATOM_CENTRIC or lookup.method == PAIR_CENTRIC:
-                entry = system << 32 | sorted_index - begin
-                lookup.bin_starts[sorted_index] = lower_bound(lookup.keys, begin, end, entry)
-            if lookup.method == PAIR_CENTRIC:
-                before = sorted_index - lower_bound(
-                    lookup.keys, begin, sorted_index, lookup.keys[sorted_index]
-                )
-                if before % BLOCK == 0:  # the order of these tasks has no effect on the result
-                    lookup.cell_tasks[atomic_add(job.status, CELL_TASKS, 1)] = sorted_index
-        lookup.sites.x[sorted_index], lookup.sites.y[sorted_index], lookup.sites.z[sorted_index] = (
-            site
-        )
+    if not is_idle(job):
+        place_sites_of(job, whole_batch(job))
 
 
 def assign_row_keys(job: CudaJob) -> None:
-    for row in range(thread_index(), job.batch.rows, thread_count()):
+    for row in strided(thread_index(), job.batch.rows, thread_count()):
         job.lookup.unsorted_keys[row] = row_system(job.batch, row)

@@ -1,7 +1,15 @@
 """Checking a result's segments, and the rows of `out` that a selective rebuild should keep."""
 
-from ...._runtime.cuda.intrinsics import int64, thread_count, thread_index
-from ..access import flag_bad_input, is_rebuilt, read_integer, record_first, row_atom, row_system
+from ...._runtime.cuda.intrinsics import int64, strided, thread_count, thread_index
+from ..access import (
+    flag_bad_input,
+    grouped_atom,
+    is_rebuilt,
+    read_integer,
+    record_first,
+    row_atom,
+    row_system,
+)
 from ..records import (
     FIRST_LOST,
     FIRST_MALFORMED,
@@ -24,7 +32,7 @@ _LARGEST_SEGMENT = 2**40  # more than any memory holds
 def read_segments(job: CudaJob) -> None:
     """Fill `bounds` with the segments of `out`, or else with sizes that are summed later."""
     out = job.out
-    for system in range(thread_index(), job.batch.systems + 1, thread_count()):
+    for system in strided(thread_index(), job.batch.systems + 1, thread_count()):
         if out.reused:
             out.bounds[system] = read_integer(out.row_metadata.segment_ptr, system)
         if system == job.batch.systems:
@@ -89,23 +97,25 @@ def check_previous(job: CudaJob) -> None:
     """Flag the systems whose rows in `out` were changed, and any other batch or targets."""
     batch, out, row_metadata = job.batch, job.out, job.out.row_metadata
     if out.layout == SEGMENTED:
-        for system in range(thread_index(), batch.systems, thread_count()):
+        for system in strided(thread_index(), batch.systems, thread_count()):
             unusable = out.status[FIRST_MALFORMED] and not _is_usable(out, batch.systems, system)
             out.system_status[SYSTEM_STATUS_SIZE * system + UNUSABLE] = int64(unusable)
             if not is_rebuilt(batch, system) and (unusable or _segment_was_changed(out, system)):
                 _flag_lost(out, system)
     if not batch.rebuild.width:
         return
-    for row in range(thread_index(), batch.rows, thread_count()):
+    for row in strided(thread_index(), batch.rows, thread_count()):
         if not is_rebuilt(batch, row_system(batch, row)) and _row_was_changed(out, row):
             _flag_lost(out, row_system(batch, row))
         if batch.targets.width and read_integer(row_metadata.targets, row) != row_atom(batch, row):
             flag_bad_input(job.status, OTHER_TARGETS, 0)
-    for k in range(
+    for k in strided(
         thread_index(), batch.systems + 1 if row_metadata.offsets.width else 0, thread_count()
     ):
         if read_integer(row_metadata.offsets, k) != job.systems.offsets[k]:
             flag_bad_input(job.status, OTHER_BATCH, 0)
-    for k in range(thread_index(), batch.atoms if row_metadata.labels.width else 0, thread_count()):
-        if read_integer(row_metadata.labels, k) != job.lookup.labels[k]:
+    for k in strided(
+        thread_index(), batch.atoms if row_metadata.labels.width else 0, thread_count()
+    ):
+        if read_integer(row_metadata.labels, k) != grouped_atom(job, k):
             flag_bad_input(job.status, OTHER_BATCH, 0)

@@ -2,12 +2,11 @@
 
 import math
 
-from ...._runtime.cuda.intrinsics import int64
-from ...core.geometry import Vector
+from ...._runtime.cuda.intrinsics import int32
 from ...core.type_table import type_cutoff
 from ..access import read_integer, read_real
-from ..codes import Codec, precedes
-from ..records import SelectionRules
+from ..codes import Shift, precedes
+from ..records import CudaJob, SelectionRules
 
 
 def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
@@ -20,7 +19,7 @@ def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
     return math.inf
 
 
-def is_excluded(rules: SelectionRules, atom: int, neighbor: int, shift: Vector) -> bool:
+def is_excluded(rules: SelectionRules, atom: int, neighbor: int, shift: Shift) -> bool:
     link = rules.first_links[atom] if rules.exclusions else 0
     while link:
         first, column = (link - 1 >> 1) * rules.exclusion_columns, link - 1 & 1
@@ -34,24 +33,19 @@ def is_excluded(rules: SelectionRules, atom: int, neighbor: int, shift: Vector) 
     return False
 
 
-def _is_nearer(rules: SelectionRules, codec: Codec, length: float, code: int, k: int) -> bool:
-    if length != rules.nearest_lengths[k]:
-        return length < rules.nearest_lengths[k]
-    return precedes(codec, code, int64(rules.nearest_codes[k]))
+def _is_nearer(job: CudaJob, system: int, length: float, code: int, k: int) -> bool:
+    if length != job.rules.nearest_lengths[k]:
+        return length < job.rules.nearest_lengths[k]
+    return precedes(job.systems, system, code, int32(job.rules.nearest_codes[k]))
 
 
 def insert_nearest(
-    rules: SelectionRules,
-    codec: Codec,
-    atoms: int,
-    sorted_index: int,
-    found: int,
-    length: float,
-    code: int,
+    job: CudaJob, system: int, sorted_index: int, found: int, length: float, code: int
 ) -> None:
     """One step of an insertion sort, which keeps the k nearest of the pairs found so far."""
+    rules, atoms = job.rules, job.batch.atoms
     rank = min(found, rules.nearest)
-    while rank > 0 and _is_nearer(rules, codec, length, code, (rank - 1) * atoms + sorted_index):
+    while rank > 0 and _is_nearer(job, system, length, code, (rank - 1) * atoms + sorted_index):
         if rank < rules.nearest:
             k = rank * atoms + sorted_index
             rules.nearest_lengths[k] = rules.nearest_lengths[k - atoms]
@@ -62,23 +56,22 @@ def insert_nearest(
         rules.nearest_lengths[k], rules.nearest_codes[k] = length, code
 
 
-def kth_place(rules: SelectionRules, atoms: int, sorted_index: int) -> int:
+def kth_place(job: CudaJob, sorted_index: int) -> int:
     """Where a row's k-th nearest is stored. Its length is infinite if the row has fewer pairs."""
-    return (rules.nearest - 1) * atoms + sorted_index
+    return (job.rules.nearest - 1) * job.batch.atoms + sorted_index
 
 
-def nearest_radius(rules: SelectionRules, atoms: int, sorted_index: int) -> float:
-    tolerance = read_real(rules.tolerance, 0) if rules.tolerance.width else 0.0
-    return rules.nearest_lengths[kth_place(rules, atoms, sorted_index)] + tolerance
+def nearest_radius(job: CudaJob, sorted_index: int) -> float:
+    tolerance = read_real(job.rules.tolerance, 0) if job.rules.tolerance.width else 0.0
+    return job.rules.nearest_lengths[kth_place(job, sorted_index)] + tolerance
 
 
 def is_among_nearest(
-    rules: SelectionRules, codec: Codec, atoms: int, sorted_index: int, length: float, code: int
+    job: CudaJob, system: int, sorted_index: int, length: float, code: int
 ) -> bool:
     """Without a tolerance, a tie with the k-th nearest is decided by `(j, S)`."""
-    radius = nearest_radius(rules, atoms, sorted_index)
-    if length != radius or rules.tolerance.width:
+    radius = nearest_radius(job, sorted_index)
+    if length != radius or job.rules.tolerance.width:
         return length <= radius
-    return not precedes(
-        codec, int64(rules.nearest_codes[kth_place(rules, atoms, sorted_index)]), code
-    )
+    kth_code = int32(job.rules.nearest_codes[kth_place(job, sorted_index)])
+    return not precedes(job.systems, system, kth_code, code)

@@ -7,8 +7,8 @@ from ...._runtime.cuda.intrinsics import (
     bits_of,
     float_of,
     int64,
-    thread_count,
-    thread_index,
+    lane,
+    strided,
 )
 from ...core.geometry import Matrix, Vector, absolute, combine, dot, norm, scaled
 from ...core.lattice import periodic_axes_first, volume
@@ -21,7 +21,6 @@ from ...core.search_cell import (
     TOO_FAR,
     TOO_MANY_IMAGES,
     basis_of,
-    bit_length,
     choose_axes,
     clamp,
     filter_error_bound,
@@ -46,12 +45,15 @@ from ..access import (
     set_matrix,
     set_real,
 )
+from ..codes import Image, set_images
 from ..grid import SPHERE_VOLUME, choose_grid
+from ..lanes import Share, add_run_lengths, whole_batch
 from ..records import (
     BAD_ATOM,
     BASIS_TO_CELL,
     CELL,
     CUTOFF,
+    DEVICE_CUTOFF,
     DIAMETER,
     ERROR_BOUND,
     EXPECTED_PAIRS,
@@ -60,10 +62,7 @@ from ..records import (
     FILTER_ERROR_BOUND,
     FIRST_BAD_INPUT,
     FIRST_FAULTY,
-    GIVEN_CUTOFF,
     HIGH,
-    IMAGE_BITS,
-    IMAGES,
     INVERSE_CELL,
     LARGEST_CUTOFF,
     LARGEST_RADIUS,
@@ -76,6 +75,7 @@ from ..records import (
     ROTATED_CELL,
     SEARCHED,
     UNIT,
+    VERLET_ENTRIES,
     Batch,
     CudaJob,
     SelectionRules,
@@ -87,23 +87,40 @@ _ZERO, _ONES = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
 
 
 def survey(job: CudaJob) -> None:
-    systems = job.systems
-    for system in range(thread_index(), job.batch.systems, thread_count()):
-        atoms = systems.offsets[system + 1] - systems.offsets[system]
-        if atoms == 0 or job.status[FIRST_BAD_INPUT]:
-            continue
-        radius = read_maximum(systems.extremes, EXTREMES_SIZE * system + RADIUS)
-        cutoff = _largest_cutoff(job.rules, float_of(job.status[GIVEN_CUTOFF]), radius)
-        cutoff += job.rules.skin
-        set_real(systems, system, LARGEST_RADIUS, radius)
-        if job.status[LARGEST_CUTOFF] < bits_of(cutoff):
-            atomic_max(job.status, LARGEST_CUTOFF, bits_of(cutoff))
-        if is_rebuilt(job.batch, system):
-            fault = _set_search_cell(job, system, atoms, cutoff)
-            set_integer(systems, system, FAULT, fault)
-            set_integer(systems, system, SEARCHED, int64(fault == NO_FAULT))
-            if fault:
-                record_first(job.status, FIRST_FAULTY, system)
+    survey_of(job, whole_batch(job))
+
+
+def survey_of(job: CudaJob, share: Share) -> None:
+    offsets = job.systems.offsets
+    for first in strided(
+        share.first_system + share.thread - lane(), share.end_system, share.threads
+    ):
+        system, atoms, run_length = first + lane(), 0, 0.0
+        if system < share.end_system and not job.status[FIRST_BAD_INPUT]:
+            atoms = offsets[system + 1] - offsets[system]
+        if atoms:
+            run_length = _survey_system(job, system, atoms)
+        if job.lookup.method != VERLET_ENTRIES:
+            add_run_lengths(job, atoms, run_length)
+
+
+def _survey_system(job: CudaJob, system: int, atoms: int) -> float:
+    """Returns the expected length of a run."""
+    systems, given = job.systems, max(job.host_cutoff, float_of(job.status[DEVICE_CUTOFF]))
+    radius = read_maximum(systems.extremes, EXTREMES_SIZE * system + RADIUS)
+    cutoff = _largest_cutoff(job.rules, given, radius) + job.rules.skin
+    set_real(systems, system, LARGEST_RADIUS, radius)
+    if job.status[LARGEST_CUTOFF] < bits_of(cutoff):
+        atomic_max(job.status, LARGEST_CUTOFF, bits_of(cutoff))
+    if not is_rebuilt(job.batch, system):
+        return 0.0
+    fault, extents = _set_search_cell(job, system, atoms, cutoff)
+    if fault:
+        set_integer(systems, system, FAULT, fault)
+        record_first(job.status, FIRST_FAULTY, system)
+        return 0.0
+    set_integer(systems, system, SEARCHED, 1)
+    return choose_grid(systems, system, job.lookup.method, job.rules.nearest, extents)
 
 
 def _largest_cutoff(rules: SelectionRules, given: float, radius: float) -> float:
@@ -157,17 +174,17 @@ def _range_along(box: Box, direction: Vector) -> tuple[float, float]:
     return low, high
 
 
-def _set_search_cell(job: CudaJob, system: int, atoms: int, cutoff: float) -> int:
-    """Returns the system's fault, or NO_FAULT."""
+def _set_search_cell(job: CudaJob, system: int, atoms: int, cutoff: float) -> tuple[int, Vector]:
+    """Returns the system's fault or NO_FAULT, and the extent of its fractional coordinates."""
     systems, box = job.systems, bounding_box(job.systems, system)
     cell, axes, periodic = given_cell(job.batch, system)
     set_matrix(systems, system, CELL, cell)
     set_matrix(systems, system, BASIS_TO_CELL, axes)
     basis_to_cell, _, directions = choose_axes(axes, cell, periodic)
     if integer(systems, system, BAD_ATOM):
-        return NOT_FINITE
+        return NOT_FINITE, _ZERO
     if not is_independent(directions):
-        return DEPENDENT_CELL
+        return DEPENDENT_CELL, _ZERO
     basis = basis_of(basis_to_cell, cell)
     sides = box[1][0] - box[0][0], box[1][1] - box[0][1], box[1][2] - box[0][2]
     if job.rules.nearest:
@@ -193,19 +210,16 @@ def _set_search_cell(job: CudaJob, system: int, atoms: int, cutoff: float) -> in
         search_cell, basis_to_cell, cell, periodic, magnitude, fractions
     )
     if not largest_shift < math.inf:
-        return TOO_FAR
+        return TOO_FAR, _ZERO
     set_real(systems, system, ERROR_BOUND, error_bound)
-    extents = _set_images(systems, system, periodic, fractions)
-    images, code_bits = 1.0, bit_length(atoms)
-    for k in range(3):
-        images *= 2.0 * integer(systems, system, IMAGES + k) + 1.0
-        code_bits += integer(systems, system, IMAGE_BITS + k)
+    extents, per_side = _count_images(systems, system, periodic, fractions)
+    code_bits = set_images(systems, system, per_side, basis_to_cell)
+    images = (2.0 * per_side[0] + 1.0) * (2.0 * per_side[1] + 1.0) * (2.0 * per_side[2] + 1.0)
     if _is_too_large(job, system, atoms, basis) or code_bits > CODE_BITS or images > MAX_IMAGES:
-        return TOO_MANY_IMAGES
+        return TOO_MANY_IMAGES, _ZERO
     if not largest_shift < 8.0 * FARTHEST or not _shifts_fit(systems, system, sides):
-        return TOO_FAR
-    choose_grid(systems, system, job.lookup.method, job.rules.nearest, extents)
-    return NO_FAULT
+        return TOO_FAR, _ZERO
+    return NO_FAULT, extents
 
 
 def _nearest_bound(
@@ -223,8 +237,11 @@ def _nearest_bound(
     return max(1.001 * (length + tolerance), 1e-140)
 
 
-def _set_images(systems: SystemRecords, system: int, periodic: int, fractions: Box) -> Vector:
-    """Set each axis's periodic images. Returns the extent of the wrapped fractional coordinates."""
+def _count_images(
+    systems: SystemRecords, system: int, periodic: int, fractions: Box
+) -> tuple[Vector, Image]:
+    """The extent of the wrapped fractional coordinates, and the periodic images on each side."""
+    per_side = int64(0), int64(0), int64(0)
     inverse_cell, rotated_cell = (
         matrix(systems, system, INVERSE_CELL),
         matrix(systems, system, ROTATED_CELL),
@@ -240,13 +257,12 @@ def _set_images(systems: SystemRecords, system: int, periodic: int, fractions: B
         extent = 1.0 if images else extent
         set_real(systems, system, PER_UNIT + k, per_unit)
         set_real(systems, system, ORIGIN + k, origin)
-        set_integer(systems, system, IMAGES + k, images)
-        set_integer(systems, system, IMAGE_BITS + k, bit_length(2 * images))
         diameter += extent * norm(rotated_cell[k])
         extents = extents[1], extents[2], extent
+        per_side = per_side[1], per_side[2], images
     set_real(systems, system, DIAMETER, diameter)
     set_real(systems, system, FILTER_ERROR_BOUND, filter_error_bound(diameter, error_bound))
-    return extents
+    return extents, per_side
 
 
 def _is_too_large(job: CudaJob, system: int, atoms: int, basis: Matrix) -> bool:

@@ -8,6 +8,8 @@ from ..arguments import ZeroWidthCall, bind
 from ..faults import checked_status
 from ..launch_plan import LaunchPlan
 from ..records import SUM
+from ..regions import Regions
+from ..scratch import ATOMS
 from ..search import CudaSearch
 from . import pair_values
 
@@ -20,10 +22,10 @@ class PotentialPlan(LaunchPlan):
         self._width = WITH_CELL_GRADIENT if differentiated == IN_CELL_TOO else CELL_GRADIENT
         search = ZeroWidthCall.of(call.arguments, call)
         super().__init__(search, *read_stand_ins(search))
-
-    def _add_own_scratch(self) -> None:
         self.jobs[0]["pair_values.width"] = self._width
-        self._add("pair_values.sums", self._width * self.extents.atoms)
+
+    def _own_regions(self) -> Regions:
+        return {"pair_values.sums": self._width * ATOMS}
 
 
 def sum_potential(search: CudaSearch, arrays: dict[str, DeviceArray]) -> None:
@@ -31,8 +33,7 @@ def sum_potential(search: CudaSearch, arrays: dict[str, DeviceArray]) -> None:
     for name, array in arrays.items():
         bind(job, f"pair_values.{name}", array.address, array.dtype)
     job["most_pairs"] = float(_MAX_NEIGHBORS * atoms)
-    search.read_inputs()
-    search.build_index()
+    search.prepare()
     if search.launch_plan.check:
         checked_status(search)
     stream.clear(job["pair_values.sums"], 8 * job["pair_values.width"] * atoms, _NAN_BYTE)

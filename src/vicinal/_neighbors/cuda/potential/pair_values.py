@@ -10,39 +10,44 @@ from typing import Any
 
 from ...._runtime.cuda.intrinsics import (
     WARP,
+    any_lane,
     attempt,
     int64,
     lane,
-    lowest_bit,
+    strided,
     thread_count,
     thread_index,
     warp_count,
     warp_index,
 )
+from ...._runtime.cuda.variants import Promises, variant
 from ...._runtime.functions import substituted
-from ...core.geometry import Vector, displacement, distance, plus, scaled
+from ...core.geometry import Vector, distance, plus, scaled
 from ...core.potential_sums import CELL_GRADIENT, ENERGY, FORCE, VIRIAL, VIRIAL_PLACES
 from ...core.verlet_criterion import put_vector, vector_at
 from ...inputs.pair_functions import PairFunction, evaluator, named_for, row_reader
 from ..access import (
+    grouped_atom,
     integer,
     is_rebuilt,
-    matrix,
     read_real,
-    read_vector,
     row_atom,
     row_system,
+    system_at,
     write_integer,
     write_real,
     write_vector,
 )
-from ..codes import Image, codec_of, given_shift
-from ..phases import row_filter
-from ..phases.row_filter import Row, row_start
-from ..phases.selection import is_excluded, pair_cutoff
-from ..records import CELL, FAULT, FIRST_BAD_INPUT, CudaJob, Reals
-from ..verlet.scan import system_at
+from ..codes import as_reals, pair_vector
+from ..lanes import Group, group_sum
+from ..phases import scan as row_scan
+from ..phases.placement import is_incomplete, row_start
+from ..phases.rows import Row, measure, passes_rules
+from ..phases.scan import READ_ONLY, Tally
+from ..phases.selection import pair_cutoff
+from ..records import FAULT, FIRST_BAD_INPUT, SUM, CudaJob, Reals
 
+_ZERO = 0.0, 0.0, 0.0
 Total = tuple[float, Vector, Vector, Vector]
 FAN_IN = 32
 
@@ -72,68 +77,74 @@ def _evaluate_pair(job: CudaJob, atom: int, neighbor: int, vector: Vector) -> tu
     return (math.nan, (math.nan, math.nan, math.nan)) if has_raised else values
 
 
-def _pair_vector(job: CudaJob, system: int, atom: int, neighbor: int, shift: Vector) -> Vector:
-    origin, point = (
-        read_vector(job.batch.positions, atom),
-        read_vector(job.batch.positions, neighbor),
-    )
-    return displacement(origin, point, shift, matrix(job.systems, system, CELL))
-
-
 def _store_values(job: CudaJob) -> None:
     batch, out, pairs = job.batch, job.out, job.out.pairs
-    for row in range(warp_index(), batch.rows, warp_count()):
+    for row in strided(warp_index(), batch.rows, warp_count()):
         atom, system, start = row_atom(batch, row), row_system(batch, row), row_start(out, row)
-        end = start + out.counts[row] if is_rebuilt(batch, system) else start
-        for slot in range(start + lane(), end, WARP):
-            a, b, c = vector_at(pairs.shifts, 3 * slot)
-            neighbor = int64(pairs.j[slot])
-            vector = _pair_vector(job, system, atom, neighbor, (float(a), float(b), float(c)))
+        is_written = is_rebuilt(batch, system) and not is_incomplete(out, system)
+        end = start + out.counts[row] if is_written else start
+        for slot in strided(start + lane(), end, WARP):
+            neighbor, shifts, k = int64(pairs.j[slot]), pairs.shifts, 3 * slot
+            shift = shifts[k], shifts[k + 1], shifts[k + 2]
+            vector = pair_vector(job, system, atom, neighbor, shift)
             energy, force = _evaluate_pair(job, atom, neighbor, vector)
             write_real(pairs.energies, slot, energy)
             write_vector(pairs.forces, slot, force)
 
 
+def _is_writer(row: Row) -> bool:
+    return row.active and row.group.member == 0
+
+
 def _zero_sums(job: CudaJob, row: Row) -> Total:
     pair_values = job.pair_values
-    for field in range(CELL_GRADIENT, pair_values.width if row.active else 0):
+    for field in range(CELL_GRADIENT, pair_values.width if _is_writer(row) else 0):
         pair_values.sums[pair_values.width * row.sorted_index + field] = 0.0
-    return 0.0, (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
+    return 0.0, _ZERO, _ZERO, _ZERO
 
 
-def _add_near(job: CudaJob, row: Row, image: Image, first: int, bits: Any, total: Total) -> Total:
-    near, pair_values = bits[0], job.pair_values
-    while near:
-        neighbor = int64(job.lookup.order[first + lowest_bit(near)])
-        near &= near - 1
-        shift = given_shift(
-            codec_of(job.systems, job.lookup, row.system), row.atom, neighbor, image
-        )
-        x, y, z = vector = _pair_vector(job, row.system, row.atom, neighbor, shift)
-        within = distance(vector) < min(row.cutoff, pair_cutoff(job.rules, row.atom, neighbor))
-        if within and not is_excluded(job.rules, row.atom, neighbor, shift):
-            energy, force = _evaluate_pair(job, row.atom, neighbor, vector)
+def _vector_sum(group: Group, vector: Vector) -> Vector:
+    return group_sum(group, vector[0]), group_sum(group, vector[1]), group_sum(group, vector[2])
+
+
+def _add_cell_gradient(job: CudaJob, row: Row, shift: Vector, force: Vector) -> None:
+    """Few pairs have a shift, so these sums stay in memory, where they take no registers."""
+    sums, first = job.pair_values.sums, job.pair_values.width * row.sorted_index + CELL_GRADIENT
+    for axis in range(3):
+        if any_lane(shift[axis] != 0.0):
+            total = _vector_sum(row.group, scaled(force, shift[axis]) if shift[axis] else _ZERO)
+            if _is_writer(row):
+                put_vector(sums, first + 3 * axis, plus(vector_at(sums, first + 3 * axis), total))
+
+
+def _add_hits(job: CudaJob, row: Row, tally: Tally, code: int, is_hit: bool) -> Tally:
+    total, shift, force = tally.sums, _ZERO, _ZERO
+    if is_hit:
+        candidate = measure(job, row, code)
+        if passes_rules(job, row, candidate):
+            x, y, z = candidate.vector
+            energy, force = _evaluate_pair(
+                job, candidate.atom, candidate.neighbor, candidate.vector
+            )
             diagonal = plus(total[2], (x * force[0], y * force[1], z * force[2]))
             mixed = plus(total[3], (y * force[2], z * force[0], x * force[1]))
             total = total[0] + energy, plus(total[1], force), diagonal, mixed
-            for axis in range(3):  # few pairs have a shift, so these sums stay in memory
-                if pair_values.width > CELL_GRADIENT and shift[axis] != 0.0:
-                    k = pair_values.width * row.sorted_index + CELL_GRADIENT + 3 * axis
-                    put_vector(
-                        pair_values.sums,
-                        k,
-                        plus(vector_at(pair_values.sums, k), scaled(force, shift[axis])),
-                    )
-    return total
+            shift = as_reals(candidate.shift)
+    if job.pair_values.width > CELL_GRADIENT:
+        _add_cell_gradient(job, row, shift, force)
+    return Tally(tally.found, tally.queued, total)
 
 
-def _close_sums(job: CudaJob, row: Row, total: Total) -> float:
-    if row.active:
+def _close_sums(job: CudaJob, row: Row, tally: Tally) -> float:
+    group, total = row.group, tally.sums
+    energy, force = group_sum(group, total[0]), _vector_sum(group, total[1])
+    diagonal, mixed = _vector_sum(group, total[2]), _vector_sum(group, total[3])
+    if _is_writer(row):
         sums, k = job.pair_values.sums, job.pair_values.width * row.sorted_index
-        sums[k + ENERGY] = total[0]
-        put_vector(sums, k + FORCE, total[1])
-        put_vector(sums, k + VIRIAL, total[2])
-        put_vector(sums, k + VIRIAL + 3, total[3])
+        sums[k + ENERGY] = energy
+        put_vector(sums, k + FORCE, force)
+        put_vector(sums, k + VIRIAL, diagonal)
+        put_vector(sums, k + VIRIAL + 3, mixed)
     return 0.0
 
 
@@ -153,13 +164,14 @@ def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[
     evaluate = {_evaluate: evaluator(pair_fn), _read_row: row_reader(columns, _read)}
     if scan is None:
         return (named_for(substituted(_store_values, evaluate), pair_fn, columns),)
-    add_near = substituted(_add_near, evaluate)
     steps = {
-        row_filter.no_pairs: _zero_sums,
-        row_filter.take_near: add_near,
-        row_filter.close_row: _close_sums,
+        row_scan.no_sums: _zero_sums,
+        row_scan.take_hits: substituted(_add_hits, evaluate),
+        row_scan.close_row: _close_sums,
     }
-    kernels = substituted(_try_function, evaluate), substituted(scan, steps)
+    promises = Promises({"out.action": SUM, "verlet.is_update": 0, "rules.nearest": 0}, READ_ONLY)
+    summing = variant(substituted(scan, steps), scan.__name__, promises)
+    kernels = substituted(_try_function, evaluate), summing
     return tuple(named_for(kernel, pair_fn, columns) for kernel in kernels)
 
 
@@ -169,8 +181,11 @@ def _has_no_fault(job: CudaJob, system: int) -> bool:
 
 def write_atoms(job: CudaJob) -> None:
     pair_values = job.pair_values
-    for sorted_index in range(thread_index(), job.batch.atoms, thread_count()):
-        atom, k = int64(job.lookup.order[sorted_index]), pair_values.width * sorted_index
+    for sorted_index in strided(thread_index(), job.batch.atoms, thread_count()):
+        atom, k = (
+            grouped_atom(job, job.lookup.order[sorted_index]),
+            pair_values.width * sorted_index,
+        )
         system = int64(job.batch.atom_systems[atom])
         factor = 1.0 if _has_no_fault(job, system) else math.nan
         write_real(pair_values.atom_energies, atom, 0.5 * factor * pair_values.sums[k + ENERGY])
@@ -183,13 +198,13 @@ def write_atoms(job: CudaJob) -> None:
 def reduce_sums(job: CudaJob) -> None:
     """One level of a tree reduction in each system. The order of the additions is fixed."""
     sums, width, step = job.pair_values.sums, job.pair_values.width, job.pair_values.step
-    for sorted_index in range(thread_index(), job.batch.atoms, thread_count()):
+    for sorted_index in strided(thread_index(), job.batch.atoms, thread_count()):
         system = system_at(job, sorted_index)
         if (sorted_index - job.systems.offsets[system]) & (FAN_IN * step - 1) == 0:
             end = min(sorted_index + FAN_IN * step, job.systems.offsets[system + 1])
             for field in range(width):
                 total = 0.0
-                for other in range(sorted_index, end, step):
+                for other in strided(sorted_index, end, step):
                     total += sums[width * other + field]
                 sums[width * sorted_index + field] = total
 
@@ -203,7 +218,7 @@ def _half_total(job: CudaJob, system: int, field: int) -> float:
 
 def write_systems(job: CudaJob) -> None:
     pair_values = job.pair_values
-    for system in range(thread_index(), job.batch.systems, thread_count()):
+    for system in strided(thread_index(), job.batch.systems, thread_count()):
         pair_values.ok.bytes[system] = _has_no_fault(job, system)
         write_real(pair_values.energy, system, _half_total(job, system, ENERGY))
         for k in range(9):

@@ -1,21 +1,25 @@
 """Storing the new candidates of the systems that a Verlet list rebuilds.
 
-`update.py` launches these kernels. The list is not written before `save_entries` has run, so an
-error leaves it unchanged.
+`update.py` launches these kernels. The list is not written before `store_rebuilt` runs, so an error
+leaves it unchanged. The scan then writes the entries.
 """
 
 from ...._runtime.cuda.intrinsics import (
+    BLOCK,
     WARP,
+    block_index,
     count_bits,
     int64,
     lane,
+    strided,
+    sync_block,
     thread_count,
+    thread_in_block,
     thread_index,
     warp_count,
     warp_index,
 )
-from ...core.bisection import lower_bound
-from ...core.search_cell import bit_length
+from ...core.search_cell import basis_of
 from ...core.verlet_criterion import (
     VALID,
     place_systems,
@@ -25,16 +29,29 @@ from ...core.verlet_criterion import (
     store_scales,
 )
 from ...core.verlet_state import MAX_ENTRIES, UNORDERED
-from ..access import integer, matrix, read_real, read_vector, real
-from ..codes import Image, codec_of, decode, image_count, image_place
+from ..access import (
+    first_row,
+    grouped_atom,
+    integer,
+    is_idle,
+    matrix,
+    read_real,
+    read_vector,
+    real,
+    system_at,
+)
+from ..codes import Image, entry_of
+from ..lanes import WARP_BITS, group_of_size
 from ..methods.cluster_tile import cluster_count, cluster_range, for_nearby_clusters
+from ..phases.cumsum import next_sums, total_of
 from ..phases.index import wrap_point
-from ..phases.row_filter import Row, first_row, open_row
+from ..phases.rows import Row, open_row
+from ..phases.scan import record_count
 from ..phases.survey import given_cell
 from ..records import (
     ANY_NEEDS_REBUILD,
     BASIS_TO_CELL,
-    CLUSTER_TILE,
+    CELL,
     CUTOFF,
     DIAMETER,
     ENTRIES,
@@ -42,127 +59,129 @@ from ..records import (
     FAULT,
     FIRST_BAD_INPUT,
     IMAGES,
+    NEARBY_CLUSTERS,
     SEARCHED,
     UNIT,
     CudaJob,
 )
-
-_CLUSTER_BITS = 5  # a cluster has one atom for each lane of a warp
 
 
 def _is_written(job: CudaJob, system: int) -> bool:
     return integer(job.systems, system, SEARCHED) != 0 and job.verlet.next_ranges.valid[system] != 0
 
 
+def _entries_before(job: CudaJob, system: int, sorted_index: int) -> int:
+    """Within the system."""
+    return job.out.sums[sorted_index] - job.out.sums[job.systems.offsets[system]]
+
+
 def _first_entry(job: CudaJob, system: int, sorted_index: int) -> int:
-    sums = job.verlet.sums
-    return (
-        job.verlet.next_ranges.begins[system]
-        + sums[sorted_index]
-        - sums[job.systems.offsets[system]]
-    )
-
-
-def _entry(job: CudaJob, system: int, cluster: int, image: Image) -> int:
-    bits = bit_length(image_count(job.systems, system) - 1)
-    return cluster << bits | image_place(job.systems, system, image)
+    return job.verlet.next_ranges.begins[system] + _entries_before(job, system, sorted_index)
 
 
 def _record_clusters(
     job: CudaJob, row: Row, image: Image, first: int, near: int, found: int
 ) -> int:
     if job.verlet.writes and near >> lane() & 1:
-        begin = job.systems.offsets[row.system]
-        start = _first_entry(job, row.system, begin + (row.sorted_index - begin & -WARP))
+        begin = job.systems.offsets[row.owner.system]
+        start = _first_entry(job, row.owner.system, begin + (row.sorted_index - begin & -WARP))
         k = start + found + count_bits(near & (1 << lane()) - 1)
-        job.verlet.entries[k] = _entry(job, row.system, first + lane(), image)
+        job.verlet.entries[k] = entry_of(job.systems, row.owner.system, first + lane(), image)
     return found + count_bits(near)
 
 
 def pair_clusters(job: CudaJob) -> None:
     """Replaces the scan for `cluster_tile`. All entries of a cluster count for its first atom."""
     batch = job.batch
-    for cluster in range(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
+    for cluster in strided(warp_index(), cluster_count(batch.atoms, batch.systems), warp_count()):
         begin, end = cluster_range(job.systems, batch.systems, cluster)
         if begin < end:
-            row = open_row(job, min(begin + lane(), end - 1), begin + lane() < end, 1.0)
-            if not job.verlet.writes or _is_written(job, row.system):
+            present = begin + lane() < end
+            row = open_row(job, group_of_size(0), min(begin + lane(), end - 1), present, 1.0)
+            if not job.verlet.writes or _is_written(job, row.owner.system):
                 found = for_nearby_clusters(job, row, _record_clusters, 0)
-                if begin + lane() < end and not job.verlet.writes:
-                    job.verlet.sums[row.sorted_index] = found if lane() == 0 else 0
+                if present and not job.verlet.writes:
+                    record_count(job, row, found if lane() == 0 else 0)
 
 
-def count_entries(job: CudaJob) -> None:
-    batch = job.batch
-    for sorted_index in range(thread_index(), batch.atoms, thread_count()):
-        atom = int64(job.lookup.order[sorted_index])
-        if not integer(job.systems, int64(batch.atom_systems[atom]), SEARCHED):
-            job.verlet.sums[sorted_index] = 0
-        elif job.lookup.method != CLUSTER_TILE:
-            has_row = first_row(batch, atom) < batch.rows
-            job.verlet.sums[sorted_index] = job.out.atom_counts[atom] if has_row else 0
+def _new_entries(job: CudaJob, sorted_index: int) -> int:
+    if not integer(job.systems, system_at(job, sorted_index), SEARCHED):
+        return 0
+    atom = grouped_atom(job, job.lookup.order[sorted_index])
+    is_counted = job.lookup.method == NEARBY_CLUSTERS or first_row(job.batch, atom) < job.batch.rows
+    return int64(job.out.atom_counts[atom]) if is_counted else 0
 
 
-def count_system_entries(job: CudaJob) -> None:
-    state, offsets = job.verlet, job.systems.offsets
-    for system in range(thread_index(), job.batch.systems, thread_count()):
-        needed = min(state.sums[offsets[system + 1]] - state.sums[offsets[system]], MAX_ENTRIES + 1)
+def _sum_entries(job: CudaJob) -> None:
+    atoms, bits = job.batch.atoms, job.lookup.chunk_bits
+    for chunk in strided(warp_index(), (atoms >> bits) + 1, warp_count()):
+        before = total_of(job.out.totals, 0, chunk)
+        for first in strided(chunk << bits, min(chunk + 1 << bits, atoms + 1), WARP):
+            index = first + lane()
+            own, before = next_sums(before, _new_entries(job, index) if index < atoms else 0)
+            if index <= atoms:
+                job.out.sums[index] = own
+
+
+def _place_systems(job: CudaJob) -> None:
+    """One block decides where the entries of each system will begin."""
+    state = job.verlet
+    for system in strided(thread_in_block(), job.batch.systems, BLOCK):
+        needed = min(state.new_entries[system], MAX_ENTRIES + 1)
         is_valid = state.statuses[system] == VALID
         state.next_ranges.needed[system] = state.ranges.needed[system] if is_valid else needed
         faulty = job.status[FIRST_BAD_INPUT] or integer(job.systems, system, FAULT)
         state.next_ranges.valid[system] = not faulty
-
-
-def place_entries(job: CudaJob) -> None:
-    """One thread decides where the entries of each system will begin."""
-    if thread_index() == 0 and job.status[ANY_NEEDS_REBUILD]:
-        state = job.verlet
+        state.saved_begins[system] = state.ranges.begins[system]
+    sync_block()
+    if thread_in_block() == 0:
         job.status[ENTRIES] = place_systems(
             state.next_ranges, state.statuses, job.batch.systems, state.capacity
         )
 
 
 def _move_entries(job: CudaJob, saves: bool) -> None:
-    """Copy the entries of valid systems that must move, into the scratch memory or back."""
-    state, systems = job.verlet, job.batch.systems if job.status[ANY_NEEDS_REBUILD] else 0
-    system_warps = max(warp_count() // max(systems, 1), 1)
-    for task in range(warp_index(), systems * system_warps, warp_count()):
+    """Copy the entries of the systems that stay valid: into the scratch memory, or back."""
+    state, systems = job.verlet, job.batch.systems
+    if systems < 2:  # a single system that stays valid is not rebuilt at all
+        return
+    system_warps = max(warp_count() // systems, 1)
+    for task in strided(warp_index(), systems * system_warps, warp_count()):
         system = task // system_warps
-        source, target = int64(state.ranges.begins[system]), int64(state.next_ranges.begins[system])
-        if state.statuses[system] == VALID and source != target:
-            for k in range(
-                task % system_warps * WARP + lane(),
-                state.next_ranges.needed[system],
-                system_warps * WARP,
-            ):
-                if saves:
-                    state.saved[target + k] = state.entries[source + k]
-                else:
-                    state.entries[target + k] = state.saved[target + k]
+        if state.statuses[system] != VALID:
+            continue
+        first, step = task % system_warps * WARP + lane(), system_warps * WARP
+        if saves:
+            begin = state.ranges.begins[system]
+            for k in strided(begin + first, begin + state.ranges.needed[system], step):
+                state.saved[k] = state.entries[k]
+        elif state.saved_begins[system] != state.next_ranges.begins[system]:
+            source, target = state.saved_begins[system], state.next_ranges.begins[system]
+            for k in strided(first, state.next_ranges.needed[system], step):
+                state.entries[target + k] = state.saved[source + k]
 
 
-def save_entries(job: CudaJob) -> None:
-    _move_entries(job, True)
+def place_entries(job: CudaJob) -> None:
+    if not is_idle(job):
+        _sum_entries(job)
+        _move_entries(job, True)
+        if block_index() == 0:
+            _place_systems(job)
 
 
-def prepare_rows(job: CudaJob) -> None:
-    """Put the saved entries in their new place, and tell the scan where to write the others."""
-    _move_entries(job, False)
-    batch, out, sums = job.batch, job.out, job.verlet.sums
-    for sorted_index in range(thread_index(), batch.atoms, thread_count()):
-        atom = int64(job.lookup.order[sorted_index])
-        system, row = int64(batch.atom_systems[atom]), first_row(batch, atom)
-        if row < batch.rows and integer(job.systems, system, SEARCHED):
-            out.starts[row] = _first_entry(job, system, sorted_index)
-            out.counts[row] = (
-                sums[sorted_index + 1] - sums[sorted_index] if _is_written(job, system) else 0
-            )
+def store_rebuilt(job: CudaJob) -> None:
+    """Write all of the list but the new entries, and tell the scan where those go."""
+    _store_systems(job)
+    if not is_idle(job):
+        _move_entries(job, False)
+        for sorted_index in strided(thread_index(), job.batch.atoms, thread_count()):
+            _store_row(job, sorted_index)
 
 
-def store_systems(job: CudaJob) -> None:
+def _store_systems(job: CudaJob) -> None:
     """Store each system's cell and range of entries, and the search cells of those rebuilt."""
     systems, state, batch = job.systems, job.verlet, job.batch
-    for system in range(thread_index(), batch.systems, thread_count()):
+    for system in strided(thread_index(), batch.systems, thread_count()):
         state.rebuilt[system] = state.statuses[system] != VALID
         for k in range(9):
             given = batch.cell.width != 0
@@ -192,7 +211,7 @@ def store_systems(job: CudaJob) -> None:
                 real(systems, system, ERROR_BOUND),
                 real(systems, system, DIAMETER),
             )
-            layout = _CLUSTER_BITS * (job.lookup.method == CLUSTER_TILE), int64(UNORDERED)
+            layout = WARP_BITS * (job.lookup.method == NEARBY_CLUSTERS), int64(UNORDERED)
             store_scales(
                 state.search_cells,
                 system,
@@ -203,40 +222,20 @@ def store_systems(job: CudaJob) -> None:
             )
 
 
-def _grouped_index(job: CudaJob, system: int, atom: int) -> int:
-    """An atom's index when the atoms are counted system by system."""
-    begin, end = job.systems.offsets[system], job.systems.offsets[system + 1]
-    return lower_bound(job.lookup.labels, begin, end, atom) if job.batch.batch_idx.width else atom
-
-
-def store_rows(job: CudaJob) -> None:
-    """A warp stores an atom's reference position, and turns the codes of its row into entries."""
-    state, systems = job.verlet, job.systems
-    for sorted_index in range(
-        warp_index(), job.batch.atoms if job.status[ANY_NEEDS_REBUILD] else 0, warp_count()
-    ):
-        atom = int64(job.lookup.order[sorted_index])
-        system = int64(job.batch.atom_systems[atom])
-        if not _is_written(job, system):
-            continue
-        begin, end = (
-            _first_entry(job, system, sorted_index),
-            _first_entry(job, system, sorted_index + 1),
-        )
-        if lane() == 0:
-            point = read_vector(job.batch.positions, atom)
-            reference = reference_position(
-                state.search_cells, system, point, wrap_point(systems, system, point)[0]
-            )
-            grouped_index = _grouped_index(job, system, atom)
-            put_vector(state.reference_positions, 3 * grouped_index, reference)
-            state.order[sorted_index], state.sorted_indices[grouped_index] = (
-                grouped_index,
-                sorted_index,
-            )
-            state.ends[sorted_index] = end - state.next_ranges.begins[system]
-        codec = codec_of(systems, job.lookup, system)
-        for k in range(begin + lane(), begin if job.lookup.method == CLUSTER_TILE else end, WARP):
-            other, image = decode(codec, int64(state.entries[k]))
-            within = _grouped_index(job, system, other) - systems.offsets[system]
-            state.entries[k] = _entry(job, system, within, image)
+def _store_row(job: CudaJob, sorted_index: int) -> None:
+    state, systems, system = job.verlet, job.systems, system_at(job, sorted_index)
+    if not integer(systems, system, SEARCHED):
+        return
+    grouped_index = job.lookup.order[sorted_index]
+    atom, is_written = grouped_atom(job, grouped_index), _is_written(job, system)
+    row = first_row(job.batch, atom)
+    if row < job.batch.rows:
+        job.out.starts[row] = _first_entry(job, system, sorted_index)
+        job.out.counts[row] = _new_entries(job, sorted_index) if is_written else 0
+    if is_written:
+        point = read_vector(job.batch.positions, atom)
+        basis = basis_of(matrix(systems, system, BASIS_TO_CELL), matrix(systems, system, CELL))
+        reference = reference_position(basis, point, wrap_point(systems, system, point)[0])
+        put_vector(state.reference_positions, 3 * grouped_index, reference)
+        state.order[sorted_index], state.sorted_indices[grouped_index] = grouped_index, sorted_index
+        state.ends[sorted_index] = _entries_before(job, system, sorted_index + 1)

@@ -1,6 +1,7 @@
 """Finding the systems of a Verlet list that need a rebuild. `update.py` launches these kernels."""
 
 from ...._runtime.cuda.intrinsics import (
+    strided,
     thread_count,
     thread_index,
 )
@@ -8,7 +9,9 @@ from ...core.verlet_criterion import (
     NEEDS_REBUILD,
     VALID,
 )
-from ..access import integer, read_flag, set_integer
+from ..access import integer, read_flag, set_integer, system_at
+from ..lanes import whole_batch
+from ..phases.survey import survey_of
 from ..records import (
     ANY_NEEDS_REBUILD,
     FAULT,
@@ -16,7 +19,7 @@ from ..records import (
     SEARCHED,
     CudaJob,
 )
-from .scan import atom_status, cell_status, system_at
+from .scan import atom_status, cell_status
 
 
 def _flag_rebuild(job: CudaJob, system: int) -> None:
@@ -25,10 +28,13 @@ def _flag_rebuild(job: CudaJob, system: int) -> None:
 
 
 def check_cells(job: CudaJob) -> None:
-    """Flag the systems that are faulty, forced, not built yet, or strained too far."""
+    """Flag the systems that are faulty, forced, not built yet, or strained too far.
+
+    Each thread goes on with the systems that it has surveyed. Only flagged ones stay searched.
+    """
+    survey_of(job, whole_batch(job))
     systems, state = job.systems, job.verlet
-    for system in range(thread_index(), job.batch.systems, thread_count()):
-        state.statuses[system] = VALID
+    for system in strided(thread_index(), job.batch.systems, thread_count()):
         faulty = job.status[FIRST_BAD_INPUT] or integer(systems, system, FAULT)
         if (
             faulty
@@ -37,20 +43,18 @@ def check_cells(job: CudaJob) -> None:
             or (integer(systems, system, SEARCHED) and cell_status(job, system) != VALID)
         ):
             _flag_rebuild(job, system)
+        else:
+            state.statuses[system] = VALID
+            set_integer(systems, system, SEARCHED, 0)
 
 
 def check_displacements(job: CudaJob) -> None:
     """Flag the systems in which an atom has moved too far."""
-    for grouped_index in range(thread_index(), job.batch.atoms, thread_count()):
+    for grouped_index in strided(thread_index(), job.batch.atoms, thread_count()):
         system = system_at(job, grouped_index)
         if (
             job.verlet.statuses[system] == VALID
             and atom_status(job, system, grouped_index)[0] != VALID
         ):
             _flag_rebuild(job, system)
-
-
-def skip_valid_systems(job: CudaJob) -> None:
-    for system in range(thread_index(), job.batch.systems, thread_count()):
-        if job.verlet.statuses[system] == VALID:
-            set_integer(job.systems, system, SEARCHED, 0)
+            set_integer(job.systems, system, SEARCHED, 1)

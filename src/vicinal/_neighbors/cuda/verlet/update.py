@@ -9,12 +9,16 @@ from ...inputs.shape_check import read_stand_ins
 from ..arguments import STATE_FIELDS, ZeroWidthCall, bind
 from ..faults import checked_status
 from ..launch_plan import LaunchPlan
-from ..records import ANY_NEEDS_REBUILD, CLUSTER_TILE, COUNT, ENTRIES, PACKED, WRITE
+from ..phases.cumsum import chunk_threads
+from ..records import ANY_NEEDS_REBUILD, AS_ENTRIES, COUNT, ENTRIES, NEARBY_CLUSTERS, PACKED, WRITE
+from ..regions import Regions
+from ..scratch import SYSTEMS
 from ..search import CudaSearch
 from . import build, check
 
 # These apply to the pairs of each step, and not to the candidates.
 _APPLIED_LATER = ("half", "sort", "nearest", "tie_tolerance", "vectors", "distances")
+_ENTRIES_PER_THREAD = 16  # of those that move entries
 
 
 def candidate_search(call: Call) -> Call:
@@ -28,21 +32,21 @@ class VerletUpdatePlan(LaunchPlan):
     updates_verlet = True
 
     def __init__(self, call: Call, skin: float) -> None:
-        assert call.verlet_state is not None
-        self._skin, self._capacity = skin, len(call.verlet_state["entries"])
+        state = call.verlet_state  # its sizes are a part of the kind of call
+        assert state is not None
+        self._capacity, self._is_batch = len(state["entries"]), len(state["valid"]) > 1
         read_stand_ins(call)  # this also checks the options that the candidates leave out
         search = candidate_search(call)
         super().__init__(search, *read_stand_ins(search))
+        self.jobs[0].set(**{"verlet.capacity": self._capacity, "rules.skin": skin})
 
-    def _add_own_scratch(self) -> None:
-        _, _, atoms, systems = self.extents
-        self.jobs[0].set(
-            **{"verlet.is_update": 1, "verlet.capacity": self._capacity, "rules.skin": self._skin}
-        )
-        for field in ("statuses", "next_ranges.begins", "next_ranges.needed", "next_ranges.valid"):
-            self._add(f"verlet.{field}", systems)
-        self._add("verlet.sums", atoms + 1)
-        self._add("verlet.saved", self._capacity * (systems > 1))
+    def _own_regions(self) -> Regions:
+        return {
+            "verlet.statuses": SYSTEMS,
+            **{f"verlet.next_ranges.{name}": SYSTEMS for name in ("begins", "needed", "valid")},
+            "verlet.saved_begins": SYSTEMS,
+            "verlet.saved": self._capacity * self._is_batch,
+        }
 
 
 def update_state(
@@ -58,38 +62,30 @@ def update_state(
             stream.copy(array.address, earlier.address, array.nbytes)
         bind(job, STATE_FIELDS[name], array.address, array.dtype)
     bind(job, "verlet.force", force.address, force.dtype)
-    job["out.pairs.j"], job["out.layout"] = arrays["entries"].address, PACKED
+    job["out.form"], job["out.layout"] = AS_ENTRIES, PACKED
 
+    search.start()
     search.read_inputs()
     launch(check.check_cells, systems, job)
     launch(check.check_displacements, atoms, job)
-    launch(check.skip_valid_systems, systems, job)
     # A checked call waits for the device anyway, so it can skip a rebuild that no system needs.
-    if not launch_plan.check or search.status()[ANY_NEEDS_REBUILD]:
-        search.build_index()
-        _find_entries(search, COUNT)
-        launch(build.count_entries, atoms, job)
-        search.cumsum(job["verlet.sums"], atoms)
-        launch(build.count_system_entries, systems, job)
-        launch(build.place_entries, 1, job)
-        if (
-            launch_plan.check
-            and (total := int(checked_status(search)[ENTRIES])) > job["verlet.capacity"]
-        ):
-            raise too_few_slots(job["verlet.capacity"], total, call.arguments["half"])
-        moved = max(job["verlet.capacity"] // 16, WARP * systems) * (systems > 1)
-        launch(build.save_entries, moved, job)
-        launch(build.prepare_rows, max(moved, atoms), job)
-        _find_entries(search, WRITE)
-        launch(build.store_systems, systems, job)
-        launch(build.store_rows, WARP * atoms, job)
-    else:
-        launch(build.store_systems, systems, job)
+    if launch_plan.check and not search.status()[ANY_NEEDS_REBUILD]:
+        launch(build.store_rebuilt, systems, job)
+        return
+    capacity = job["verlet.capacity"]
+    moving = max(capacity // _ENTRIES_PER_THREAD, WARP * systems) * (systems > 1)
+    search.build_index()
+    _find_entries(search, COUNT)
+    launch(build.place_entries, max(chunk_threads(atoms, search.chunk_bits), moving), job)
+    if launch_plan.check and (total := int(checked_status(search)[ENTRIES])) > capacity:
+        raise too_few_slots(capacity, total, call.arguments["half"])
+    launch(build.store_rebuilt, max(atoms, systems, moving), job)
+    _find_entries(search, WRITE)
 
 
 def _find_entries(search: CudaSearch, action: int) -> None:
     job = search.jobs[0]
-    if search.launch_plan.method != CLUSTER_TILE:
+    if search.launch_plan.strategy.method != NEARBY_CLUSTERS:
         search.scan(job, action)
     else:
         job["out.action"], job["verlet.writes"] = COUNT, action == WRITE

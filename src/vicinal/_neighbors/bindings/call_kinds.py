@@ -1,0 +1,185 @@
+"""The kind of a GPU call: all that its checks and its launch plan depend on, except its sizes.
+
+If one call of a kind passes the checks, they all do. That holds because the kind leaves out only:
+
+- The sizes in `_AXES` and `_NUMBERS`, if they agree with each other and are far from every limit.
+- The values of the host arrays in `_AXES`, which are checked here on every call.
+
+Anything else is a part of the kind. If it may depend on the sizes, as `out` does, so are the sizes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._arrays.device import DeviceArray
+from ..._arrays.host import as_array
+from ...errors import InputError
+from ..cuda.arguments import ARGUMENT_FIELDS, host_values
+from ..cuda.planner import name_of
+from ..inputs import messages
+from ..inputs.batch import MAX_ATOMS, SYSTEMS_THAT_SURELY_FIT, check_labels, check_offsets
+from ..inputs.cutoffs import Radii, TypeCutoffs
+from ..inputs.leaves import PLAIN_TYPES, is_result, present_arrays
+from ..inputs.options import SWITCHES
+from ..inputs.pair_functions import PairFunction
+from ..inputs.selection import check_atoms
+from ..operations.operation import Operation
+from ..results.plan import Plan
+
+# If such an array has this rank, its length is this size plus this number.
+_AXES = {
+    "positions": (2, "atoms", 0),
+    "batch_idx": (1, "atoms", 0),
+    "params": (2, "atoms", 0),
+    "radii": (1, "atoms", 0),
+    "types": (1, "atoms", 0),
+    "cell": (3, "systems", 0),
+    "pbc": (2, "systems", 0),
+    "rebuild": (1, "systems", 0),
+    "batch_ptr": (1, "systems", 1),
+    "targets": (1, "rows", 0),
+    "exclude": (2, "exclusions", 0),
+}
+# The size that each of these options gives. A call with `segments` keeps its sizes in its kind.
+_NUMBERS = {
+    "num_systems": "systems",
+    "capacity": "size",
+    "width": "size",
+    "fill_value": "fill_value",
+}
+# Whether one of these is valid never depends on the sizes.
+_INDEPENDENT = frozenset((*SWITCHES, "check", "nearest", "tie_tolerance", "method", "pair_fn"))
+_CONSTANTS, _INTEGERS = frozenset(PLAIN_TYPES), frozenset((int, np.int32, np.int64))
+_MOST_BYTES = 2**16  # of an array whose values are a part of the kind
+
+Sizes = dict[str, Any]
+HostValues = dict[str, np.ndarray]
+
+
+class _NoKindError(Exception):
+    """The call is wrong, or has an argument that cannot be remembered."""
+
+
+def kind_of_call(operation: Operation) -> tuple[Any, Sizes | None, HostValues] | None:
+    """The kind, the sizes unless they are a part of it, and the host's arrays by their field.
+
+    The operation's arrays are `DeviceArray`s. `None` means that it needs the full checks.
+    """
+    try:
+        return _describe(operation)
+    except (_NoKindError, InputError):
+        return None
+
+
+def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
+    inputs = operation.inputs()
+    if type(inputs["cutoff"]) is not float:
+        _split_cutoff(inputs)
+    kind: list[Any] = [type(operation), *inputs]
+    sizes: Sizes = {} if "batch_ptr" in inputs or "batch_idx" in inputs else {"systems": 1}
+    on_host: HostValues = {}
+    keeps_sizes = "segments" in inputs
+    agreed = sizes.setdefault
+    for name, value in inputs.items():
+        value_type = type(value)
+        if name in _AXES and value_type not in _CONSTANTS:
+            if value_type is not DeviceArray and not isinstance(value, DeviceArray):
+                value = on_host[name] = as_array(name, value)
+            shape, (rank, size, extra) = value.shape, _AXES[name]
+            if len(shape) != rank or (name == "params" and shape[0] == 1):
+                kind.append((value.dtype, shape))
+                continue
+            length = shape[0] - extra
+            if agreed(size, length) != length:
+                raise _NoKindError
+            kind.append((value.dtype, None, shape[1:]))
+        elif name in _NUMBERS:
+            if value_type in _INTEGERS and 0 < value <= MAX_ATOMS:
+                if agreed(_NUMBERS[name], int(value)) != value:
+                    raise _NoKindError
+                kind.append(None)
+            elif value_type is tuple and name != "num_systems" and _are_usual(value):
+                sizes[_NUMBERS[name]] = value
+                kind.append(len(value))
+            else:
+                keeps_sizes |= name == "num_systems" or value_type not in _INTEGERS
+                kind.append(_frozen(value))
+        elif value_type in _CONSTANTS:
+            kind.append((value_type, value))
+        else:
+            is_length = name == "cutoff" and not isinstance(value, (Radii, TypeCutoffs))
+            keeps_sizes |= not (is_length or name in _INDEPENDENT)
+            kind.append(_frozen(value))
+    kind += on_host
+    values = _checked_values(on_host, sizes, operation) if on_host else on_host
+    get = sizes.get
+    if (
+        keeps_sizes
+        or not 0 < get("atoms", 0) <= MAX_ATOMS
+        or not 0 < get("systems", 0) <= SYSTEMS_THAT_SURELY_FIT
+        or get("rows") == 0
+        or get("exclusions") == 0
+    ):
+        return (*kind, *sizes.items()), None, values
+    return tuple(kind), sizes, values
+
+
+def _split_cutoff(inputs: dict[str, Any]) -> None:
+    """Make a cutoff's array an input of its own, if it is on the device."""
+    cutoff = inputs["cutoff"]
+    if isinstance(cutoff, Radii) and isinstance(cutoff.radii, DeviceArray):
+        inputs["cutoff"], inputs["radii"] = None, cutoff.radii
+    elif isinstance(cutoff, TypeCutoffs) and isinstance(cutoff.types, DeviceArray):
+        inputs["cutoff"], inputs["types"] = (cutoff.cutoffs, cutoff.default), cutoff.types
+
+
+def _are_usual(numbers: tuple[Any, ...]) -> bool:
+    return all(type(number) is int and 0 < number <= MAX_ATOMS for number in numbers)
+
+
+def _checked_values(on_host: HostValues, sizes: Sizes, operation: Operation) -> HostValues:
+    """Raises if a value is wrong. Where labels alone tell the systems, this adds that size."""
+    if "atoms" not in sizes:
+        raise _NoKindError
+    values, atoms = {}, sizes["atoms"]
+    for name, given in on_host.items():
+        field = ARGUMENT_FIELDS[name]
+        array = values[field] = host_values(field, given)
+        if name == "batch_ptr":
+            check_offsets(array, atoms)
+        elif name == "batch_idx":
+            check_labels(array, atoms, sizes.get("systems"))
+            sizes.setdefault("systems", int(array.max(initial=-1)) + 1)
+        elif name in ("targets", "exclude"):
+            check_atoms(name, array[:, :2] if array.ndim == 2 else array, atoms)
+        elif name == "pbc" and operation.cell is None and array.any():
+            raise messages.pbc_without_cell()
+    return values
+
+
+def _frozen(value: Any) -> Any:
+    """Something hashable, with all that a plan takes from this value."""
+    value_type = type(value)
+    if isinstance(value, DeviceArray):
+        return value.shape, value.dtype
+    if value_type in _CONSTANTS:
+        return value_type, value
+    if isinstance(value, (tuple, list)):
+        if len(value) > _MOST_BYTES // 8:
+            raise _NoKindError
+        return value_type, *map(_frozen, value)
+    if isinstance(value, dict):
+        return value_type, repr(list(value)), *map(_frozen, value.values())
+    if isinstance(value, (Radii, TypeCutoffs)):
+        return value_type, *map(_frozen, vars(value).values())
+    if is_result(value):
+        return value_type, _frozen(present_arrays(value)), _frozen(value._constants())
+    if isinstance(value, PairFunction):
+        return value_type, id(value._current())  # the plan keeps it alive
+    if isinstance(value, Plan):
+        return value_type, name_of(value)
+    array = None if hasattr(value, "items") else as_array("an argument", value)
+    if array is None or array.dtype.kind in "OT" or array.nbytes > _MOST_BYTES:
+        raise _NoKindError
+    return value_type, array.shape, array.dtype, array.tobytes()
