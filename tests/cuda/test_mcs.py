@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import pickle
 import re
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import ase.build
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from hypothesis import given
 
 import vicinal
+from benchmarks import gpu_substructure_counts as counts
 from benchmarks import gpu_substructures
 from tests.helpers.mcs_oracle import Plain, assert_valid
 from tests.helpers.mcs_scenes import (
@@ -28,6 +31,9 @@ from vicinal import mcs
 from vicinal._mcs import api
 from vicinal._mcs.cpu import solving
 from vicinal._mcs.cuda import solving as gpu_solving
+from vicinal._mcs.cuda.kernels import STEPS_PER_ROUND, worker_bytes
+from vicinal._mcs.cuda.leftovers import Leftovers
+from vicinal._runtime.cuda import driver
 
 MOLECULES = stored_molecules()
 
@@ -123,7 +129,8 @@ def test_each_tier_to_its_last_bit(method):
 
 
 @each_method
-def test_peptides_in_the_wide_tier(method):
+def test_peptides_in_the_wide_tier(monkeypatch, method):
+    monkeypatch.setitem(gpu_solving._BUDGETS, "grow", 2**16)  # Longer searches only cost time.
     peptides = stored_molecules("peptide")
     assert all(64 < len(each.bonds) <= 128 for each in peptides)
     # Each against itself and against the next of its series, and some against other hormones.
@@ -134,14 +141,123 @@ def test_peptides_in_the_wide_tier(method):
 
 
 @each_method
-def test_a_second_pass_and_then_the_cpu_take_what_outruns_a_budget(monkeypatch, method):
-    small, large = {"mapping": (32, 128), "grow": (1024, 8192)}[method]
+def test_the_cpu_takes_what_outruns_the_budget(monkeypatch, method):
     solved = []
-    for budgets in ((small,), (small, large), (large,)):
-        monkeypatch.setitem(gpu_solving._BUDGETS, method, budgets)
+    for budget in {"mapping": (32, 128), "grow": (1024, 4096)}[method]:
+        monkeypatch.setitem(gpu_solving._BUDGETS, method, budget)
         solved.append(checked(MOLECULES[::150], method).device == "cuda")
     assert 0 < solved[0].sum() < solved[1].sum() < len(solved[1])
-    np.testing.assert_array_equal(solved[1], solved[2])
+
+
+@fewer(8)
+@given(seed=seeds)
+def test_a_search_may_move_to_the_cpu_after_any_round_under_any_rules(seed):
+    random = np.random.default_rng(seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(gpu_solving._BUDGETS, "mapping", STEPS_PER_ROUND * int(random.integers(1, 4)))
+        plains = [MOLECULES[k] for k in random.choice(len(MOLECULES), 4)]
+        checked(plains, "mapping", **random_rules(random))
+
+
+@pytest.mark.parametrize(("stored", "pair"), [("nci", (150, 300)), ("peptide", (0, 30))])
+def test_the_cpu_goes_on_where_the_gpu_stopped(monkeypatch, stored, pair):
+    plains = [stored_molecules(stored)[k] for k in pair]
+    width, calls = 64 if stored == "nci" else 128, []
+    kernel = solving.kernel_for("mapping", width).run
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return kernel(*arguments)
+
+    def rounds_on_the_cpu(rounds_on_the_gpu):
+        monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", rounds_on_the_gpu * STEPS_PER_ROUND)
+        assert checked(plains, "mapping").device.tolist() == ["cpu"]
+        calls.clear()
+        mcs.pairwise([each.graph() for each in plains], device="cuda")
+        return len(calls)
+
+    monkeypatch.setattr(solving, "STEPS_BETWEEN_PAUSES", STEPS_PER_ROUND * width)
+    monkeypatch.setattr(solving, "kernel_for", lambda *_: SimpleNamespace(run=counted))
+    after_one = rounds_on_the_cpu(1)
+    assert rounds_on_the_cpu(4) == after_one - 3
+    monkeypatch.setattr(gpu_solving, "_MAX_CHECKPOINT_BYTES", 0)  # It must then start again.
+    assert rounds_on_the_cpu(4) >= after_one
+
+
+def test_checkpoints_that_wait_for_the_cpu_are_bounded(monkeypatch, use_threads):
+    use_threads(1)  # No thread takes a checkpoint until the GPU is done.
+    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", STEPS_PER_ROUND)
+    monkeypatch.setattr(gpu_solving, "_MAX_CHECKPOINT_BYTES", 3 * worker_bytes("mapping", 64))
+    monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 2)
+    waiting, close = [], Leftovers.close
+    monkeypatch.setattr(
+        Leftovers, "close", lambda self: (waiting.append(self.count_checkpoints()), close(self))
+    )
+    table = checked(MOLECULES[::150], "mapping")
+    assert waiting == [3] and np.count_nonzero(table.device == "cpu") > 3
+
+
+def test_the_cpu_solves_leftovers_between_two_launches(monkeypatch, use_threads):
+    use_threads(2)
+    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", STEPS_PER_ROUND)
+    monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 1)
+    batches_done, solved = threading.Semaphore(0), []
+    work, hand_over = solving.CpuRun.work, gpu_solving._GpuRun._hand_over
+
+    def signalling_work(run, share):
+        work(run, share)
+        batches_done.release()
+
+    def waiting_hand_over(run, *arguments):
+        hand_over(run, *arguments)
+        for _ in range(1 if solved else 2):  # The pair that is too large is a batch too.
+            assert batches_done.acquire(timeout=60)
+        solved.append(run.leftovers.count_solved())
+
+    monkeypatch.setattr(solving.CpuRun, "work", signalling_work)
+    monkeypatch.setattr(gpu_solving._GpuRun, "_hand_over", waiting_hand_over)
+    plains = [MOLECULES[150], MOLECULES[300], plain([6] * 129, [])]
+    checked(plains, "mapping", [(0, 1), (1, 0), (2, 2)])
+    assert solved == [2, 3]
+
+
+def test_an_error_in_a_cpu_thread_stops_the_gpu(monkeypatch, use_threads):
+    def fail(_run, share):
+        raise MemoryError(f"in thread {share}")
+
+    use_threads(2)
+    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", 2**60)
+    monkeypatch.setattr(solving.CpuRun, "work", fail)
+    graphs = [tangle(0).graph(), tangle(1).graph(), mcs.Graph([6] * 129, [])]
+    with pytest.raises(MemoryError, match="in thread 1"):
+        mcs.pairwise(graphs, device="cuda")
+
+
+@pytest.fixture
+def one_warp(monkeypatch):
+    """All pairs go through the lanes of one warp."""
+    monkeypatch.setattr(gpu_solving, "_WARPS_PER_PROCESSOR", 1)
+    device = driver.gpu(0)
+    monkeypatch.setattr(device, "limits", device.limits._replace(processors=1))
+
+
+def test_lanes_in_step_share_their_sectors(simulator, one_warp):
+    graphs = [each.graph() for each in MOLECULES[:2]]
+    _, profiles, _ = counts.profiled(simulator, graphs, pairs=[(0, 1)] * 32)
+    assert counts.active_lanes(profiles) == pytest.approx(32, abs=1)
+    # A sector holds four sets. With separate arrays, each lane would need a sector of its own.
+    assert counts.total(profiles, "load_sectors") <= 8 * counts.total(profiles, "loads")
+
+
+def test_lanes_take_large_pairs_first_and_do_not_wait_for_a_chunk_to_end(
+    monkeypatch, simulator, one_warp
+):
+    monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 32)
+    small = mcs.Graph([6, 7], [(0, 1)])
+    graphs, long_pair = [MOLECULES[150].graph(), MOLECULES[300].graph(), small], (0, 1)
+    _, alone, _ = counts.profiled(simulator, graphs, pairs=[long_pair])
+    _, together, _ = counts.profiled(simulator, graphs, pairs=[*[(2, 2)] * 100, long_pair])
+    assert len(together) == len(alone) > 7  # The short pairs take no launch of their own.
 
 
 @each_method
@@ -170,7 +286,7 @@ def test_device_memory_is_bounded_and_its_lack_is_named(monkeypatch, simulator):
 
 @each_method
 def test_a_timeout_holds_whatever_the_budget(monkeypatch, method):
-    monkeypatch.setitem(gpu_solving._BUDGETS, method, (2**60, 2**60))
+    monkeypatch.setitem(gpu_solving._BUDGETS, method, 2**60)
     plains = [tangle(0), tangle(1), plain([6, 6], [(0, 1)])]
     table = mcs.pairwise([p.graph() for p in plains], timeout=0.1, device="cuda", method=method)
     assert table.optimal.tolist() == [False, True, True] and table.device[0] == "cpu"
@@ -178,10 +294,12 @@ def test_a_timeout_holds_whatever_the_budget(monkeypatch, method):
     assert_valid(table[0], plains[:2], {})
 
 
-def test_ctrl_c_stops_the_gpu(monkeypatch, press_ctrl_c):
-    graphs = [tangle(seed).graph() for seed in range(3)]
+def test_ctrl_c_stops_the_gpu_and_the_cpu(monkeypatch, press_ctrl_c, use_threads):
+    use_threads(2)
+    graphs = [tangle(seed).graph() for seed in range(2)]
+    graphs += [mcs.Graph([6] * 129, tangle(2).bonds)]  # too large for the GPU
     mcs.pairwise(graphs, pairs=[(0, 0)], timeout=0.01, device="cuda")  # loads the kernel
-    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", (2**60,))
+    monkeypatch.setitem(gpu_solving._BUDGETS, "mapping", 2**60)
     launches = itertools.count()
 
     def interrupt(*_):
@@ -203,7 +321,7 @@ def test_two_sets_no_pairs_progress_and_a_missing_device(capsys):
         mcs.pairwise(graphs, device="cuda:99")
 
 
-def test_progress_is_told_within_a_pass(monkeypatch):
+def test_progress_is_told_between_launches(monkeypatch):
     monkeypatch.setattr(gpu_solving, "_SECONDS_PER_LAUNCH", 0)  # one round in each
     told = []
     monkeypatch.setattr(api, "progress_bar", lambda *_: contextlib.nullcontext(told.append))
@@ -219,3 +337,8 @@ def test_the_command(any_command):
 def test_the_benchmark_runs(capsys):
     gpu_substructures.report(repeats=1, chosen=slice(3))
     assert "| peptides, mapping | 3 |" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_counts_runs(simulator):
+    row = dict(zip(counts.COLUMNS, counts.row(simulator, "drug-like", 3), strict=True))
+    assert (row["pairs"], row["steps repeated"], row["spilled bytes"]) == ("3", "0", "0")

@@ -22,12 +22,14 @@ from .molecules.library import MoleculeLibrary
 
 METHODS = {"mapping": (mapping.begin, mapping.advance), "grow": (grow.begin, grow.advance)}
 LAYOUTS = mapping_layout.LAYOUT, grow_layout.LAYOUT, WALK
-# The array that all threads share holds four settings, and then four atomic counters.
-FLAGS, MEMBERS, REQUIRED, SEED_SIZE, CLAIMED, SOLVED, DROPPED, MAPS_USED, SHARED_SIZE = range(9)
+# The array that all threads share holds four settings, and then the atomic counters. Only a GPU
+# uses `LOGGED` and `SAVED`.
+FLAGS, MEMBERS, REQUIRED, SEED_SIZE = range(4)
+CLAIMED, SOLVED, MAPS_USED, LOGGED, SAVED, SHARED_SIZE = range(4, 10)
 # The columns of an answer. `MAPS_OFFSET` is -1 if its maps did not fit.
 NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_OFFSET, ANSWER_COLUMNS = range(5)
 IDLE, FINISHED = -1, -2  # in place of a task: none in progress, and none left
-_STATE_MULTIPLE = 16  # A GPU's workers lie side by side, and each gets whole cache lines.
+_STATE_MULTIPLE = 16  # A GPU's warps lie side by side, and each gets whole cache lines.
 
 
 class McsProblem(NamedTuple):
@@ -82,7 +84,7 @@ def memory_sizes(width: int, members: int) -> dict[str, tuple[int, type]]:
     return {
         "state": (state + -state % _STATE_MULTIPLE, np.int64),
         "words": (sets * width // 64, np.uint64),
-        "numbers": (numbers, np.int64),
+        "numbers": (numbers, np.int32),
         "partners": (partners, np.int16),
         "best_partners": (partners, np.int16),
     }

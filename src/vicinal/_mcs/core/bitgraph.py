@@ -31,13 +31,16 @@ from ..rules import COMPLETE_RINGS
 from .layout import ATOM_CLASS_KEYS, BOND_CLASS_KEYS, GraphRows
 from .search import McsSearch, number_rows, score_of, set_rows
 
+_HALF_BITS = 31  # A key is stored in halves, because an atom's label does not fit in an int32.
+_HALF_MASK = (1 << _HALF_BITS) - 1
+
 
 class LabelClasses(NamedTuple):
     """A molecule's atoms, or its bonds, grouped by label. Only members of one class can match."""
 
     class_of: Any  # the class of each atom or bond; -1 if the query has no such class
     members: Any  # the set of each class
-    keys: Any  # the number of classes, and then the key of each; all molecules share these
+    keys: Any  # the number of classes, and then each key's halves; all molecules share these
 
 
 class BitGraph(NamedTuple):
@@ -76,13 +79,14 @@ def class_keys(search: McsSearch) -> tuple[Any, Any]:
 @helper
 def _find_class(keys: Any, key: int, may_add: bool) -> int:
     """The class with this key. An unknown key gets a new class if `may_add`, and otherwise -1."""
+    low, high = key & _HALF_MASK, key >> _HALF_BITS
     for k in range(keys[0]):
-        if keys[k + 1] == key:
+        if keys[2 * k + 1] == low and keys[2 * k + 2] == high:
             return k
     if not may_add:
         return -1
     keys[0] += 1
-    keys[keys[0]] = key
+    keys[2 * keys[0] - 1], keys[2 * keys[0]] = low, high
     return keys[0] - 1
 
 

@@ -4,7 +4,7 @@ A search keeps everything in the arrays of one thread, so that it can pause afte
 
     state     int64    single numbers
     sets      bitsets  a row of single sets | the other rows | some sets for each member
-    numbers   int64    rows | some numbers for each member
+    numbers   int32    rows | some numbers for each member
     partners  int16    a row for each member; `best_partners` is a copy of it
 
 A row has `width + ROW_MARGIN` entries, where `width` is the number of bits in a set. A layout
@@ -120,6 +120,7 @@ TASK = COMMON.state()  # the task in progress
 BEST_SCORE = COMMON.state()
 STEPS = COMMON.state()  # the steps spent on this task
 FIRST_LAUNCH = COMMON.state()  # on a GPU, the launch that claimed the task
+PAIR = COMMON.state(2)  # on a GPU, its members, since the search may outlast its chunk of tasks
 BEST_QUERY = COMMON.state()  # the member that `BEST_BONDS` and `BEST_ATOMS` refer to
 QUERY = COMMON.state()  # the member whose atoms and bonds the search decides on
 DEPTH = COMMON.state()  # the top of the method's stack, or -1
@@ -128,8 +129,8 @@ SINGLE_SETS = COMMON.set_rows()  # This must be the first row.
 BEST_BONDS = COMMON.single_sets()
 BEST_ATOMS = COMMON.single_sets()
 
-ATOM_CLASS_KEYS = COMMON.number_rows()
-BOND_CLASS_KEYS = COMMON.number_rows()
+ATOM_CLASS_KEYS = COMMON.number_rows(2)  # Each key takes two entries.
+BOND_CLASS_KEYS = COMMON.number_rows(2)
 QUERY_GRAPH = _graph_rows(COMMON)
 TARGET_GRAPH = _graph_rows(COMMON)
 

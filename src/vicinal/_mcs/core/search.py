@@ -130,6 +130,11 @@ def partners_of(search: McsSearch, member: int) -> Any:
 
 
 @helper
+def best_partners_of(search: McsSearch, member: int) -> Any:
+    return rows_of(search, search.best_partners, member, 1)
+
+
+@helper
 def mark_contained(search: McsSearch, member: int, contained: bool) -> None:
     """Note whether the member's partners are valid. The flag follows them in their row."""
     partners_of(search, member)[width_of(search.sets)] = contained
@@ -142,8 +147,13 @@ def save_best(search: McsSearch, bonds: Bits, atoms: Bits) -> None:
     state[BEST_SCORE] = score_of(search, size_of(bonds), size_of(atoms))
     state[BEST_QUERY] = state[QUERY]
     sets[BEST_BONDS], sets[BEST_ATOMS] = bonds, atoms
-    for k in range(search.members.size * row_length(search)):
-        search.best_partners[k] = search.partners[k]
+    # Only what `write_maps` reads is copied, because on a GPU the other lanes wait for this one.
+    for member in range(search.members.size):
+        if member != state[QUERY]:
+            partners, best = partners_of(search, member), best_partners_of(search, member)
+            best[width_of(sets)] = partners[width_of(sets)]
+            for atom in atoms:
+                best[atom] = partners[atom]
 
 
 @helper
@@ -167,7 +177,7 @@ def write_maps(search: McsSearch, maps: Any) -> None:
     atom_count, bond_count = size_of(atoms), size_of(bonds)
     for member in range(search.members.size):
         row = window(maps, member * (atom_count + bond_count), atom_count + bond_count)
-        partners = rows_of(search, search.best_partners, member, 1)
+        partners = best_partners_of(search, member)
         molecule, is_query = member_at(search, member), member == search.state[BEST_QUERY]
         is_contained = is_query or partners[width_of(search.sets)] != 0
         for k in range(atom_count):

@@ -50,7 +50,7 @@ def kernel_for(method: str, width: int) -> Kernel:
         maps: Span[np.int16],
         state: Span[np.int64],
         words: Span[np.uint64],
-        numbers: Span[np.int64],
+        numbers: Span[np.int32],
         partners: Span[np.int16],
         best_partners: Span[np.int16],
         steps: int,

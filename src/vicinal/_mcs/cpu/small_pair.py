@@ -65,7 +65,7 @@ class _PairBuffers:
     maps: Span[np.int16]
     state: Span[np.int64]
     words: Span[np.uint64]
-    numbers: Span[np.int64]
+    numbers: Span[np.int32]
     partners: Span[np.int16]
     best_partners: Span[np.int16]
 

@@ -4,6 +4,7 @@ Each thread calls the kernel again and again, and the kernel claims tasks from a
 returns every few milliseconds, so that Python can handle Ctrl-C, timeouts and progress.
 """
 
+import collections
 import math
 import time
 from collections.abc import Callable
@@ -38,9 +39,10 @@ MAX_MAP_ENTRIES = 2**27
 _MAX_GROW_STEPS = 2**26
 _idle_memory: dict[int, list[Any]] = {width: [] for width in WIDTHS}  # to reuse for pairs
 
+Arrays = tuple[np.ndarray, ...]  # the memory of a search, in the order of `memory_sizes`
 
-def allocate_memory(width: int, members: int) -> tuple[np.ndarray, ...]:
-    """The arrays of one thread, in the order of `memory_sizes`."""
+
+def allocate_memory(width: int, members: int) -> Arrays:
     sizes = memory_sizes(width, members).values()
     return tuple(pool.empty((size,), np.dtype(kind)) for size, kind in sizes)
 
@@ -50,14 +52,12 @@ def solve(
     tasks: np.ndarray,
     timeout: float | None,
     report: Callable[[int], object] | None = None,
-    maps_elsewhere: int = 0,
 ) -> Answers:
     """Solve tasks, each of which is a row of molecule indices.
 
     `timeout` is for each task, and `report` is called with the number solved so far.
-    `maps_elsewhere` is how many of the `MAX_MAP_ENTRIES` a GPU has already used.
     """
-    run, count = _CpuRun(problem, tasks, timeout, report, maps_elsewhere), len(tasks)
+    run, count = CpuRun(problem, tasks, timeout, report), len(tasks)
     threads = 1 if count < 2 else min(get_num_threads(), count)
     for width in widths_for(problem.molecules, tasks):
         run.width, run.shared[CLAIMED] = width, 0
@@ -66,11 +66,14 @@ def solve(
         else:
             _ = kernel_for(problem.method, width).run  # This compiles it where Ctrl-C works.
             share_work(run.work, threads, run.stop)
-    return Answers(run.table, run.maps[: run.shared[MAPS_USED]], run.spare_maps)
+    return run.answers()
 
 
-class _CpuRun:
-    """What the threads of one call to `solve` share."""
+class CpuRun:
+    """What the threads that solve some tasks share.
+
+    `maps_elsewhere` is how many of the `MAX_MAP_ENTRIES` other runs for the same table have taken.
+    """
 
     def __init__(
         self,
@@ -78,7 +81,7 @@ class _CpuRun:
         tasks: np.ndarray,
         timeout: float | None,
         report: Callable[[int], object] | None,
-        maps_elsewhere: int,
+        maps_elsewhere: int = 0,
     ) -> None:
         molecules, (count, self.members) = problem.molecules, tasks.shape
         self.method, self.inputs = problem.method, (*molecules.tables, *molecules.seed, tasks)
@@ -90,6 +93,20 @@ class _CpuRun:
         self.spare_maps: dict[int, np.ndarray] = {}
         self.timeout, self.report = math.inf if timeout is None else timeout, report
         self.width, self.stopped = 0, False
+        self.checkpoints: collections.deque[Arrays] = collections.deque()
+
+    def continue_from(self, checkpoints: Arrays) -> None:
+        """Have each task go on from a paused search. The arrays have a row for each task."""
+        checkpoints[0][:, TASK] = np.arange(len(self.table))
+        self.checkpoints.extend(zip(*checkpoints, strict=True))
+        self.shared[CLAIMED] = len(self.table)
+
+    @property
+    def solved(self) -> int:
+        return int(self.shared[SOLVED]) + len(self.spare_maps)
+
+    def answers(self) -> Answers:
+        return Answers(self.table, self.maps[: self.shared[MAPS_USED]], self.spare_maps)
 
     def stop(self) -> None:
         self.stopped = True
@@ -103,26 +120,35 @@ class _CpuRun:
         except IndexError:
             arrays = allocate_memory(width, self.members)
         state, steps = arrays[0], STEPS_BETWEEN_PAUSES // width
-        state[TASK], timed_task, deadline = IDLE, IDLE, math.inf
-        method, command = self.method, CLAIM_TASKS
+        state[TASK], task, timed_task, deadline = IDLE, IDLE, IDLE, math.inf
         while not self.stopped:
+            if task == IDLE:
+                resumes = self.checkpoints and self._load_checkpoint(arrays)
+                method, command = self.method, FINISH_TASK if resumes else CLAIM_TASKS
+            elif is_pair and method == "grow" and state[STEPS] > _MAX_GROW_STEPS:
+                method, command, state[STEPS] = "mapping", FINISH_TASK, 0
             kernel = kernel_for(method, width).run
             task = kernel(*self.inputs, self.shared, self.table, self.maps, *arrays, steps, command)
             if share == 0 and self.report:
-                self.report(int(self.shared[SOLVED]) + len(self.spare_maps))
+                self.report(self.solved)
             if task == FINISHED:
                 break
             if task != timed_task:  # A task's time counts from its first pause.
                 timed_task, deadline = task, time.monotonic() + self.timeout
             elif task != IDLE and time.monotonic() >= deadline:
                 task = self._abort(kernel, arrays, task)
-            if task == IDLE:
-                method, command = self.method, CLAIM_TASKS
-            elif is_pair and method == "grow" and state[STEPS] > _MAX_GROW_STEPS:
-                method, command, state[STEPS] = "mapping", FINISH_TASK, 0
         idle.append(arrays)
 
-    def _abort(self, kernel: Any, arrays: Any, task: int) -> int:
+    def _load_checkpoint(self, arrays: Arrays) -> bool:
+        try:
+            checkpoint = self.checkpoints.popleft()
+        except IndexError:  # Another thread took the last one.
+            return False
+        for array, saved in zip(arrays, checkpoint, strict=True):
+            array[:] = saved
+        return True
+
+    def _abort(self, kernel: Any, arrays: Arrays, task: int) -> int:
         """Write the best answer so far. It cannot be found again, so its maps are stored apart."""
         own_maps, shared = np.empty(self.map_capacity, np.int16), self.shared.copy()
         shared[MAPS_USED] = 0

@@ -42,11 +42,7 @@ from ..tasks import add_to_counter
 _STEPS_BETWEEN_VOTES = 4
 
 
-def worker_part(memory: Any, worker: int, size: int) -> Any:
-    return window(memory, worker * size, size)
-
-
-def _worker_part(memory: Any, worker: int, size: int) -> Any:
+def warp_part(memory: Any, worker: int, size: int) -> Any:
     """The shuffle stops the compiler from holding the address of each row in its own register."""
     return window(memory, shuffle(worker * size, 0), size)
 
@@ -137,7 +133,6 @@ def _deepest_step(search: McsSearch) -> int:
 
 
 SUBSTITUTES = {
-    worker_part: _worker_part,
     tasks.add_to_counter: _add_once,
     bitgraph.bonds_at: _bonds_at,
     bitgraph.flood_fill: _flood_fill,

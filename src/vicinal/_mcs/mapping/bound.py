@@ -8,23 +8,18 @@ of its own, and the sum of those is tighter than one bound for everything.
 
 from typing import Any, NamedTuple
 
-from ..._runtime.numba.bitsets import Bits, empty_like, lowest, singleton, size_of
+from ..._runtime.numba.bitsets import Bits, empty_like, lowest, singleton, size_of, without_lowest
 from ..._runtime.numba.compiler import helper
-from ..core.bitgraph import (
-    BitGraph,
-    class_bound,
-    flood_fill,
-    neighbors_via,
-    oriented_ends,
-    two_core,
-)
+from ..core.bitgraph import BitGraph, class_bound, neighbors_via, oriented_ends, two_core
 from ..core.search import McsSearch, number_rows, score_of, set_rows
 from .layout import (
     CLUSTER_ATOMS,
     CLUSTER_BONDS,
     CLUSTER_BOUNDS,
-    GROUP_ENDS,
+    GROUP_ATOMS,
+    GROUP_BONDS,
     GROUP_GAINS,
+    LEAF_ATOMS,
     RING_BONDS,
 )
 from .partial import GraphPair, MappingSide, compatible_bonds, restricted
@@ -38,7 +33,9 @@ class Clusters(NamedTuple):
 
 
 class BondGroups(NamedTuple):
-    ends: Any  # two sets for each group: its far ends in the query, and in the target
+    # These two have a set of the query for each group, followed by one of the target.
+    atoms: Any  # its far ends, to which `_flood_groups` adds the atoms beyond
+    bonds: Any  # the bonds at those atoms
     gains: Any  # how many bonds it can match
 
 
@@ -70,8 +67,12 @@ def compute_bound(
         )
         if not (query_closes and target_closes):
             return 0, query_side, target_side, 0
-    groups = BondGroups(set_rows(search, GROUP_ENDS), number_rows(search, GROUP_GAINS))
-    group_count, gain, query_front, target_front, unclustered = _find_groups(
+    groups = BondGroups(
+        set_rows(search, GROUP_ATOMS),
+        set_rows(search, GROUP_BONDS),
+        number_rows(search, GROUP_GAINS),
+    )
+    unjoined, gain, query_front, target_front, unclustered = _find_groups(
         pair, query_side, target_side, groups
     )
 
@@ -84,17 +85,16 @@ def compute_bound(
     if quick_bound <= score_to_beat(search):
         return 0, query_side, target_side, 0
 
+    _flood_groups(search, pair.query, query_side.open, groups, size_of(unjoined), 0)
+    _flood_groups(search, pair.target, target_side.open, groups, size_of(unjoined), 1)
     query_atoms = target_atoms = query_bonds = target_bonds = none
     clusters, count, bound = clusters_of(search), 0, score_of(search, bonds, atoms)
     while unclustered:
-        query_part, target_part = _find_cluster(
-            pair, query_side, target_side, lowest(unclustered), groups.ends, group_count
-        )
+        start = singleton(none, lowest(unclustered))
+        query_part, target_part, gain, unjoined = _find_cluster(groups, unjoined, start)
         query_inner = query_part[1] & query_side.free & ~query_side.touched
         target_inner = target_part[1] & target_side.free & ~target_side.touched
-        gain = class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
-        for k in range(group_count):
-            gain += groups.gains[k] if groups.ends[2 * k] & query_part[0] else 0
+        gain += class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
         atoms = class_bound(pair.query.atoms, pair.target.atoms, query_part[0], target_part[0])
         clusters.atoms[count], clusters.bonds[count] = query_part[0], query_part[1]
         clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
@@ -118,14 +118,14 @@ def _prune_open_rings(graph: BitGraph, side: MappingSide, rings: Bits) -> tuple[
 @helper
 def _find_groups(
     pair: GraphPair, query_side: MappingSide, target_side: MappingSide, groups: BondGroups
-) -> tuple[int, int, Bits, Bits, Bits]:
+) -> tuple[Bits, int, Bits, Bits, Bits]:
     """List the query's groups that have a counterpart in the target.
 
-    Returns their number, how many bonds they can match, their bonds in the query, their bonds in
-    the target, and all their far ends in the query.
+    Returns the set of their indices, how many bonds they can match, their bonds in the query, their
+    bonds in the target, and all their far ends in the query.
     """
     query, ungrouped, count, gain = pair.query, query_side.free & query_side.touched, 0, 0
-    query_front = target_front = query_ends = empty_like(ungrouped)
+    listed = query_front = target_front = query_ends = empty_like(ungrouped)
     while ungrouped:
         bond = lowest(ungrouped)
         atom, _ = oriented_ends(query, bond, query_side.mapped)
@@ -133,35 +133,56 @@ def _find_groups(
         ungrouped ^= group
         target_group = compatible_bonds(pair, bond, atom) & target_side.free
         if target_group:
-            groups.ends[2 * count] = neighbors_via(query, atom, group)
+            groups.atoms[2 * count] = neighbors_via(query, atom, group)
             partner = pair.partners[atom]
-            groups.ends[2 * count + 1] = neighbors_via(pair.target, partner, target_group)
+            groups.atoms[2 * count + 1] = neighbors_via(pair.target, partner, target_group)
             query_front, target_front = query_front | group, target_front | target_group
-            query_ends |= groups.ends[2 * count]
+            query_ends |= groups.atoms[2 * count]
             groups.gains[count] = min(size_of(group), size_of(target_group))
+            listed |= singleton(listed, count)
             count, gain = count + 1, gain + groups.gains[count]
-    return count, gain, query_front, target_front, query_ends
+    return listed, gain, query_front, target_front, query_ends
 
 
 @helper
-def _find_cluster(
-    pair: GraphPair,
-    query_side: MappingSide,
-    target_side: MappingSide,
-    atom: int,
-    group_ends: Any,
-    group_count: int,
-) -> Any:
-    """The cluster of a query atom, as `(atoms, bonds)` in the query and in the target."""
-    query_new = singleton(query_side.open, atom)
-    query_atoms = target_atoms = query_bonds = target_bonds = target_new = empty_like(query_new)
-    while query_new | target_new:
-        atoms, bonds = flood_fill(pair.query, query_new, query_side.open)
-        query_atoms, query_bonds = query_atoms | atoms, query_bonds | bonds
-        atoms, bonds = flood_fill(pair.target, target_new, target_side.open)
-        target_atoms, target_bonds = target_atoms | atoms, target_bonds | bonds
-        for k in range(0, 2 * group_count, 2):
-            if group_ends[k] & query_atoms | group_ends[k + 1] & target_atoms:
-                query_new, target_new = query_new | group_ends[k], target_new | group_ends[k + 1]
-        query_new, target_new = query_new & ~query_atoms, target_new & ~target_atoms
-    return (query_atoms, query_bonds), (target_atoms, target_bonds)
+def _flood_groups(
+    search: McsSearch, graph: BitGraph, allowed: Bits, groups: BondGroups, count: int, side: int
+) -> None:
+    """Extend each group, from its far ends, by the atoms that no earlier group has reached.
+
+    Groups in one component then overlap, because the later one has a far end in the earlier one.
+    `side` is 0 for the query, and 1 for the target. There is one loop for all groups, because each
+    loop ends in a mispredicted branch on a CPU, and in a wait for the slowest lane on a GPU.
+    """
+    k, leaves, none = side, search.sets[LEAF_ATOMS + side], empty_like(allowed)
+    atoms, front, bonds = groups.atoms[k], groups.atoms[k], none
+    while k < 2 * count:
+        atom = lowest(front)
+        reached = graph.adjacent[atom] & allowed & ~atoms
+        atoms, bonds = atoms | reached, bonds | graph.incident[atom]
+        front = without_lowest(front) | reached & ~leaves  # A leaf leads to nothing new.
+        if not front:
+            groups.atoms[k], groups.bonds[k] = atoms, bonds
+            k, allowed = k + 2, allowed & ~atoms
+            atoms, front, bonds = groups.atoms[k], groups.atoms[k], none
+
+
+@helper
+def _find_cluster(groups: BondGroups, unjoined: Bits, start: Bits) -> Any:
+    """Join the groups that overlap, beginning with some query atoms.
+
+    Returns `(atoms, bonds)` in the query and in the target, how many bonds the joined groups can
+    match, and the groups that remain.
+    """
+    query_atoms, untested, gain = start, unjoined, 0
+    target_atoms = query_bonds = target_bonds = empty_like(start)
+    while untested:
+        k, untested = lowest(untested), without_lowest(untested)
+        in_query, in_target = groups.atoms[2 * k], groups.atoms[2 * k + 1]
+        if in_query & query_atoms | in_target & target_atoms:
+            query_atoms, target_atoms = query_atoms | in_query, target_atoms | in_target
+            query_bonds |= groups.bonds[2 * k]
+            target_bonds |= groups.bonds[2 * k + 1]
+            gain += groups.gains[k]
+            untested = unjoined = unjoined ^ singleton(unjoined, k)
+    return (query_atoms, query_bonds), (target_atoms, target_bonds), gain, unjoined

@@ -10,6 +10,7 @@ USABLE_ATOMS = LAYOUT.single_sets(USABLE_SETS)  # those that can still be part o
 USABLE_BONDS = USABLE_ATOMS + 2
 RING_BONDS = LAYOUT.single_sets(2)  # those that must lie on a matched cycle
 LEAF_BONDS = LAYOUT.single_sets(2)  # those at an atom with at most one usable bond
+LEAF_ATOMS = LAYOUT.single_sets(2)  # those atoms
 
 # rounds.py
 AIM = LAYOUT.state()  # the score that this round must beat, even if the best is lower
@@ -26,7 +27,8 @@ ROOT_PARTNERS = LAYOUT.single_sets()  # the target atoms that are still to try f
 CLUSTER_ATOMS = LAYOUT.set_rows()
 CLUSTER_BONDS = LAYOUT.set_rows()
 CLUSTER_BOUNDS = LAYOUT.number_rows()
-GROUP_ENDS = LAYOUT.set_rows(2)
+GROUP_ATOMS = LAYOUT.set_rows(2)
+GROUP_BONDS = LAYOUT.set_rows(2)
 GROUP_GAINS = LAYOUT.number_rows()
 
 # focus.py: an entry for each focus.

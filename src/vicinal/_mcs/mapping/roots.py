@@ -27,9 +27,10 @@ from ..core.bitgraph import (
     score_bound,
 )
 from ..core.layout import QUERY
-from ..core.search import McsSearch, seed_at, seed_count
+from ..core.search import McsSearch, score_of, seed_at, seed_count
 from ..molecules.tables import ENVIRONMENT, KEY_COLUMNS, bond_between
 from .layout import (
+    LEAF_ATOMS,
     LEAF_BONDS,
     RING_BONDS,
     ROOT,
@@ -57,9 +58,10 @@ def load_pair(search: McsSearch, pair: GraphPair) -> None:
         sets[USABLE_ATOMS + k] = in_shared_classes(own.atoms, other.atoms, atom_keys[0], none)
         bonds = in_shared_classes(own.bonds, other.bonds, bond_keys[0], none)
         sets[USABLE_BONDS + k], sets[RING_BONDS + k] = connect_atoms(search, own, bonds)
-        sets[LEAF_BONDS + k] = none
+        sets[LEAF_ATOMS + k] = sets[LEAF_BONDS + k] = none
         for atom in sets[USABLE_ATOMS + k]:
             if not without_lowest(own.adjacent[atom]):
+                sets[LEAF_ATOMS + k] |= singleton(none, atom)
                 sets[LEAF_BONDS + k] |= own.incident[atom]
 
 
@@ -172,7 +174,10 @@ def _prune_components(search: McsSearch, own: BitGraph, other: BitGraph, k: int)
     while unvisited:
         atoms, bonds = flood_fill(own, singleton(unvisited, lowest(unvisited)), unvisited)
         unvisited &= ~atoms
-        bound = score_bound(search, own, other, (atoms, bonds & sets[USABLE_BONDS + k]), other_part)
+        usable = bonds & sets[USABLE_BONDS + k]
+        bound = score_of(search, size_of(usable), size_of(atoms))
+        if bound > score_to_beat(search):  # Most components fail on their size alone.
+            bound = score_bound(search, own, other, (atoms, usable), other_part)
         if bound <= score_to_beat(search):
             sets[USABLE_ATOMS + k] &= ~atoms
             sets[USABLE_BONDS + k] &= ~bonds

@@ -44,7 +44,7 @@ def name_of(method: Any) -> str:
     """A strategy's name, or "auto", which alone can give each system its own."""
     if isinstance(method, Plan):
         method = "auto" if len({*method.methods} - {None}) > 1 else method.method
-    return _FAMILIES.get(method, method)  # type: ignore[no-any-return]
+    return _FAMILIES.get(method, method)
 
 
 def least_lane_bits(strategy: Strategy, atoms: int) -> int:

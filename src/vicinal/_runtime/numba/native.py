@@ -58,6 +58,8 @@ class Span(Generic[Element]):
 class SpanType(types.Type):
     """Numba's type for a `Span`."""
 
+    stride = 1  # in elements, from one index to the next
+
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(f"{type(self).__name__}[{element}]")
@@ -188,7 +190,7 @@ def element_address(
         margin = builder.or_(builder.or_(index, count), spare)  # negative if out of bounds
         with cgutils.if_unlikely(builder, builder.icmp_signed("<", margin, INT64(0))):
             _emit_bounds_error(context, builder, span_type)
-    offset = builder.mul(index, INT64(_size_in_bytes(span_type.element)))
+    offset = builder.mul(index, INT64(span_type.stride * _size_in_bytes(span_type.element)))
     return builder.gep(builder.extract_value(span, 0), [offset], inbounds=True)
 
 
