@@ -93,8 +93,15 @@ docs: .venv/with-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # ONLY=SECTION picks one table; PAIRS=FILE gives the substructure section its pairs.
-bench: .venv/with-bench
+bench: .venv/with-bench .venv/linkcell/installed
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# This peer needs Python 3.12. If ours is older, that comes from conda-forge.
+.venv/linkcell/installed: | $(BIN)/python
+	$(if $(shell $(BIN)/python -c "import sys; print('yes' * (sys.version_info >= (3, 12)))"),\
+		$(BIN)/python -m venv --clear $(@D),$(call create-conda-environment,python=3.12))
+	$(@D)/bin/python $(PIP_INSTALL) linkcell==0.3.11 numpy
+	touch $@
 
 wheel-check: .venv/with-dev
 	bash .ci/check-wheel $(BIN)/python

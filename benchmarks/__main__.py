@@ -8,6 +8,7 @@ from importlib.metadata import version
 import vicinal
 
 SECTIONS = (
+    "measures",
     "peers",
     "scaling",
     "queries",

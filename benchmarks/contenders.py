@@ -1,7 +1,8 @@
 """Each library's best plain call for a workload: float64 in; fresh i, j and shifts out.
 
-A contender returns one `(i, j, shifts)` per call that it had to make. Converting the input, and
-joining the results of libraries that take one system at a time, is not timed.
+A contender returns one `(i, j, shifts)` per call that it had to make, followed by any vectors or
+distances. Converting the input, and joining the results of libraries that take one system at a
+time, is not timed.
 """
 
 import contextlib
@@ -40,7 +41,7 @@ def joined(parts, structures):
     offsets = np.cumsum([0, *(len(s.positions) for s in structures)])
     moved = [
         (np.asarray(i).astype(np.int64) + offset, np.asarray(j).astype(np.int64) + offset, shifts)
-        for (i, j, shifts), offset in zip(parts, offsets, strict=False)
+        for (i, j, shifts, *_), offset in zip(parts, offsets, strict=False)
     ]
     return [np.concatenate(column) for column in zip(*moved, strict=True)]
 
@@ -50,19 +51,20 @@ def with_vicinal(structures, cutoff, **options):
 
     def call():
         pairs = vicinal.neighbor_list(cutoff=cutoff, **arguments)
-        return [(pairs.i, pairs.j, pairs.shifts)]
+        measures = [each for each in (pairs.vectors, pairs.distances) if each is not None]
+        return [(pairs.i, pairs.j, pairs.shifts, *measures)]
 
     return call
 
 
-def with_vesin(structures, cutoff, copy=True):
+def with_vesin(structures, cutoff, copy=True, quantities="ijS"):
     import vesin
 
     calculator = vesin.NeighborList(cutoff=cutoff, full_list=True)
-    return lambda: [calculator.compute(*s, "ijS", copy=copy) for s in structures]
+    return lambda: [calculator.compute(*s, quantities, copy=copy) for s in structures]
 
 
-def with_matscipy(structures, cutoff):
+def with_matscipy(structures, cutoff, quantities="ijS"):
     from matscipy_neighbours import neighbour_list
 
     def arguments(s):
@@ -73,7 +75,7 @@ def with_matscipy(structures, cutoff):
         return {"positions": s.positions, "cell": box, "pbc": s.pbc, "cell_origin": low}
 
     prepared = [arguments(s) for s in structures]
-    return lambda: [neighbour_list("ijS", cutoff=cutoff, **each) for each in prepared]
+    return lambda: [neighbour_list(quantities, cutoff=cutoff, **each) for each in prepared]
 
 
 def with_nvalchemi(structures, cutoff, framework="torch"):

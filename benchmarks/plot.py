@@ -21,11 +21,11 @@ STYLE = dict.fromkeys(_GRAY_PARTS, GRAY) | {
     "svg.fonttype": "none",
     "svg.hashsalt": "",
 }
-PEERS = (  # the name, its column, the column of vicinal to compare with, the marker and the color
-    ("vesin", "vesin", "vicinal", "o", BLUE),
-    ("matscipy-neighbours", "matscipy", "vicinal", "s", ORANGE),
-    ("nvalchemi, on the CPU", "nvalchemi", "vicinal", "^", GREEN),
-    ("neighborlist-rs, half lists", "rs half", "vicinal half", "D", PURPLE),
+PEERS = (  # the name, its column, the marker and the color
+    ("vesin", "vesin", "o", BLUE),
+    ("matscipy-neighbours", "matscipy", "s", ORANGE),
+    ("nvalchemi, on the CPU", "nvalchemi", "^", GREEN),
+    ("linkcell", "linkcell", "D", PURPLE),
 )
 
 
@@ -52,8 +52,11 @@ def draw(table):
     # Wide and low, to fit on the README's first screen.
     figure = matplotlib.figure.Figure((8.4, 3.1))
     axes = figure.subplots()
-    for k, (name, theirs, ours, marker, color) in enumerate(PEERS):
-        ratios = [float(row[theirs].rstrip("†")) / float(row[ours]) for row in table.values()]
+    for k, (name, theirs, marker, color) in enumerate(PEERS):
+        ratios = [
+            float(row[theirs].rstrip("†") or "nan") / float(row["vicinal"])
+            for row in table.values()
+        ]
         places = [row + 0.15 * (k - 1.5) for row in range(len(table))]  # so that none hides another
         axes.plot(ratios, places, marker, color=color, label=name, markersize=5)
     axes.axvline(1, color=GRAY)
@@ -62,7 +65,7 @@ def draw(table):
     axes.set_xticks(ticks, ["vicinal" if tick == 1 else f"{tick}×" for tick in ticks])
     axes.set_yticks(range(len(table)), list(table))
     axes.set_xlabel(
-        "time per call on two CPU cores, as a multiple of vicinal's (further right is slower)"
+        "time for pairs and vectors on two CPU cores, as a multiple of vicinal's (right is slower)"
     )
     axes.set_ylim(len(table) - 0.5, -0.5)
     axes.minorticks_off()

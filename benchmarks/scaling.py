@@ -37,14 +37,25 @@ def nanoseconds_per_pair(atoms: int) -> float:
     return time_side_by_side({"": call})[""] / pairs * 1e9
 
 
+def peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def peak_over_result() -> float:
     """The whole process at its peak, Python and Numba included, over the size of the result."""
     positions, cell, _ = liquid(1_000_000)
     pairs = vicinal.neighbor_list(positions, CUTOFF, cell)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return peak / (pairs.i.nbytes + pairs.j.nbytes + pairs.shifts.nbytes)
+    return peak_bytes() / (pairs.i.nbytes + pairs.j.nbytes + pairs.shifts.nbytes)
+
+
+def growth_for_tiny_systems() -> float:
+    """What the call adds to the peak, over `i`, `j` and `shifts`. The process itself is larger."""
+    positions, batch_ptr = np.random.default_rng(0).random((3 * 10**6, 3)), 3 * np.arange(10**6 + 1)
+    vicinal.neighbor_list(positions[:3000], CUTOFF, batch_ptr=batch_ptr[:1001])  # loads the kernels
+    before = peak_bytes()
+    pairs = vicinal.neighbor_list(positions, CUTOFF, batch_ptr=batch_ptr)
+    return (peak_bytes() - before) / (pairs.i.nbytes + pairs.j.nbytes + pairs.shifts.nbytes)
 
 
 def first_call(cache: str) -> list[float]:
@@ -61,6 +72,7 @@ def report() -> None:
     ]
     small, large = map(statistics.median, zip(*runs, strict=True))
     peak = in_fresh_process(__name__, "peak_over_result")
+    growth = in_fresh_process(__name__, "growth_for_tiny_systems")
     with tempfile.TemporaryDirectory() as cache:
         _, compiling = first_call(cache)
         importing, loading = map(
@@ -72,6 +84,7 @@ def report() -> None:
             ["time per pair, 100,000 atoms", f"{small:.2f} ns"],
             ["time per pair, 1,000,000 atoms", f"{large:.2f} ns ({large / small:.2f}×)"],
             ["peak memory of the process over the result, 1,000,000 atoms", f"{peak:.2f}×"],
+            ["peak memory of the call over the result, 1,000,000 systems of 3", f"{growth:.2f}×"],
             ["`import vicinal`", f"{importing:.2f} s"],
             ["first call ever (compiles)", f"{compiling:.1f} s"],
             ["first call of a later process", f"{loading:.2f} s"],

@@ -1,5 +1,6 @@
 """Timing that survives a noisy machine, and the plumbing that every benchmark shares."""
 
+import functools
 import json
 import statistics
 import subprocess
@@ -10,21 +11,28 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 
-def time_side_by_side(
-    calls: dict[str, Callable[[], object]], rounds: int = 7, block_seconds: float = 0.1
-) -> dict[str, float]:
-    """Median seconds per call, from blocks that alternate so that drift hits all alike."""
+def time_block(call: Callable[[], object], seconds: float) -> float:
+    """The median time of the calls that fit in about so many seconds."""
+    times: list[float] = []
+    begin = time.perf_counter()
+    while time.perf_counter() - begin < seconds * (3 if len(times) < 3 else 1):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def time_side_by_side(calls: dict, rounds: int = 7, block_seconds: float = 0.1) -> dict[str, float]:
+    """Median seconds per call, from blocks that alternate so that drift hits all alike.
+
+    A contender in another process has a `time_block` of its own in place of a call.
+    """
     medians: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(block_seconds / 5)  # OpenMP workers spin for a while after a call
-            times: list[float] = []
-            begin = time.perf_counter()
-            while time.perf_counter() - begin < block_seconds * (3 if len(times) < 3 else 1):
-                start = time.perf_counter()
-                call()
-                times.append(time.perf_counter() - start)
-            medians[name].append(statistics.median(times))
+            timed = getattr(call, "time_block", functools.partial(time_block, call))
+            medians[name].append(timed(block_seconds))
     return {name: statistics.median(values) for name, values in medians.items()}
 
 

@@ -121,6 +121,7 @@ def neighbors_command(any_command):
 @pytest.fixture
 def use_threads(monkeypatch):
     """Sets the number of threads, and makes even the smallest phase use them all."""
-    monkeypatch.setattr(workspace, "_NANOSECONDS_PER_THREAD", 1e-3)
+    monkeypatch.setattr(workspace, "_WORK_TO_WAKE", 1e-3)
+    monkeypatch.setattr(workspace, "_WORK_TO_SHARE", 1e-3)
     yield vicinal.set_num_threads
     vicinal.set_num_threads(None)

@@ -96,6 +96,8 @@ def draw_options(draw, random, scene):
     options["method"] = draw(
         st.sampled_from([*METHODS, "auto"]) | st.sampled_from([*METHODS, *FINER])
     )
+    if random.random() < 0.4:
+        options["index_dtype"] = "int64"
     if draw(st.booleans()):
         options["targets"] = random.choice(atoms, random.integers(0, 2 * atoms + 1))
     if atoms and draw(st.booleans()):

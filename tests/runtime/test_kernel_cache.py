@@ -50,7 +50,8 @@ def test_bounds_check_can_fail(tmp_path, index):
 RUN_A_SHIPPED_KERNEL = """
 import numpy as np
 from vicinal._runtime import spinning
-spinning.spin.run(np.zeros(1, np.int64), 0, 10, 10)
+mailbox = spinning.Mailbox()
+spinning.withdraw.run(spinning.address_of(mailbox), 10)
 from vicinal._runtime.numba import cache
 print(len(cache.stored_sizes()), len(cache.unsaved))
 """

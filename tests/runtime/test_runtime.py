@@ -1,5 +1,6 @@
 """The pool of threads, the pool of memory, and what an import loads."""
 
+import contextlib
 import multiprocessing
 import os
 import sys
@@ -8,12 +9,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import numba
 import numpy as np
 import pytest
 
 import vicinal
 from tests.helpers.support import liquid, run_python, table
+from vicinal._neighbors.cpu.phases import fill, scan
 from vicinal._runtime import memory, pool, spinning, threads
+from vicinal._runtime.numba.compiler import kernel
+from vicinal._runtime.numba.native import Span, address_of, point_at, struct
 
 pytestmark = pytest.mark.quick
 
@@ -82,52 +87,109 @@ def test_ctrl_c_waits_for_the_threads_that_still_write(press_ctrl_c):
 
 
 @pytest.fixture
-def has_spun(monkeypatch):
-    """An event that is set when any thread spins, in a new pool on a machine with two CPUs."""
-    event, spin_while = threading.Event(), spinning.spin_while
-    monkeypatch.setattr(spinning, "spin_while", lambda *given: (event.set(), spin_while(*given)))
+def new_pool(monkeypatch):
+    """A pool with no threads yet, on a machine with two CPUs."""
     monkeypatch.setattr(threads, "_cpu_count", lambda: 2)
     monkeypatch.setattr(threads, "_pool", threads._Pool())
-    return event
+    return threads._pool
 
 
-def test_threads_spin_between_the_phases_of_a_search(use_threads, has_spun):
-    use_threads(2)
-    search(1)
-    assert has_spun.wait(60)
+@struct
+class Relay:
+    flags: Span[np.int64]
+    status: int
 
 
-def test_the_caller_spins_while_a_share_is_running(has_spun):
-    begun, seen = threading.Event(), []
+@kernel
+def signal(relay: Relay, _worker: Relay) -> int:
+    relay.flags[0] = 1
+    return relay.status
+
+
+def shares_in_python(status, has_status=True):
+    """Those that ran there, while a thread of the pool ran a kernel with this status."""
+    flags, relay, shares = np.zeros(1, np.int64), Relay(status=status), []
+    point_at(relay, "flags", flags)
 
     def work(share):
-        if share:
-            begun.set()
-            seen.append(has_spun.wait(60))  # the pool's only thread is here, so the caller spins
-        else:
-            begun.wait(60)
+        while not flags[0]:
+            time.sleep(0.001)
+        shares.append(share)
 
-    threads.share_work(work, 2, stop=lambda: None)
-    assert seen == [True]
+    address = address_of(relay)
+    threads.share_work(work, 2, lambda: None, (signal.address, address, [0, address], has_status))
+    return sorted(shares)
 
 
-def test_threads_that_outnumber_the_cpus_do_not_spin(use_threads, has_spun):
+def test_a_thread_runs_a_kernel_and_returns_to_python_only_for_a_status(new_pool):
+    assert shares_in_python(0) == shares_in_python(1, has_status=False) == [0]
+    assert shares_in_python(1) == [0, 1]
+
+
+def test_an_error_in_a_kernel_on_another_thread_reaches_the_caller(new_pool):
+    (compiled,) = numba.njit("int64(int64, int64)")(lambda a, b: a // b).overloads.values()
+    divide = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    stopped = threading.Event()
+    with pytest.raises(ZeroDivisionError):
+        threads.share_work(lambda _: stopped.wait(60), 2, stopped.set, (divide, 1, [1, 0], False))
+    assert not new_pool.callers and shares_in_python(1) == [0, 1]
+
+
+def test_a_search_hands_its_phases_over_as_kernels(use_threads, new_pool, monkeypatch):
+    use_threads(2)
+    posted, post = [], spinning.post.run
+    spinning.polls_per_microsecond()
+    monkeypatch.setattr(
+        spinning.post, "run", lambda *given: posted.append(given[1]) or post(*given)
+    )
+    search(1)
+    assert {scan.scan.address, fill.fill.address} <= set(posted) and new_pool.polls > 0
+
+
+def test_callers_share_the_pool_however_their_shares_are_timed(new_pool):
+    """Shares are cancelled, awaited and slept through, and each task must be done once."""
+
+    def caller(seed):
+        random = np.random.default_rng(seed)
+        for pause in random.choice([0, 0, 0, 1e-4, 1e-3], 200):
+            tasks, done = list(range(4)), []
+
+            def work(_share, tasks=tasks, done=done, pause=pause):
+                with contextlib.suppress(IndexError):
+                    while True:
+                        task = tasks.pop()
+                        time.sleep(pause)
+                        done.append(task)
+
+            threads.share_work(work, 2, stop=lambda: None)
+            assert sorted(done) == [0, 1, 2, 3]
+
+    with ThreadPoolExecutor(3) as executor:
+        list(executor.map(caller, range(3)))
+    assert len(new_pool.threads) == 1 and not new_pool.callers
+
+
+def test_threads_that_outnumber_the_cpus_do_not_spin(use_threads, new_pool):
     use_threads(3)
-    for seed in range(8):
-        search(seed)
-    assert not has_spun.is_set()
+    search(1)
+    assert len(new_pool.threads) == 2 and new_pool.polls == 0
 
 
-def test_spinning_ends_when_the_flag_changes_or_the_time_is_up():
-    flag, an_hour = np.zeros(1, np.int64), 3600 * 10**6
-    spinning.spin_while(flag, 0, 1, 1)
-    waiter = threading.Thread(target=spinning.spin_while, args=(flag, 0, an_hour, 1), daemon=True)
+def test_spinning_ends_when_a_share_is_posted_or_the_time_is_up():
+    mailbox, needs = spinning.Mailbox(), []
+    address, an_hour = address_of(mailbox), 3600 * 10**6 * spinning.polls_per_microsecond()
+    mailbox.state[0] = spinning.IDLE
+    assert spinning.serve.run(address, 1, 1) == mailbox.state[0] == spinning.ASLEEP
+    mailbox.state[0] = spinning.IDLE
+    waiter = threading.Thread(
+        target=lambda: needs.append(spinning.serve.run(address, an_hour, 1)), daemon=True
+    )
     waiter.start()
     waiter.join(0.05)  # this returns only because the waiter has released the GIL
     assert waiter.is_alive()
-    flag[0] = 1
+    assert not spinning.post.run(address, 0, 0, 0, False)
     waiter.join(60)
-    assert not waiter.is_alive()
+    assert needs == [spinning.RUNNING]
 
 
 def test_a_surviving_view_keeps_its_memory():

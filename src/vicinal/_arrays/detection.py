@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError, VicinalError
 from .framework import Array, Framework
-from .host import as_floats, is_foreign
+from .host import as_floats, is_foreign, joined_rows
 
 _NOT_JAX = frozenset((np.ndarray, float, bool, int, str))  # the usual arguments, told quickly
 _unregistered: tuple[str, ...] = ("torch", "jax")
@@ -33,7 +33,8 @@ class _NumPy(Framework):
         return flags
 
     def index_rows(self, first: Array, second: Array) -> Array:
-        return np.stack([first, second], axis=-2, dtype=np.int64)
+        both = joined_rows(first, second)
+        return both if both is not None else np.stack([first, second], axis=-2, dtype=np.int64)
 
 
 def framework_of(value: object) -> Framework | None:

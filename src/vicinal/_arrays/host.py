@@ -13,6 +13,18 @@ BYTE = np.dtype(np.uint8)
 DLPACK_HOST = 1
 
 
+def joined_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """A view with these two rows, if they are int64 and follow each other in one array."""
+    if first.dtype != INT64 or first.base is None or first.base is not second.base:
+        return None
+    alike = first.dtype == second.dtype and first.shape == second.shape
+    if not (alike and first.strides == second.strides == (8,)):
+        return None
+    if second.ctypes.data != first.ctypes.data + first.nbytes:
+        return None
+    return np.lib.stride_tricks.as_strided(first, (2, len(first)), (first.nbytes, 8))
+
+
 def is_foreign(value: object) -> bool:
     """Whether this is an array of a framework other than NumPy, in which results can be made."""
     if isinstance(value, (np.ndarray, np.generic, tuple, list, dict)):

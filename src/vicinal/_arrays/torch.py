@@ -23,6 +23,7 @@ from .framework import (
     Unflatten,
     require_version,
 )
+from .host import joined_rows
 
 require_version("PyTorch", torch.__version__, (2, 11))
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -177,11 +178,28 @@ class _Torch(Framework):
             arrays.append(empty(size=shape, dtype=_TORCH_DTYPES[dtypes[k]], device=device))
         return ArrayGroup(names, list(map(torch.Tensor.data_ptr, arrays)), shapes, dtypes, arrays)
 
-    def from_host(self, arrays: dict[str, np.ndarray], like: Array) -> dict[str, Array]:
+    def from_host(
+        self, arrays: dict[str, np.ndarray], like: Array, apart: bool = False
+    ) -> dict[str, Array]:
+        """Unless they must be `apart`, as an operator's outputs, `i` and `j` keep their array."""
         tensors = dict(zip(arrays, map(torch.from_numpy, arrays.values())))  # noqa: B905
+        both = None if apart or "i" not in arrays else joined_rows(arrays["i"], arrays["j"])
+        if both is not None:
+            edge_index = torch.from_numpy(both)
+            tensors["i"], tensors["j"] = edge_index[0], edge_index[1]
         if like.is_cpu:
             return tensors
         return {name: tensor.to(like.device) for name, tensor in tensors.items()}
+
+    def index_rows(self, first: Array, second: Array) -> Array:
+        is_plain = not (self.is_traced(first) or self.is_traced(second))
+        if is_plain and first.dtype == second.dtype == torch.int64 and first.shape == second.shape:
+            size, memory = len(first), first.untyped_storage().data_ptr()
+            follows = second.storage_offset() == first.storage_offset() + size
+            is_dense = first.stride() == second.stride() == (1,)
+            if follows and is_dense and second.untyped_storage().data_ptr() == memory:
+                return first.as_strided((2, size), (size, 1))
+        return super().index_rows(first, second)
 
     def read(self, name: str, scalar: Array) -> Any:
         return scalar.item() if scalar.ndim == 0 else super().read(name, scalar)

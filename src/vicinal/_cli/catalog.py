@@ -37,7 +37,7 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
         return makers
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
     if part in ("neighbors", "mcs"):
-        found.append(spinning.spin)
+        found += [spinning.post, spinning.withdraw, spinning.serve]
     if part == "mcs":
         found += [mcs_kernels.kernel_for(method, width) for method in METHODS for width in WIDTHS]
     return [functools.partial(lambda each: each, kernel) for kernel in dict.fromkeys(found)]

@@ -82,6 +82,8 @@ def neighbor_list(
             crystals, so that a shell of equivalent neighbors stays whole.
         vectors (bool): also return the vector of each pair. It has derivatives in PyTorch and JAX.
         distances (bool): also return its length, with derivatives too.
+        index_dtype (str): `"int32"`, the default, or `"int64"` for `i` and `j`. With int64 they
+            are the rows of `edge_index`, which then costs no copy.
         pair_fn (PairFunction): a function whose energy and force are stored for each pair.
         params (array): its `(N, K)` table of per-atom numbers, or `(1, K)` for all atoms.
         capacity (int): a fixed number of slots, or one for each cutoff. `jax.jit` and CUDA graphs

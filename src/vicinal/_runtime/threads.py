@@ -6,6 +6,8 @@ layer aborts when two threads call it at once.
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import operator
 import os
@@ -14,8 +16,6 @@ import sys
 import threading
 from collections.abc import Callable
 
-import numpy as np
-
 from ..errors import InputError
 from . import floats
 
@@ -23,7 +23,9 @@ _MAX_THREADS = 1024
 _SPIN_MICROSECONDS = 200  # how long a thread polls before it goes to sleep
 _GIL_MICROSECONDS = 6  # how long it then waits for the other thread to release the GIL
 _requested: int | None = None
-Spin = Callable[[np.ndarray, int, int, int], None]
+Work = Callable[[int], object]
+# A kernel's address, its job, the worker of each share, and whether it returns a status.
+NativeWork = tuple[int, int, list[int], bool]
 
 
 def set_num_threads(n: int | None) -> None:
@@ -105,73 +107,79 @@ def _within_quota(cpus: int) -> int:
     return min(cpus, int(loky.cpu_count()))
 
 
-class _Share:
-    """One thread's part of a job.
+class _Thread:
+    """A daemon thread of the pool. `spinning.py` describes its mailbox."""
 
-    It runs if a thread of the pool takes `lock` first, and is cancelled if the caller does.
-    """
+    def __init__(self, pool: _Pool) -> None:
+        from . import spinning  # imported late, so that `import vicinal` does not load Numba
 
-    def __init__(
-        self, work: Callable[[int], object], index: int, fail: Callable[[BaseException], None]
+        self._pool, self._spinning, self._mailbox = pool, spinning, spinning.Mailbox()
+        self._address = ctypes.addressof(self._mailbox)  # type: ignore[arg-type]
+        self._share: tuple[Work, int, Callable[[BaseException], None]] | None = None
+        # A signal that comes without a reason does no harm, since the mailbox is read again.
+        self.wake_ups, self._ends = queue.SimpleQueue[None](), queue.SimpleQueue[None]()
+        threading.Thread(target=self._run, name="vicinal", daemon=True).start()
+
+    def begin(
+        self, work: Work, index: int, fail: Callable[[BaseException], None], native: NativeWork
     ) -> None:
-        self.work: Callable[[int], object] | None = work
-        self.index, self.fail = index, fail
-        self.lock, self.ended = threading.Lock(), np.zeros(1, np.int64)
+        self._share, (kernel, job, workers, has_status) = (work, index, fail), native
+        if self._spinning.post.run(
+            self._address, kernel, job, kernel and workers[index], has_status
+        ):
+            self.wake_ups.put(None)
 
-    def run(self) -> None:
-        with self.lock:
-            try:
-                if self.work is not None:
-                    self.work(self.index)
-            except BaseException as error:
-                self.fail(error)
-            self.work = None
-        self.ended[0] = 1
-
-    def finish(self, spin: Spin | None) -> None:
+    def finish(self) -> None:
         """Wait for the share if it is running, and cancel it if it has not begun."""
-        if spin is not None and self.lock.locked():
-            spin(self.ended, 0, _SPIN_MICROSECONDS, _GIL_MICROSECONDS // 2)
-        with self.lock:
-            self.work = None
+        while self._spinning.withdraw.run(self._address, self._pool.polls):
+            self._ends.get()
+        self._share = None
+
+    def _run(self) -> None:
+        floats.use_default()
+        self.wake_ups.get()
+        while True:
+            try:
+                self._serve()
+            except BaseException as error:
+                assert self._share is not None
+                self._share[2](error)
+
+    def _serve(self) -> None:
+        spinning, polls = self._spinning, self._pool.polls
+        need = spinning.serve.run(
+            self._address, polls, polls * _GIL_MICROSECONDS // _SPIN_MICROSECONDS
+        )
+        if need == spinning.ASLEEP:
+            self.wake_ups.get()
+        elif need == spinning.AWAITED:
+            self._ends.put(None)
+        else:
+            assert self._share is not None
+            work, index, _ = self._share
+            work(index)
 
 
 class _Pool:
-    """Daemon threads that take shares from one queue. They are started when first needed."""
+    """The threads, which are started when first needed. Each serves one caller at a time."""
 
     def __init__(self) -> None:
-        self.shares: queue.SimpleQueue[_Share] = queue.SimpleQueue()
-        self.generation = np.zeros(
-            1, np.int64
-        )  # grows when shares are queued; idle threads poll it
-        self.spin: Spin | None = None
-        self._size = 0
+        self.threads: list[_Thread] = []
+        self.callers: dict[_Thread, object] = {}  # of the threads that are taken
+        self.polls = 0  # before a thread goes to sleep
         self._growing = threading.Lock()
 
     def grow(self, size: int) -> None:
-        if size <= self._size:
-            return
-        from . import spinning  # imported late, so that `import vicinal` does not load Numba
+        from . import spinning
 
-        spinning.polls_per_microsecond()  # compiles and calibrates before any thread needs it
+        polls = _SPIN_MICROSECONDS * spinning.polls_per_microsecond()
         with self._growing:
             # With more threads than CPUs, one that spins would keep another from its work.
-            self.spin = spinning.spin_while if max(size, self._size) < _cpu_count() else None
-            while self._size < size:
-                try:
-                    threading.Thread(target=self._run_worker, name="vicinal", daemon=True).start()
-                except RuntimeError:
-                    # The system has no more threads, or Python is exiting. Callers do the work.
-                    return
-                self._size += 1
-
-    def _run_worker(self) -> None:
-        floats.use_default()
-        while True:
-            self.shares.get().run()
-            generation, spin = int(self.generation[0]), self.spin
-            if spin is not None and self.shares.empty():
-                spin(self.generation, generation, _SPIN_MICROSECONDS, _GIL_MICROSECONDS)
+            self.polls = polls * (max(size, len(self.threads)) < _cpu_count())
+            # If the system has no more threads, or Python is exiting, callers do the work.
+            with contextlib.suppress(RuntimeError):
+                while len(self.threads) < size:
+                    self.threads.append(_Thread(self))
 
 
 _pool = _Pool()
@@ -187,34 +195,47 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_pool)
 
 
-def share_work(work: Callable[[int], object], threads: int, stop: Callable[[], object]) -> None:
+def share_work(
+    work: Work, threads: int, stop: Callable[[], object], native: NativeWork = (0, 0, [], False)
+) -> None:
     """Run `work(0)` here, and `work(1)` to `work(threads - 1)` on pool threads that are free.
 
     Each call of `work` must keep claiming tasks from a common supply until none is left. A busy
     pool then only costs speed, because the caller never waits for a share that has not begun.
 
+    With `native`, a pool thread calls that kernel instead, and `work` only if it returns a status.
+
     After an error or Ctrl-C, `stop` is called, and must make the other threads return soon. This
     function still waits for them, since they write to memory that the caller is about to free.
     """
-    pool, errors = _pool, list[BaseException]()
+    pool, errors, taken = _pool, list[BaseException](), list[_Thread]()
 
     def fail(error: BaseException) -> None:
         errors.append(error)
         stop()
 
-    pool.grow(threads - 1)
-    shares = [_Share(work, index, fail) for index in range(1, threads)]
+    if len(pool.threads) < threads - 1:
+        pool.grow(threads - 1)
     try:
-        for share in shares:
-            pool.shares.put(share)
-        pool.generation[0] += 1
+        for thread in pool.threads:
+            if len(taken) == threads - 1:
+                break
+            taken.append(thread)  # first, so that Ctrl-C cannot leave it taken for good
+            if pool.callers.setdefault(thread, fail) is fail:
+                thread.begin(work, len(taken), fail, native)
+            else:
+                taken.pop()
         work(0)
     except BaseException as error:
         fail(error)
-    while shares:
+    while taken:
         try:
-            shares[-1].finish(pool.spin)
-            shares.pop()
+            if pool.callers.get(taken[-1]) is fail:
+                taken[-1].finish()
+                if errors:  # Ctrl-C may have come between posting the share and waking the thread
+                    taken[-1].wake_ups.put(None)
+                del pool.callers[taken[-1]]
+            taken.pop()
         except BaseException as error:
             fail(error)
     if errors:

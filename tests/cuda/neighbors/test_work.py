@@ -69,6 +69,14 @@ def test_auto_serves_molecules_beside_a_large_system(simulator, monkeypatch, siz
     assert ("vicinal_prepare_small_systems" in simulator.kernels) == is_hidden
 
 
+def test_int64_indices_take_the_lean_scans_and_are_one_array(simulator):
+    call = liquid(50)._asdict() | {"cutoff": 3.0}
+    narrow, wide = on_gpu(**call), on_gpu(**call, index_dtype="int64")
+    assert simulator.kernels[-1] == "vicinal_scan_bins_write" and wide.j.element_size() == 8
+    assert wide.edge_index.data_ptr() == wide.i.data_ptr()
+    assert wide.edge_index.equal(narrow.edge_index)
+
+
 def test_many_small_systems_cannot_hide_a_very_large_one(simulator):
     on_gpu(**as_batch([*MOLECULES * 8, liquid(3000)]), cutoff=1.0)
     assert "vicinal_prepare_small_systems" not in simulator.kernels

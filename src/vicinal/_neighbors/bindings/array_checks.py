@@ -22,6 +22,8 @@ def check_arrays(framework: Framework, call: Call) -> bool:
             checked = _checked(framework, name, value, positions, abstract)
             if name in arguments:
                 arguments[name] = checked  # type: ignore[literal-required]
+    if "index_dtype" in arguments and framework.index_dtype() != framework.xp.int64:
+        arguments["index_dtype"] = "int32"  # as for every other int64 array of such a framework
     return len(abstract) > 0
 
 

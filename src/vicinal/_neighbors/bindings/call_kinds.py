@@ -49,7 +49,9 @@ _NUMBERS = {
     "fill_value": "fill_value",
 }
 # Whether one of these is valid never depends on the sizes.
-_INDEPENDENT = frozenset((*SWITCHES, "check", "nearest", "tie_tolerance", "method", "pair_fn"))
+_INDEPENDENT = frozenset(
+    (*SWITCHES, "check", "nearest", "index_dtype", "tie_tolerance", "method", "pair_fn")
+)
 _CONSTANTS, _INTEGERS = frozenset(PLAIN_TYPES), frozenset((int, np.int32, np.int64))
 _MOST_BYTES = 2**16  # of an array whose values are a part of the kind
 

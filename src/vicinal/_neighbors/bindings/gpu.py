@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._arrays.device import ArrayGroup, DeviceArray
 from ..._arrays.framework import Array, Framework
-from ..._arrays.host import BYTE, INT32
+from ..._arrays.host import BYTE, INT32, INT64
 from ..._runtime.cuda.driver import Stream
 from ...errors import CapacityError, InputError
 from ..cuda import backend, planner
@@ -27,7 +27,7 @@ _MAX_INT32 = 2**31 - 1
 
 
 def run(framework: Framework, operation: Operation, resizes: bool = True) -> Outputs:
-    """With `resizes=False`, every array of `out` must already have the right shape."""
+    """`resizes=False` is for compiled code, where `out` keeps its shapes and no arrays overlap."""
     with framework.gpu_scope(operation.positions):
         return run_on_views(framework, operation, on_device(framework, operation), resizes)
 
@@ -62,6 +62,10 @@ def _launch(framework: Framework, viewed: Operation, resizes: bool) -> Outputs:
         dtypes = _dtypes_of(kinds, plan.real, index_dtype)
         if overwritten:
             group = _reused(framework, overwritten[index], zip(names, shapes, dtypes), like)  # noqa: B905
+        elif (
+            plan.index_dtype is INT64 and names[0] == "i" and resizes and framework.writes_in_place
+        ):
+            group = _with_edge_index(framework, names, shapes, dtypes, like)
         else:
             group = framework.gpu_empty_group(names, shapes, dtypes, like)
         outputs[index] = dict(zip(names, group.owners))  # noqa: B905
@@ -87,6 +91,19 @@ def _launch(framework: Framework, viewed: Operation, resizes: bool) -> Outputs:
 @functools.cache
 def _dtypes_of(kinds: tuple[str, ...], real: np.dtype, index: np.dtype) -> tuple[np.dtype, ...]:
     return tuple(index if kind == "index" else dtype_of(kind, real) for kind in kinds)
+
+
+def _with_edge_index(
+    framework: Framework, names: Any, shapes: Any, dtypes: Any, like: Array
+) -> ArrayGroup:
+    """New arrays for a list, of which the first two, `i` and `j`, are the rows of one."""
+    both, size = framework.gpu_empty((2, *shapes[0]), INT64, like), shapes[0][0]
+    rest = framework.gpu_empty_group(names[2:], shapes[2:], dtypes[2:], like)
+    rows = {
+        name: DeviceArray(both.address + 8 * size * k, (size,), INT64, both.owner[k])
+        for k, name in enumerate(names[:2])
+    }
+    return ArrayGroup.of(rows | dict(rest.items()))
 
 
 def _reused(

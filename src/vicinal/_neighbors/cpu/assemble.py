@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._arrays.host import INT32, INT64
 from ..._runtime import memory, pool
+from ..._runtime.numba.compiler import Kernel
 from ..core.search_cell import NO_FAULT
 from ..inputs.cutoffs import padding_length
 from ..inputs.layout import EXACT_LIST, Layout
@@ -17,7 +18,7 @@ from ..inputs.request import Request
 from ..results.fields import FLOATS, PAIR_VALUES
 from ..results.lists import NeighborList, NeighborMatrix
 from . import faults
-from .phases import fill
+from .phases import fill, measures, padding
 from .phases.placement import Placement, Slots, place, raise_unless_intact
 from .potential import pair_values
 from .search import CpuSearch
@@ -100,12 +101,12 @@ def _exact_list(
 ) -> NeighborList:
     counts, ptr, total = count_rows(request, searches, cutoff_index)
     faults.check_fits(request, total, total)
-    arrays = _allocate(request, (total,), False)
-    _fill(request, searches, cutoff_index, cutoff, ptr, counts, total, arrays)
+    arrays = allocate(request, (total,), False)
+    fill_rows(request, searches, cutoff_index, cutoff, ptr, counts, total, arrays)
     return NeighborList(**arrays, ptr=ptr, counts=counts, **call_record(request, cutoff))
 
 
-def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[str, Any]:
+def allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[str, Any]:
     empty, dtype = np.empty, request.batch.positions.dtype
     if 24 * math.prod(shape) >= pool.SMALL_BYTES:
         empty = pool.empty  # type: ignore[assignment]
@@ -117,13 +118,22 @@ def _allocate(request: Request, shape: tuple[int, ...], matrix: bool) -> dict[st
     if request.pair_fn is not None:
         arrays |= {"pair_energies": empty(shape, dtype), "pair_forces": empty((*shape, 3), dtype)}
     if matrix:
-        arrays["indices"] = empty(shape, INT32)
+        arrays["indices"] = empty(shape, request.index_dtype)
     else:
-        arrays["i"], arrays["j"] = empty(shape, INT32), empty(shape, INT32)
+        arrays["i"], arrays["j"] = empty_indices(empty, shape[0], request.index_dtype)
     return arrays
 
 
-def _fill(
+def empty_indices(empty: Any, size: int, dtype: np.dtype) -> Any:
+    """A list's `i` and `j`. In int64 they are the rows of its `edge_index`."""
+    return (
+        empty((2, size), dtype)
+        if dtype is INT64
+        else (empty((size,), dtype), empty((size,), dtype))
+    )
+
+
+def fill_rows(
     request: Request,
     searches: list[CpuSearch],
     cutoff_index: int,
@@ -135,8 +145,8 @@ def _fill(
 ) -> None:
     cost = _PER_ROW * len(counts) + _PER_BYTE * pairs * request.bytes_per_pair
     for search in searches:
-        _bind_output(request, search, cutoff_index, cutoff, ptr, counts, arrays)
-        search.run(fill.fill, search.split_into_tasks(len(counts), cost))
+        kernel = _bind_output(request, search, cutoff_index, cutoff, ptr, counts, arrays)
+        search.run(kernel, search.split_into_tasks(len(counts), cost))
 
 
 def _bind_output(
@@ -147,18 +157,20 @@ def _bind_output(
     ptr: np.ndarray,
     counts: np.ndarray,
     arrays: dict[str, Any],
-) -> None:
-    """Tell the kernels where a result goes."""
+) -> Kernel:
+    """Tell the kernels where a result goes. Returns the one that fills it."""
     # A matrix has no `i`. The kernel writes `i` into the slots of `j`, and then overwrites it.
     i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
-    vectors_kernel = fill.bind_vectors(search.address, arrays["vectors"], arrays["distances"])
+    indices = (i, j, None, None) if j.itemsize == 4 else (None, None, i, j)
+    kernel = measures.bind(search.address, arrays["vectors"], arrays["distances"])
     rows = request.batch.original_indices, request.searched_atoms, ptr, counts
     fill.bind_output.run(
-        search.address, cutoff_index, *rows, i, j, arrays["shifts"], vectors_kernel
+        search.address, cutoff_index, *rows, *indices, arrays["shifts"], kernel is not fill.fill
     )
     search.job.output.pair_values_kernel = 0
     if request.params is not None:
         pair_values.bind_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
+    return kernel
 
 
 def _arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
@@ -171,7 +183,7 @@ def _arrays_for(request: Request, layout: Layout, size: int) -> dict[str, Any]:
         return {name: layout.buffers.get(name) for name in names}
     shape = (request.rows, size) if layout.matrix else (size,)
     memory.require(math.prod(shape) * request.bytes_per_pair, f"{layout.size_name} of {size} slots")
-    return _allocate(request, shape, layout.matrix)
+    return allocate(request, shape, layout.matrix)
 
 
 def _fixed_size_result(
@@ -188,7 +200,7 @@ def _fixed_size_result(
     arrays = _arrays_for(request, layout, slots.size)
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_reused_rows(out, arrays, slots, request.by_row(~request.searched_systems))
-    _fill(request, searches, cutoff_index, cutoff, slots.starts, slots.written, found, arrays)
+    fill_rows(request, searches, cutoff_index, cutoff, slots.starts, slots.written, found, arrays)
     index = layout.padding_index(len(request.batch.positions))
     _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
@@ -257,11 +269,11 @@ def _pad(
     if len(begins) == 1:  # split the padding at the end of a list, so that threads can share it
         cuts = np.arange(_TAIL_PIECES + 1) * (ends[0] - begins[0]) // _TAIL_PIECES + begins[0]
         begins, ends = cuts[:-1], cuts[1:]
-    fill.bind_padding.run(search.address, begins, ends, index, length)
+    padding.bind_padding.run(search.address, begins, ends, index, length)
     cost = (
         _PER_ROW * len(begins) + _PER_BYTE * int(ends.sum() - begins.sum()) * request.bytes_per_pair
     )
-    search.run(fill.pad, search.split_into_tasks(len(begins), cost))
+    search.run(padding.pad, search.split_into_tasks(len(begins), cost))
 
 
 def _fill_with_nan(layout: Layout, arrays: dict[str, Any], intact: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from ..inputs.layout import EXACT_LIST, Layout, chunk_end
 from ..inputs.messages import explains_memory_errors
 from ..inputs.request import Request
 from ..results.plan import Plan, make_plan
-from . import faults, nearest, small
+from . import faults, nearest, pieces, small
 from .assemble import assemble, count_rows
 from .potential import evaluate, pair_values
 from .sampling import sampled_pairs
@@ -25,6 +25,8 @@ _BLOCK_GROWTH = 4
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
     if not layouts[0].matrix and layouts[0].segment_ptr is None and request.is_plain():
         pairs = small.neighbor_list(request, layouts[0])
+        if pairs is None and layouts[0] is EXACT_LIST:
+            pairs = pieces.neighbor_list(request)
         if pairs is not None:
             return pairs
     return _neighbors(request, layouts, update.verlet_search(request))
@@ -129,8 +131,12 @@ def _chunks(request: Request, search: CpuSearch, max_pairs: int) -> Iterator[Any
 def _surveyed(request: Request, wants_all_costs: bool = False) -> CpuSearch:
     search = CpuSearch.acquire()
     search.job.wants_all_costs = wants_all_costs
-    radius = nearest.first_radius(request, search) if request.nearest else max(request.cutoffs)
-    search.check_systems(search.survey(request, radius, request.searched_systems, request.rows))
+    if request.nearest:
+        faulty = nearest.survey_first_round(request, search)
+    else:
+        radius = max(request.cutoffs)
+        faulty = search.survey(request, radius, request.searched_systems, request.rows)
+    search.check_systems(faulty)
     return search
 
 

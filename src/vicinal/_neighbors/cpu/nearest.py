@@ -5,6 +5,7 @@ any ties, or reaches its cutoff. Each round is a separate search of the rows tha
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,22 +36,29 @@ def bounds_the_result(request: Request) -> bool:
     return request.tie_tolerance is None and _k_fits(request)
 
 
-def first_radius(request: Request, search: CpuSearch) -> float:
-    """A radius within which nearly every row has its k neighbors, and not many more."""
+def survey_first_round(request: Request, search: CpuSearch) -> int:
+    """Survey at a radius within which nearly every row has its k neighbors, and not many more.
+
+    Returns the first system with a fault, or -1.
+    """
+
+    def survey(radius: float) -> int:
+        return search.survey(request, radius, request.searched_systems, request.rows)
+
     cutoff, desired = max(request.cutoffs), _desired_neighbors(request)
     if not request.rows or not _k_fits(request):
-        return cutoff
+        return survey(cutoff)
     least = min(cutoff, max(SHORTEST_SAFE, request.tie_tolerance or 0.0))
     radius = start = max(least, min(cutoff, _typical_size(request) or cutoff))
     tried = {}
     for _ in range(_MAX_SHRINKING_STEPS):
-        faulty = search.survey(request, radius, request.searched_systems, request.rows)
+        faulty = survey(radius)
         factor = 1 / 64
         if faulty < 0 or not (search.systems()["fault"] == TOO_MANY_IMAGES).any():
             rows = max(search.job.searched_atoms * search.job.row_fraction, 1e-9)
             neighbors = tried[radius] = search.job.expected_pairs / rows
             if neighbors <= _TOLERATED_EXCESS * desired:
-                return radius
+                return faulty
             factor = (desired / neighbors) ** (1 / 3)
         if radius == least:
             break
@@ -58,15 +66,17 @@ def first_radius(request: Request, search: CpuSearch) -> float:
     # Atoms at the same position are neighbors at any radius. Return to the radius at which
     # shrinking stopped helping.
     enough = _TOLERATED_EXCESS * min(tried.values(), default=0)
-    return max((r for r, neighbors in tried.items() if neighbors <= enough), default=start)
+    return survey(max((r for r, neighbors in tried.items() if neighbors <= enough), default=start))
 
 
 def _typical_size(request: Request) -> float:
     """A length that spans most atoms, ignoring outliers. Failing that, the cell's size, or 0."""
     positions, cells = request.batch.positions, request.batch.cells
     sample = positions[:: max(1, len(positions) // _SIZE_SAMPLES)].astype(float)
+    middle = len(sample) // 2  # `np.median` would take as long as searching 1,000 atoms
     with np.errstate(all="ignore"):
-        size = 8 * float(np.median(np.abs(sample - np.median(sample, axis=0)).max(axis=1)))
+        sample -= np.sort(sample, axis=0)[middle]
+        size = 8 * float(np.sort(np.abs(sample).max(axis=1))[middle])
     if not size > 0 and cells is not None:
         size = 4 * float(np.abs(cells[np.isfinite(cells)]).max(initial=0))
     return size if size > 0 else 0.0
@@ -83,9 +93,8 @@ def scan_rounds(
     request = rounds[0].request
     if not len(request.batch.positions):
         return rounds
-    atom_systems = np.arange(request.batch.num_systems).repeat(request.batch.sizes())
-    pending = requested = np.arange(len(atom_systems)) if atoms is None else atoms
-    used = 0
+    requested: Any = slice(len(request.batch.positions)) if atoms is None else atoms
+    pending, used = requested, 0
     while True:
         search, used = rounds[used], used + 1
         radius, counts = search.cutoffs[0], search.hit_counts()
@@ -96,7 +105,12 @@ def scan_rounds(
         search.scan(atoms if used == 1 else pending, count_only)
         if radius >= max(request.cutoffs):
             return rounds[:used]
-        scanned, pending = len(pending), pending[kth_distances[pending] >= radius]
+        is_pending = kth_distances[pending] >= radius
+        if not is_pending.any():
+            return rounds[:used]
+        scanned = len(is_pending)
+        pending = is_pending.nonzero()[0] if type(pending) is slice else pending[is_pending]
+        atom_systems = np.arange(request.batch.num_systems).repeat(request.batch.sizes())
         pending = pending[search.systems()["method"][atom_systems[pending]] != SKIPPED]
         if request.pair_cutoffs:
             pending = pending[request.pair_cutoffs.limits[pending] > radius]

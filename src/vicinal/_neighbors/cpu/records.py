@@ -110,19 +110,22 @@ class Output:
     row_atoms: Span[np.int64]  # empty if row r is atom r
     starts: Span[np.int64]
     counts: Span[np.int32]
+    first_atom: int  # the caller's number for atom 0, if the job is only a piece of a batch
     i: Span[np.int32]
     j: Span[np.int32]
+    wide_i: Span[np.int64]  # these two replace `i` and `j` for `index_dtype="int64"`
+    wide_j: Span[np.int64]
     shifts: Span[np.int32]
     vectors32: Span[np.float32]
     distances32: Span[np.float32]
     vectors64: Span[np.float64]
     distances64: Span[np.float64]
-    vectors_kernel: int  # the address of the kernel that writes vectors and distances, or 0
+    measures: bool  # whether the last four are in use
     energies32: Span[np.float32]
     forces32: Span[np.float32]
     energies64: Span[np.float64]
     forces64: Span[np.float64]
-    pair_values_kernel: int  # the same for the kernel that writes a pair function's values
+    pair_values_kernel: int  # the address of the kernel that writes the last four, or 0
     cutoff: float
 
     padding_begins: Span[np.int64]
@@ -266,6 +269,7 @@ class CpuJob:
     gather_kernels: Annotated[Span[np.int64], VERLET_SCAN + 1]
     sort_kernel: int
     select_kernel: int
+    exact_select_kernel: int  # that of `select_row`, if `select_kernel` is `select_nearest`
     smaller_cutoff_kernel: int
     shell_sorter: int
     count_only: bool

@@ -15,7 +15,7 @@ from ..inputs.request import Request
 from . import faults
 from .density import SAMPLE_FROM_ATOMS, SAMPLE_TABLE_SIZE
 from .methods import candidates, cell_list, cluster_tile, naive
-from .phases import index, row_filter, scan, selection, sorting, survey
+from .phases import index, nearest_filter, row_filter, scan, selection, sorting, survey
 from .records import SKIPPED, SelectionRules, Worker
 from .workspace import Workspace
 
@@ -59,7 +59,7 @@ class CpuSearch(Workspace):
             search = _idle.pop()
         except IndexError:
             search = CpuSearch()
-        search.most_threads = 0
+        search.most_threads, search.longest_phase = 0, 0.0
         search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
         search.scan_kernel, search.job.pair_values.sum_kernel, search.job.shell_sorter = (
             scan.scan,
@@ -163,6 +163,7 @@ class CpuSearch(Workspace):
         """Sort the atoms and make their sites. `for_subsets` allows scans of only some atoms."""
         job, request = self.job, self.request
         atoms, images, methods = job.atom_count, job.image_total, job.methods_used
+        self.longest_phase = max(self.longest_phase, job.expected_cost)
         if atoms > self._atom_capacity:
             self.reserve(job.sites, atoms + LANES, *SITE_FIELDS)
             self.reserve(job, atoms, "queue", "hits")
@@ -209,16 +210,28 @@ class CpuSearch(Workspace):
             job.smaller_cutoff_kernel = row_filter.filter_smaller_cutoff.address
             self.attach(job, "cutoffs", np.array(self.cutoffs))
             self.reserve(job, len(self.cutoffs) * job.atom_count, "hits")
-        if job.sorts:
-            job.sort_kernel = sorting.sort_candidates.address
+        job.sort_kernel = job.exact_select_kernel = 0
         if job.selects:
             job.select_kernel = selection.select_row.address
             self._bind_rules()
+        if job.selects and self._only_selects_nearest():
+            job.exact_select_kernel = job.select_kernel
+            job.select_kernel = nearest_filter.select_nearest.address
+        elif job.sorts:
+            job.sort_kernel = sorting.sort_candidates.address
         job.rules.has_pair_cutoffs = self.request.pair_cutoffs is not None
         if (params := self.request.params) is not None:
             self.attach(job.pair_values, "params", params)
             job.pair_values.columns = params.shape[1]
             job.pair_values.stride = params.shape[1] * (len(params) > 1)
+
+    def _only_selects_nearest(self) -> bool:
+        """Whether `nearest_filter.py` applies. The scan of a Verlet list keeps no excesses."""
+        request = self.request
+        if request.pair_cutoffs or request.exclusions or request.tie_tolerance is not None:
+            return False
+        is_fresh = self.job.methods_used != 0 and len(self.cutoffs) == 1
+        return is_fresh and request.nearest <= nearest_filter.MAX_NEAREST
 
     def _bind_rules(self) -> None:
         request = self.request
@@ -256,25 +269,25 @@ class CpuSearch(Workspace):
         job.count_only = count_only
         self._blocks.clear()
         threads = self.split_into_tasks(rows, cost)
+        for worker in self.workers[:threads]:
+            self._prepare_worker(worker)
         if threads == 1:
-            self._scan_on_thread(0, 1)
-            return
-        for worker in self.workers:
-            worker.found = 0
-        share_work(
-            lambda thread_index: self._scan_on_thread(thread_index, threads), threads, self.abandon
-        )
+            self._scan_on_thread(0)
+        else:
+            native = self.scan_kernel.address, self.address, self.worker_addresses, True
+            share_work(self._scan_on_thread, threads, self.abandon, native)
 
-    def _scan_on_thread(self, thread_index: int, threads: int) -> None:
-        """Run the scan kernel until it is done, and give it more memory whenever it asks."""
+    def _prepare_worker(self, worker: Worker) -> None:
         job = self.job
-        worker = self.workers[thread_index]
-        address = self.worker_addresses[thread_index]
         worker.found = worker.used = 0
         if job.pair_values.sum_kernel:
             self.reserve(worker, job.pair_values.scratch, "columns")
         if job.sorts or job.selects or job.cutoff_count > 1 or job.shell_sorter:
             self.reserve_candidates(worker, worker.candidates.x.size)
+
+    def _scan_on_thread(self, thread_index: int) -> None:
+        """Run the scan kernel until it is done, and give it more memory whenever it asks."""
+        worker, address = self.workers[thread_index], self.worker_addresses[thread_index]
         while (
             status := self.scan_kernel.run(self.address, address)
         ) != scan.DONE and not self.abandoned:
@@ -285,7 +298,7 @@ class CpuSearch(Workspace):
                 )
                 self.reserve_candidates(worker, size)
             elif status == scan.NEEDS_BLOCK:
-                self._add_block(worker, threads)
+                self._add_block(worker)
 
     def reserve_candidates(self, worker: Worker, size: int) -> None:
         job = self.job
@@ -298,14 +311,14 @@ class CpuSearch(Workspace):
         if job.sorts:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
-        if job.cutoff_count > 1 or job.shell_sorter:
+        if job.cutoff_count > 1 or job.shell_sorter or job.exact_select_kernel:
             self.reserve(worker, size, "excesses")
         if job.selects:
             self.reserve(worker, size, "lengths", "heap")
 
-    def _add_block(self, worker: Worker, threads: int) -> None:
+    def _add_block(self, worker: Worker) -> None:
         """Give a worker a new block for hits. The old one is kept for the hits that it holds."""
-        job = self.job
+        job, threads = self.job, self.job.threads
         found = sum(other.found for other in self.workers[:threads])
         faults.check_fits(self.request, found, found / self.claimed_fraction())
         if worker.used:

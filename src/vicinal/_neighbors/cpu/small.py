@@ -16,10 +16,10 @@ from ..core.search_cell import LARGEST_SHIFT
 from ..inputs.layout import Layout
 from ..inputs.request import Request
 from ..results.lists import NeighborList
-from .assemble import LIST_ARRAYS, call_record, with_call_record
+from .assemble import LIST_ARRAYS, call_record, empty_indices, with_call_record
 from .density import SAMPLE_FROM_ATOMS
 from .methods import naive
-from .phases import fill, index, scan, survey
+from .phases import fill, index, measures, padding, scan, survey
 from .records import CpuJob, Worker
 from .search import SITE_FIELDS, CpuSearch
 
@@ -100,16 +100,22 @@ def _write(
     counts: Span[np.int32],
     i: Span[np.int32],
     j: Span[np.int32],
+    wide_i: Span[np.int64],
+    wide_j: Span[np.int64],
     shifts: Span[np.int32],
-    vectors_kernel: int,
+    fill_kernel: int,
     padding_length: float,
 ) -> None:
     """Count the rows, fill the result, and pad the slots that remain."""
     none = phases.no_numbers
     call(phases.count_rows, (job, 0, none, counts, ptr, False))
-    call(phases.bind_output, (job, 0, none, none, ptr, counts, i, j, shifts, vectors_kernel))
-    _run_on_one_thread(phases.fill, job, worker, counts.size)
-    fill.pad_slots(job.output, ptr[counts.size], i.size, 0, padding_length)
+    measured = fill_kernel != phases.fill
+    call(
+        phases.bind_output,
+        (job, 0, none, none, ptr, counts, i, j, wide_i, wide_j, shifts, measured),
+    )
+    _run_on_one_thread(fill_kernel, job, worker, counts.size)
+    padding.pad_slots(job.output, ptr[counts.size], i.size + wide_i.size, 0, padding_length)
 
 
 class _SmallSearch(CpuSearch):
@@ -166,7 +172,8 @@ def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
 
     given = vars(layout.out) if layout.out is not None else layout.buffers
     if given is None:
-        i, j, shifts = np.empty(size, INT32), np.empty(size, INT32), np.empty((size, 3), INT32)
+        i, j = empty_indices(np.empty, size, request.index_dtype)
+        shifts = np.empty((size, 3), INT32)
         vectors = np.empty((size, 3), dtype) if request.vectors else None
         distances = np.empty(size, dtype) if request.distances else None
     else:
@@ -175,9 +182,10 @@ def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
         ptr, counts = np.empty(atoms + 1, INT64), np.empty(atoms, INT32)
     else:
         ptr, counts = layout.out.ptr, layout.out.counts
-    vectors_kernel = fill.bind_vectors(job, vectors, distances)
+    fill_kernel = measures.bind(job, vectors, distances).address
+    indices = (i, j, None, None) if j.itemsize == 4 else (None, None, i, j)
     record = call_record(request, cutoff)
-    _write.run(job, worker, phases, ptr, counts, i, j, shifts, vectors_kernel, record["_padding"])
+    _write.run(job, worker, phases, ptr, counts, *indices, shifts, fill_kernel, record["_padding"])
     _idle.append(search)
     if layout.out is not None:
         return with_call_record(layout.out, record)

@@ -11,9 +11,10 @@ from ..._runtime.numba.native import address_of, element_dtype, point_at
 from ..._runtime.threads import get_num_threads, share_work
 from .records import CLAIM_STRIDE, CpuJob, Worker
 
-# Waking a thread takes 10 to 50 µs, so each must get at least this much work.
-_NANOSECONDS_PER_THREAD = 40_000
-_TASKS_PER_THREAD = 16
+# The least nanoseconds of work for each thread. To wake one takes 10 to 50 µs. But if a long phase
+# will wake it anyway, it may as well come early and help with the short ones.
+_WORK_TO_WAKE, _WORK_TO_SHARE = 40_000, 4_000
+_TASKS_PER_THREAD, _LONGEST_TASK = 16, 200_000
 _MAX_REUSED_BYTES = 2**24
 
 
@@ -28,6 +29,7 @@ class Workspace:
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self.abandoned = False
         self.most_threads = 0  # looked up when a phase first needs it
+        self.longest_phase = 0.0  # of this search so far, or a later one; in nanoseconds
         self._bytes = 0
         self._add_workers(1)
         self.reserve(self.job, 1, "systems")
@@ -56,14 +58,19 @@ class Workspace:
 
     def split_into_tasks(self, items: int, nanoseconds: float) -> int:
         """Split a phase of about this cost into tasks. Returns how many threads to use."""
-        job, threads = self.job, 1
-        job.task_size = job.task_items = items
-        if nanoseconds > 2 * _NANOSECONDS_PER_THREAD and items > 1:
+        job, threads, task_size = self.job, 1, items
+        if nanoseconds > self.longest_phase:
+            self.longest_phase = nanoseconds
+        shares, wakes = nanoseconds / _WORK_TO_SHARE, self.longest_phase / _WORK_TO_WAKE
+        if wakes > 2 and shares > 2 and items > 1:
             self.most_threads = self.most_threads or get_num_threads()
-            threads = int(min(self.most_threads, items, nanoseconds / _NANOSECONDS_PER_THREAD))
-            job.task_size = -(-items // (threads * _TASKS_PER_THREAD))
+            threads = int(min(self.most_threads, items, shares, wakes))
+            # The others wait for the last task, so none may be long.
+            tasks = max(min(threads * _TASKS_PER_THREAD, shares), nanoseconds / _LONGEST_TASK)
+            task_size = int(items / tasks) + 1
             self._add_workers(threads)
             self._claimed.fill(0)
+        job.task_size, job.task_items = task_size, items
         job.threads, self._claimed[0] = threads, 0
         return threads
 
@@ -77,6 +84,7 @@ class Workspace:
                 lambda index: run(self.address, self.worker_addresses[index], *more),
                 threads,
                 self.abandon,
+                (0 if more else kernel.address, self.address, self.worker_addresses, False),
             )
 
     def abandon(self) -> None:

@@ -67,8 +67,10 @@ class LaunchPlan:
         evaluated = request.pair_fn is not None
         self.floats_per_pair = {"vectors": 3 * request.vectors, "distances": int(request.distances)}
         self.floats_per_pair |= {"energies": int(evaluated), "forces": 3 * evaluated}
+        self.index_dtype = request.index_dtype
         self.result_fields = [
-            FieldList(result_names(call, *each[1:])) for each in call.layout_arguments()
+            FieldList(result_names(call, *each[1:]), self.index_dtype is INT64)
+            for each in call.layout_arguments()
         ]
         self.strategy_name = planner.name_of(arguments.get("method", "auto"))
         self.strategy = planner.STRATEGIES.get(self.strategy_name, planner.AUTO)

@@ -179,8 +179,8 @@ class Lookup(NamedTuple):
 class Pairs(NamedTuple):
     """A result's arrays by slot. If a scan writes codes, it puts them in `j`."""
 
-    i: Pointer[np.int32]
-    j: Pointer[np.int32]
+    i: Integers  # absent in a matrix
+    j: Integers
     shifts: Pointer[np.int32]
     vectors: Reals
     distances: Reals

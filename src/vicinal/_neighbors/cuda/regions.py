@@ -78,7 +78,7 @@ def other_regions(plan: Any, layout: int, slots: Count) -> Regions:
         "out.sources": ROWS * moves_rows,
     }
     if moves_rows:
-        regions |= {"out.previous.j": slots, "out.previous.shifts": 3 * slots}
+        regions |= {"out.previous.j": (slots, plan.index_dtype), "out.previous.shifts": 3 * slots}
         for name, width in plan.floats_per_pair.items():
             if width:
                 regions[f"out.previous.{name}"] = width * slots, plan.real

@@ -38,6 +38,15 @@ class Batch:
         offsets = self.offsets
         return np.array([len(self.positions)]) if offsets is None else offsets[1:] - offsets[:-1]
 
+    def of_systems(self, begin: int, end: int) -> "Batch":
+        """A range of the systems, if their atoms were given in order."""
+        assert self.offsets is not None and self.original_indices is None
+        cells, pbc, offsets = self.cells, self.pbc, self.offsets[begin : end + 1]
+        cells = cells if cells is None or cells.size == 9 else cells[begin:end]
+        pbc = pbc if pbc.size == 3 else pbc[begin:end]
+        positions = self.positions[offsets[0] : offsets[-1]]
+        return Batch(positions, cells, pbc, end - begin, offsets - offsets[0], None, None)
+
     def atom_name(self, atom: int) -> str:
         """An atom as the caller knows it, for messages."""
         label = atom if self.original_indices is None else self.original_indices[atom]

@@ -9,7 +9,7 @@ import numpy as np
 from ..._arrays.host import BOOL, INT32, INT64, as_flags, as_integers
 from ..._arrays.scalars import as_count, as_switch
 from ...errors import InputError
-from ..results.fields import FIELDS, Extents, field_names, field_shapes
+from ..results.fields import Extents, field_names, shapes_and_kinds
 from ..results.lists import NeighborList, NeighborMatrix, read_fill_value
 from . import messages
 from .options import Arguments
@@ -60,6 +60,8 @@ def read_layouts(
     for _, _, earlier in choices:
         request.vectors |= getattr(earlier, "vectors", None) is not None
         request.distances |= getattr(earlier, "distances", None) is not None
+    if out is not None:
+        request.index_dtype = INT64 if has_wide_indices(arguments) else INT32
     for slots, sizes, earlier in choices:
         layout = Layout(matrix)
         if slots is not None:
@@ -76,6 +78,16 @@ def read_layouts(
     if out is not None and writes:
         check_memory([layout.out for layout in layouts], request)
     return layouts
+
+
+def has_wide_indices(arguments: Arguments) -> bool:
+    """Whether they are int64: because the call asks for that, or because those of `out` are."""
+    out: Any = arguments.get("out")
+    if "index_dtype" in arguments or out is None:
+        return bool(arguments.get("index_dtype") == "int64")
+    first = out[0] if isinstance(out, (tuple, list)) and out else out
+    indices = getattr(first, "indices" if isinstance(first, NeighborMatrix) else "j", None)
+    return getattr(getattr(indices, "dtype", None), "itemsize", 4) == 8
 
 
 def chunk_end(ptr: np.ndarray, begin: int, max_pairs: int) -> int:
@@ -164,8 +176,8 @@ def _reuse(out: Any, asked: Layout, request: Request) -> Layout:
     if out.pair_energies is not None and not evaluated:
         raise InputError("out holds the values of a pair function", "pass that as pair_fn again")
     kind = asked.matrix, _is_segmented(out), request.vectors, request.distances, evaluated
-    real = request.batch.positions.dtype
-    for name, shape, dtype in _public_arrays(extents_of(request, size), real, *kind):
+    real, wide = request.batch.positions.dtype, request.index_dtype is INT64
+    for name, shape, dtype in _public_arrays(extents_of(request, size), real, wide, *kind):
         array = getattr(out, name)
         if not isinstance(array, np.ndarray):
             raise InputError(f"out has no {name} array", "make it with the options of this call")
@@ -198,10 +210,11 @@ def dtype_of(kind: str, real: np.dtype) -> np.dtype:
 
 @functools.lru_cache(64)
 def _public_arrays(
-    extents: Extents, real: np.dtype, *kind: bool
+    extents: Extents, real: np.dtype, wide: bool, *kind: bool
 ) -> list[tuple[str, tuple[int, ...], np.dtype]]:
-    shapes = field_shapes([name for name in field_names(*kind) if name[0] != "_"], extents)
-    return [(name, shape, dtype_of(FIELDS[name][1], real)) for name, shape in shapes.items()]
+    names = [name for name in field_names(*kind) if name[0] != "_"]
+    described = shapes_and_kinds(names, extents, wide).items()
+    return [(name, shape, dtype_of(number, real)) for name, (shape, number) in described]
 
 
 def check_memory(outs: list[Any], request: Request) -> None:

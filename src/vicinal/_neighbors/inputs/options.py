@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..._arrays.detection import promoted_to_jax
 from ..._arrays.framework import Function
+from ...errors import InputError, _quoted
 from ..results.lists import NeighborList, NeighborMatrix
 from ..results.plan import Plan
 from .lengths import with_plain_lengths
@@ -54,6 +55,7 @@ class SearchOptions(_PairOptions, total=False):
     tie_tolerance: Annotated[float | None, Option(real=True)]
     vectors: _Switch
     distances: _Switch
+    index_dtype: Annotated[Any, Option(static=True)]
     pair_fn: Annotated[PairFunction | None, Option()]
     params: Annotated[ArrayLike | None, Option(array=True, real=True)]
 
@@ -146,6 +148,14 @@ def shows_options(options: type) -> Callable[[Function], Function]:
     return decorate
 
 
+def index_dtype_name(dtype: Any) -> str:
+    """The name of a dtype of any framework. A trace can store that."""
+    name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+    if name not in ("int32", "int64"):
+        raise InputError(f'index_dtype must be "int32" or "int64", got {_quoted(dtype)}')
+    return name
+
+
 class Keywords:
     """The options that one public function takes."""
 
@@ -169,6 +179,8 @@ class Keywords:
                 self.check(options)
             if options[name] is not self.defaults[name]:
                 arguments[name] = options[name]
+        if "index_dtype" in arguments:
+            arguments["index_dtype"] = index_dtype_name(arguments["index_dtype"])
         if type(positions) is not np.ndarray:
             if type(positions).__name__ != "Tensor":  # which has no unit, and is no system
                 arguments = with_systems(with_plain_lengths(arguments))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays.host import INT32, INT64
 from ..._arrays.scalars import as_count, as_length, as_switch
 from ...errors import InputError, _quoted
 from ..core.methods import FAMILIES, METHODS
@@ -29,6 +30,7 @@ class Request:
     # The values for options that are not given. Small calls are faster for not setting each.
     half = self_pairs = sort = vectors = distances = False
     nearest = 0
+    index_dtype: np.dtype = INT32
     tie_tolerance: float | None = None
     targets: np.ndarray | None = None
     exclusions: Exclusions | None = None
@@ -57,6 +59,8 @@ class Request:
         for name, value in arguments.items():
             if name in _SWITCHES:
                 setattr(self, name, value is True or as_switch(name, value))
+            elif name == "index_dtype":
+                self.index_dtype = INT64 if value == "int64" else INT32
             elif name not in _BASIC_NAMES:
                 has_other_options = True
         if has_other_options:
@@ -89,7 +93,7 @@ class Request:
             )
 
     def is_plain(self) -> bool:
-        """Whether no option is used beyond `half`, `vectors` and `distances`."""
+        """Whether no option is used beyond `half`, `vectors`, `distances` and `index_dtype`."""
         if self.has_many_cutoffs or self.pair_cutoffs or self.verlet_state:
             return False
         if self.exclusions or self.nearest or self.pair_fn or self.self_pairs or self.sort:
@@ -120,11 +124,18 @@ class Request:
         part.rows = part.searched_count = end - begin
         return part
 
+    def of_systems(self, begin: int, end: int) -> "Request":
+        """A plain request for a range of its systems, whose atoms are numbered from 0."""
+        part = copy.copy(self)
+        part.batch = self.batch.of_systems(begin, end)
+        part.rows = part.searched_count = len(part.batch.positions)
+        return part
+
     @property
     def bytes_per_pair(self) -> int:
         """The memory that one pair takes in a pair list."""
         floats = 3 * self.vectors + self.distances + 4 * (self.pair_fn is not None)
-        return 20 + self.batch.positions.itemsize * floats
+        return 12 + 2 * self.index_dtype.itemsize + self.batch.positions.itemsize * floats
 
     def by_row(self, by_system: np.ndarray) -> np.ndarray:
         """Each row's entry of a per-system array."""

@@ -35,7 +35,7 @@ from .batch import (
 )
 from .cutoffs import Radii, TypeCutoffs, numbered_types
 from .lengths import unit_of_positions, with_plain_lengths
-from .options import ARRAY_NAMES, Arguments, without_defaults
+from .options import ARRAY_NAMES, Arguments, index_dtype_name, without_defaults
 from .pair_function_keys import function_with_key
 from .pair_functions import check_pair_fn
 from .structures import holds_systems, unit_of, with_systems
@@ -102,7 +102,7 @@ def _check_layout(given: Options) -> None:
     layout = given["layout"]
     if not (layout is None or (isinstance(layout, str) and layout in _SIZES)):
         raise InputError(f"layout must be 'pairs', 'matrix' or None; got {_quoted(layout)}")
-    stored = ("vectors", "distances", "pair_fn", "params") if layout is None else ()
+    stored = ("vectors", "distances", "index_dtype", "pair_fn", "params") if layout is None else ()
     for name in (*_SIZES["pairs"], *_SIZES["matrix"], *stored):
         if name in given and name not in _SIZES[layout]:
             raise InputError(f"{name} does not apply to layout={layout!r}", "leave one of them out")
@@ -124,6 +124,8 @@ def _flatten_objects(given: Options) -> None:
         )
     if isinstance(method, Plan):
         given["method"] = method.method
+    if "index_dtype" in given:
+        given["index_dtype"] = index_dtype_name(given["index_dtype"])
     if pair_fn is not None:
         check_pair_fn(pair_fn)
         given["pair_fn"] = pair_fn._key

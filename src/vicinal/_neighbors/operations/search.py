@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._arrays.framework import Framework
 from ...errors import InputError
-from ..inputs.layout import check_memory, extents_of
+from ..inputs.layout import check_memory, extents_of, has_wide_indices
 from ..inputs.leaves import as_list, is_result, present_arrays
 from ..inputs.shape_check import OUT_DOES_NOT_FIT, outs_fit, read_stand_ins, result_names
 from ..results.fields import FIELDS, FLOATS, Extents, Shapes, shapes_and_kinds
@@ -29,7 +29,8 @@ class NeighborSearch(Operation):
 
     def output_shapes(self, index: int, extents: Extents) -> Shapes:
         _, segments, out = self.layout_arguments()[index]
-        return shapes_and_kinds(result_names(self, segments, out), extents)
+        wide = has_wide_indices(self.arguments)
+        return shapes_and_kinds(result_names(self, segments, out), extents, wide)
 
     def declared_sizes(self, systems: Any) -> list[Any]:
         sizes = []

@@ -46,7 +46,7 @@ def list_arrays(matrix: Any, capacity: Any, check: bool) -> dict[str, Any]:
     column = framework.arange(capacity, ptr) - xp.take(ptr, row)
     source = xp.where(row < rows, row * width + column, rows * width)
     fields = _moved(framework, matrix, source, xp.astype(xp.diff(ptr), xp.int32))
-    fields["i"] = gather(framework, matrix.row_atoms, row)
+    fields["i"] = gather(framework, xp.astype(matrix.row_atoms, matrix.indices.dtype), row)
     fields["j"] = gather(framework, xp.reshape(matrix.indices, (rows * width,)), source)
     fields["ptr"] = ptr
     return fields

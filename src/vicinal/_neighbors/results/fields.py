@@ -35,6 +35,7 @@ FIELDS = {
     "_written_segment_ptr": ("system bound", "index"),
     "_written_segment_counts": ("system", "index"),
 }
+INDICES = ("i", "j", "indices")  # these are of the kind "index" with `index_dtype="int64"`
 MEASURES = ("vectors", "distances")
 PAIR_VALUES = ("pair_energies", "pair_forces")
 FLOATS = (*MEASURES, *PAIR_VALUES)
@@ -89,20 +90,23 @@ def field_shapes(names: list[str], extents: Extents) -> dict[str, tuple[Any, ...
     return {name: shape for name, (shape, _) in shapes_and_kinds(names, extents).items()}
 
 
-def shapes_and_kinds(names: list[str], extents: Extents) -> Shapes:
+def kind_of(name: str, wide: bool) -> str:
+    return "index" if wide and name in INDICES else FIELDS[name][1]
+
+
+def shapes_and_kinds(names: list[str], extents: Extents, wide: bool = False) -> Shapes:
     by_axes, shapes = _shapes_by_axes("indices" in names, *extents), {}
     for name in names:
-        axes, kind = FIELDS[name]
-        shapes[name] = by_axes[axes], kind
+        shapes[name] = by_axes[FIELDS[name][0]], kind_of(name, wide)
     return shapes
 
 
 class FieldList:
     """`shapes_and_kinds` by column, for a loop that asks for the same arrays in many sizes."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], wide: bool) -> None:
         self.names, self._matrix = tuple(names), "indices" in names
-        self.kinds = tuple(FIELDS[name][1] for name in names)
+        self.kinds = tuple(kind_of(name, wide) for name in names)
         self._pick = operator.itemgetter(*[FIELDS[name][0] for name in names])
 
     def shapes(self, size: int, rows: int, atoms: int, systems: int) -> Any:

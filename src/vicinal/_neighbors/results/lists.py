@@ -212,7 +212,7 @@ class NeighborList(_Result):
     The arrays are of the positions' framework; JAX without x64 has int32 for int64.
 
     Attributes:
-        i, j: `(P,)` int32 atom indices, counted through the whole batch.
+        i, j: `(P,)` atom indices of `index_dtype`, counted through the whole batch.
         shifts: `(P, 3)` int32 cell shifts `S`, for the positions as they were given.
         ptr: `(rows + 1,)` int64; row `r` occupies `ptr[r] : ptr[r] + counts[r]`.
         counts: `(rows,)` int32 pairs of each row.
@@ -240,7 +240,10 @@ class NeighborList(_Result):
 
     @property
     def edge_index(self) -> Array:
-        """A new `(2, P)` int64 array with rows `i` and `j`."""
+        """A `(2, P)` int64 array with rows `i` and `j`.
+
+        It is new, unless `index_dtype="int64"` has made those the rows of one array already.
+        """
         return framework_or_numpy(self.i).index_rows(self.i, self.j)
 
     @property
@@ -284,7 +287,7 @@ class NeighborMatrix(_Result):
     """Neighbors as rows of equal width: row `r` holds its `counts[r]` pairs, then padding.
 
     Attributes:
-        indices: `(rows, width)` int32 neighbors `j`; `fill_value` in the padding.
+        indices: `(rows, width)` neighbors `j`, of `index_dtype`; `fill_value` in the padding.
         shifts: `(rows, width, 3)` int32; zero in the padding.
         counts: `(rows,)` int32 pairs of each row.
         vectors: `(rows, width, 3)` or `None`; `(cutoff, 0, 0)` in the padding.

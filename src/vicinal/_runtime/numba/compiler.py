@@ -152,7 +152,9 @@ def product(_context: Any, first: Any, second: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.fmul(*args)
 
-    return types.float64(types.float64, types.float64), emit
+    is_number = isinstance(first, (types.Number, types.Boolean))
+    kind = types.float64 if is_number else first  # or the lanes of `doubles.py`
+    return kind(kind, kind), emit
 
 
 @intrinsic

@@ -18,24 +18,29 @@ from .native import INT64, element_address
 
 LANES = 8
 Lanes = Any  # the annotation for a vector
+# `(first, low, mask)` stands for `number >> low & mask`, for eight numbers from index `first` on.
+Field = tuple[int, int, int]
+FIELD = types.UniTuple(types.int64, 3)
 _INT32 = ir.IntType(32)
 _INTS = ir.VectorType(_INT32, LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _LanesType(types.Type):
-    def __init__(self, floating: bool) -> None:
-        self.floating = floating
-        super().__init__("float32x8" if floating else "int32x8")
+    def __init__(self, floating: bool, count: int = LANES) -> None:
+        self.floating, self.count = floating, count
+        super().__init__(f"{'float' if floating else 'int'}32x{count}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _LanesType) -> None:
-        super().__init__(manager, lanes, _FLOATS if lanes.floating else _INTS)
+        element = ir.FloatType() if lanes.floating else _INT32
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
 _float_lanes, _int_lanes = _LanesType(True), _LanesType(False)
+_quads = _LanesType(False, 4 * LANES)  # four integers for each lane
 
 
 def _lanes_of(scalar: Any) -> _LanesType:
@@ -59,7 +64,7 @@ _define_operator(operator.or_, "or_")
 _define_operator(operator.rshift, "lshr")
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     function_type = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
@@ -73,6 +78,38 @@ def vector_pointer(context: Any, builder: Any, span: Any, args: Any, vector: Any
     """Emit a pointer to a vector in a span. `args` begins with the span's value and the index."""
     address = element_address(context, builder, span, args[0], args[1], INT64(vector.count))
     return builder.bitcast(address, vector.as_pointer())
+
+
+def store_shuffled(
+    context: Any, builder: Any, span: Any, args: Any, vectors: tuple[Any, Any], lanes: list[int]
+) -> None:
+    """Emit a store of a `shuffle`, in parts of eight. LLVM may take a vector of 24 lanes apart."""
+    for first in range(0, len(lanes), LANES):
+        part = shuffle(builder, *vectors, lanes[first : first + LANES])
+        where = args[0], builder.add(args[1], INT64(first))
+        builder.store(part, vector_pointer(context, builder, span, where, part.type), align=4)
+
+
+def joined(builder: Any, vectors: list[Any]) -> Any:
+    """Emit one vector of all their lanes. Their number must be a power of two."""
+    while len(vectors) > 1:
+        lanes = list(range(2 * vectors[0].type.count))
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(builder, left, right, lanes) for left, right in pairs]
+    return vectors[0]
+
+
+def bit_fields(context: Any, builder: Any, numbers: Any, args: Any) -> list[Any]:
+    """Emit `number >> low & mask` for each of eight numbers. `args` has the span and a `Field`."""
+    first, low, mask = cgutils.unpack_tuple(builder, args[1])
+    fields = []
+    for lane in range(LANES):  # to take them out of a vector would be slower
+        address = element_address(
+            context, builder, numbers, args[0], builder.add(first, INT64(lane))
+        )
+        number = builder.zext(builder.load(builder.bitcast(address, _INT32.as_pointer())), INT64)
+        fields.append(builder.and_(builder.lshr(number, low), mask))
+    return fields
 
 
 @intrinsic
@@ -104,10 +141,13 @@ def load(_context: Any, span: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
-    """Write all eight lanes to `span` from `index` on."""
+    """Write all eight lanes to `span` from `index` on. They are widened for a span of int64."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.store(args[2], vector_pointer(context, builder, span, args, args[2].type), align=4)
+        vector = args[2]
+        if span.element == types.int64:
+            vector = builder.sext(vector, ir.VectorType(INT64, LANES))
+        builder.store(vector, vector_pointer(context, builder, span, args, vector.type), align=4)
 
     return types.none(span, types.int64, _lanes_of(span.element)), emit
 
@@ -117,7 +157,7 @@ def add_square(_context: Any, total: Any, value: Any) -> Any:
     """`total + value * value`, as a fused multiply-add if the CPU has one."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _call(builder, "llvm.fmuladd.v8f32", _FLOATS, args[1], args[1], args[0])
+        return call_llvm(builder, "llvm.fmuladd.v8f32", _FLOATS, args[1], args[1], args[0])
 
     return _float_lanes(_float_lanes, _float_lanes), emit
 
@@ -141,6 +181,17 @@ minimum, maximum = _define_extremum("<"), _define_extremum(">")
 def bits(_context: Any, lanes: Any) -> Any:
     """The bit patterns of float lanes, as integer lanes."""
     return _int_lanes(_float_lanes), lambda _c, builder, _s, args: builder.bitcast(args[0], _INTS)
+
+
+@intrinsic
+def lowest_as_float(_context: Any, _lanes: Any) -> Any:
+    """The lowest of the integer lanes, read as the bit pattern of a float32."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        lowest = call_llvm(builder, "llvm.vector.reduce.smin.v8i32", _INT32, args[0])
+        return builder.fpext(builder.bitcast(lowest, ir.FloatType()), ir.DoubleType())
+
+    return types.float64(_int_lanes), emit
 
 
 @intrinsic
@@ -222,6 +273,41 @@ def load_quad(_context: Any, span: Any, index: Any) -> Any:
 
 
 @intrinsic
+def gather_quads(_context: Any, span: Any, numbers: Any, _field: Any) -> Any:
+    """The eight quads of `span` that a `Field` of `numbers` names. They support `+` and `-`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        quads, quad = [], ir.VectorType(_INT32, 4)
+        for index in bit_fields(context, builder, numbers, args[1:]):
+            where = args[0], builder.mul(index, INT64(4))
+            quads.append(builder.load(vector_pointer(context, builder, span, where, quad), align=4))
+        return joined(builder, quads)
+
+    return _quads(span, numbers, FIELD), emit
+
+
+@intrinsic
+def repeat_quad(_context: Any, _lanes: Any) -> Any:
+    """Eight quads that all hold the first four lanes."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return shuffle(builder, args[0], args[0], [0, 1, 2, 3] * LANES)
+
+    return _quads(_int_lanes), emit
+
+
+@intrinsic
+def store_triples(_context: Any, span: Any, index: Any, _values: Any) -> Any:
+    """Write the first three numbers of each of eight quads to `span` from `index` on."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kept = [k for k in range(4 * LANES) if k % 4 < 3]
+        store_shuffled(context, builder, span, args, (args[2], args[2]), kept)
+
+    return types.none(span, types.int64, _quads), emit
+
+
+@intrinsic
 def load_records(_context: Any, span: Any, numbers: Any, first: Any) -> Any:
     """Load eight records of three floats and an integer, and return a vector for each field.
 
@@ -269,7 +355,7 @@ def prefetch(_context: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
         read, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
-        _call(
+        call_llvm(
             builder,
             "llvm.prefetch.p0",
             ir.VoidType(),

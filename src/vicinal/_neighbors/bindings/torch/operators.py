@@ -53,7 +53,7 @@ def _search(arrays: Tensors, integers: list[int], reals: list[float], call: str)
         for output, replaced in zip(outputs, operation.replaced_arrays(), strict=False):
             # An operator must not return its inputs.
             output.update({name: a.copy() for name, a in replaced.items() if output[name] is a})
-        outputs = [TORCH.from_host(output, arrays[0]) for output in outputs]
+        outputs = [TORCH.from_host(output, arrays[0], apart=True) for output in outputs]
     return [output[name] for output in outputs for name in operation.array_names if name in output]
 
 

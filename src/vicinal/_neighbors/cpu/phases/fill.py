@@ -7,14 +7,14 @@ import numpy as np
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import call, helper, kernel
 from ...._runtime.numba.native import Span, span_at, window
-from ...._runtime.numba.simd import LANES, Lanes, splat
-from ...core.geometry import distance
+from ...._runtime.numba.simd import LANES, splat
 from ...core.methods import NAIVE
+from ...core.verlet_criterion import put_vector
 from ..access import tasks
-from ..codes import pair_vector
-from ..records import CpuJob, Hits, Output, SystemRecord, Worker
+from ..codes import decode
+from ..records import CpuJob, Hits, SystemRecord, Worker
 
-_ROWS_AHEAD = 12
+_ROWS_AHEAD, _SLOTS_AHEAD, _LINE_BYTES = 12, 96, 64
 _CODES_AHEAD = 64  # how many codes of a later row to prefetch: at most five cache lines
 
 
@@ -52,45 +52,62 @@ def bind_output(
     counts: Span[np.int32],
     i: Span[np.int32],
     j: Span[np.int32],
+    wide_i: Span[np.int64],
+    wide_j: Span[np.int64],
     shifts: Span[np.int32],
-    vectors_kernel: int,
+    measures: bool,
 ) -> None:
     output = job.output
-    output.first_hits, output.labels, output.row_atoms = (
-        cutoff_index * job.atom_count,
+    output.first_hits, output.measures = cutoff_index * job.atom_count, measures
+    output.labels, output.row_atoms, output.starts, output.counts = (
         labels,
         row_atoms,
+        starts,
+        counts,
     )
-    output.starts, output.counts, output.i, output.j, output.shifts = starts, counts, i, j, shifts
-    output.vectors_kernel = vectors_kernel
+    output.i, output.j, output.wide_i, output.wide_j, output.shifts = i, j, wide_i, wide_j, shifts
+
+
+@helper
+def _no_measures(_first: Any, _second: Any, _third: Any, _fourth: Any) -> bool:
+    return False
 
 
 @kernel
 def fill(job: CpuJob, worker: Worker) -> None:
-    """Write each row, or as much of it as its slots hold."""
+    write_rows(job, worker, False, _no_measures, _no_measures, _no_measures)
+
+
+@helper
+def write_rows(
+    job: CpuJob, worker: Worker, arrays: Any, begin_row: Any, measure_eight: Any, measure_one: Any
+) -> None:
+    """Write each row, or as much of it as its slots hold.
+
+    The last four arguments add the vectors and distances, as in `measures.py`.
+    """
     output = job.output
     hits, row_atoms = window(job.hits, output.first_hits, job.atom_count), output.row_atoms
     for begin, end in tasks(job, worker):
         for row in range(begin, end):
             atom = _row_atom(row_atoms, row)
-            count = min(output.counts[row], hits[atom].count)
+            own, start = hits[atom], output.starts[row]
+            count = min(output.counts[row], own.count)
             if count > 0:
+                system = job.systems[own.system]
+                codes = span_at(job.sites.codes, own.address, count)
                 # The naive method's hits are in row order, so they need no prefetch.
-                if job.systems[hits[atom].system].method != NAIVE:
+                if system.method != NAIVE:
                     _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
-                _write_hits(job, atom, count, output.starts[row])
-
-
-@helper
-def _write_hits(job: CpuJob, atom: int, count: int, start: int) -> None:
-    output = job.output
-    hits = job.hits[output.first_hits + atom]
-    system, codes = job.systems[hits.system], span_at(job.sites.codes, hits.address, count)
-    _write_row(job, system, atom, codes, start, hits.unshifted)
-    if output.vectors_kernel:
-        call(output.vectors_kernel, (job, system, atom, codes, start))
-    if output.pair_values_kernel:
-        call(output.pair_values_kernel, (job, system, atom, codes, start))
+                measures = begin_row(arrays, system, atom, start)
+                if count >= LANES and not output.labels.size:
+                    _write_by_eight(
+                        job, system, atom, codes, start, own.unshifted, measures, measure_eight
+                    )
+                else:
+                    _write_by_one(job, system, atom, codes, start, measures, measure_one)
+                if output.pair_values_kernel:
+                    call(output.pair_values_kernel, (job, system, atom, codes, start))
 
 
 @helper
@@ -101,174 +118,70 @@ def _prefetch_codes(hits: Hits) -> None:
 
 
 @helper
-def _write_row(
+def prefetch_slots(values: Span[Any], slot: int, slot_bytes: int) -> None:
+    """Fetch the memory of eight later slots. In a large result they are in no cache."""
+    for offset in range(0, LANES * slot_bytes, _LINE_BYTES):
+        simd.prefetch(values.address + (slot + _SLOTS_AHEAD) * slot_bytes + offset)
+
+
+@helper
+def _write_by_eight(
     job: CpuJob,
     system: SystemRecord,
     atom: int,
     codes: Span[np.uint32],
     start: int,
     unshifted: bool,
+    measures: Any,
+    measure: Any,
 ) -> None:
-    """Write `i`, `j` and the shifts of one row.
-
-    No store goes past the row's slots, because the next ones may belong to another thread or
-    segment.
-    """
-    count, output, labels = codes.size, job.output, job.output.labels
-    i, j = window(output.i, start, count), window(output.j, start, count)
-    shifts = window(output.shifts, 3 * start, 3 * count)
+    """No store passes the row's slots, since the next may belong to another thread or segment."""
+    count, output, unwrapped = codes.size, job.output, system.unwrapped
+    i, j, shifts = output.i, output.j, window(output.shifts, 3 * start, 3 * count)
     images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
     begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
-
-    wraps, unwrapped = job.wraps, system.unwrapped
-    own_wrap = simd.load_quad(wraps, 4 * atom) if unwrapped else splat(0)
-    if count >= LANES and not labels.size:
-        k = 0  # the last vector of a row overlaps the one before
-        while k < count:
-            k = min(k, count - LANES)
-            simd.store(i, k, splat(atom))
-            simd.store(j, k, (simd.load(codes, k) >> splat(bits)) + splat(begin))
-            if unshifted:
-                for third in range(3):
-                    simd.store(shifts, 3 * k + third * LANES, splat(0))
-            elif unwrapped:
-                _write_shifts(shifts, k, codes, images, mask, True, (wraps, own_wrap, j))
-            else:
-                _write_shifts(shifts, k, codes, images, mask, False, (wraps, own_wrap, j))
-            k += LANES
-        return
-
-    own_label = labels[atom] if labels.size else atom
-    for k in range(count):
-        neighbor = begin + (codes[k] >> bits)
-        shift = simd.load_quad(images, 4 * (codes[k] & mask))
-        if unwrapped:
-            shift = shift + own_wrap - simd.load_quad(wraps, 4 * neighbor)
-        i[k], j[k] = own_label, labels[neighbor] if labels.size else neighbor
-        simd.store_first(shifts, 3 * k, shift, 3)
-
-
-@helper
-def _write_shifts(
-    shifts: Span[np.int32],
-    k: int,
-    codes: Span[np.uint32],
-    images: Span[np.int32],
-    mask: int,
-    unwrapped: bool,
-    wrapping: tuple[Span[np.int32], Lanes, Span[np.int32]],
-) -> None:
-    """Write eight shifts. Storing four numbers is faster; the next shift overwrites the fourth."""
-    wraps, own_wrap, j = wrapping
-    for lane in range(LANES):
-        shift = simd.load_quad(images, 4 * (codes[k + lane] & mask))
-        if unwrapped:
-            shift = shift + own_wrap - simd.load_quad(wraps, 4 * j[k + lane])
-        if lane < LANES - 1:
-            simd.store_first(shifts, 3 * (k + lane), shift, 4)
+    wraps = window(job.wraps, 4 * begin * unwrapped, 4 * (system.end - begin) * unwrapped)
+    own_wrap = simd.load_quad(job.wraps, 4 * atom) if unwrapped else splat(0)
+    first, k = output.first_atom, 0
+    while k < count:
+        k = min(k, count - LANES)  # the last eight overlap those before
+        slot, neighbors, cells = start + k, (k, bits, -1), simd.repeat_quad(splat(0))
+        if not unshifted:
+            cells = simd.gather_quads(images, codes, (k, 0, mask))
+            if unwrapped:
+                moved = simd.repeat_quad(own_wrap) - simd.gather_quads(wraps, codes, neighbors)
+                cells = cells + moved
+        measure(measures, codes, neighbors, cells)
+        found = (simd.load(codes, k) >> splat(bits)) + splat(first + begin)
+        if j.size:
+            simd.store(i, slot, splat(first + atom))
+            simd.store(j, slot, found)
         else:
-            simd.store_first(shifts, 3 * (k + lane), shift, 3)
-
-
-@kernel
-def _bind_vectors(
-    job: CpuJob,
-    vectors32: Span[np.float32],
-    distances32: Span[np.float32],
-    vectors64: Span[np.float64],
-    distances64: Span[np.float64],
-) -> None:
-    output = job.output
-    output.vectors32, output.distances32 = vectors32, distances32
-    output.vectors64, output.distances64 = vectors64, distances64
-
-
-def bind_vectors(job: int, vectors: np.ndarray | None, distances: np.ndarray | None) -> int:
-    """Set where a job's vectors and distances go. Returns `vectors_kernel` for `bind_output`."""
-    either = distances if vectors is None else vectors
-    if either is None:
-        return 0
-    if either.itemsize == 4:
-        _bind_vectors.run(job, vectors, distances, None, None)
-    else:
-        _bind_vectors.run(job, None, None, vectors, distances)
-    return write_vectors.address
+            simd.store(output.wide_i, slot, splat(first + atom))
+            simd.store(output.wide_j, slot, found)
+        simd.store_triples(shifts, 3 * k, cells)
+        prefetch_slots(shifts, k, 12)
+        k += LANES
 
 
 @helper
-def _write_vectors(
+def _write_by_one(
     job: CpuJob,
     system: SystemRecord,
     atom: int,
     codes: Span[np.uint32],
     start: int,
-    vectors: Span[np.floating],
-    distances: Span[np.floating],
+    measures: Any,
+    measure: Any,
 ) -> None:
+    output, labels = job.output, job.output.labels
+    own_label = labels[atom] if labels.size else output.first_atom + atom
     for k in range(codes.size):
-        vector, slot = pair_vector(job, system, atom, codes[k]), start + k
-        if vectors.size:
-            vectors[3 * slot], vectors[3 * slot + 1], vectors[3 * slot + 2] = vector
-        if distances.size:
-            distances[slot] = distance(vector)
-
-
-@kernel
-def write_vectors(
-    job: CpuJob, system: SystemRecord, atom: int, codes: Span[np.uint32], start: int
-) -> int:
-    """Write a row's vectors and distances: those of the exact test, rounded once for float32."""
-    output = job.output
-    if job.positions32.size:
-        _write_vectors(job, system, atom, codes, start, output.vectors32, output.distances32)
-    else:
-        _write_vectors(job, system, atom, codes, start, output.vectors64, output.distances64)
-    return 0
-
-
-@kernel
-def bind_padding(
-    job: CpuJob, begins: Span[np.int64], ends: Span[np.int64], index: int, length: float
-) -> None:
-    output = job.output
-    output.padding_begins, output.padding_ends = begins, ends
-    output.padding_index, output.padding_length = index, length
-
-
-@helper
-def _repeat(values: Span[Any], begin: int, end: int, value: float) -> None:
-    if values.size:
-        for k in range(begin, end):
-            values[k] = value
-
-
-@helper
-def _pad_vectors(
-    vectors: Span[np.floating], distances: Span[np.floating], begin: int, end: int, length: float
-) -> None:
-    _repeat(distances, begin, end, length)
-    if vectors.size:
-        for slot in range(begin, end):
-            vectors[3 * slot], vectors[3 * slot + 1], vectors[3 * slot + 2] = length, 0.0, 0.0
-
-
-@helper
-def pad_slots(output: Output, begin: int, end: int, index: int, length: float) -> None:
-    _repeat(output.i, begin, end, index)
-    _repeat(output.j, begin, end, index)
-    _repeat(output.shifts, 3 * begin, 3 * end, 0)
-    if output.vectors_kernel:
-        _pad_vectors(output.vectors32, output.distances32, begin, end, length)
-        _pad_vectors(output.vectors64, output.distances64, begin, end, length)
-    if output.pair_values_kernel:
-        _pad_vectors(output.forces32, output.energies32, begin, end, 0.0)
-        _pad_vectors(output.forces64, output.energies64, begin, end, 0.0)
-
-
-@kernel
-def pad(job: CpuJob, worker: Worker) -> None:
-    output = job.output
-    for first, last in tasks(job, worker):
-        for item in range(first, last):
-            begin, end = output.padding_begins[item], output.padding_ends[item]
-            pad_slots(output, begin, end, output.padding_index, output.padding_length)
+        slot, (neighbor, shift) = start + k, decode(job, system, atom, codes[k])
+        label = labels[neighbor] if labels.size else output.first_atom + neighbor
+        if output.j.size:
+            output.i[slot], output.j[slot] = own_label, label
+        else:
+            output.wide_i[slot], output.wide_j[slot] = own_label, label
+        put_vector(output.shifts, 3 * slot, shift)
+        measure(measures, k, neighbor, shift)

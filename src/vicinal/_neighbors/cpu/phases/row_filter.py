@@ -25,7 +25,7 @@ from ..search_cell import exact_radius
 Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
 FAR_AWAY = 1e18
 _SIGN = 2**31
-_EXCESS_ERROR = 2.0**-21  # eight float32 roundings
+EXCESS_ERROR = 2.0**-21  # eight float32 roundings
 _BYTES_AHEAD = 512
 
 
@@ -113,14 +113,15 @@ def filter_row(
 ) -> int:
     """Write the codes of one row's neighbors to the block, from `first` on. Returns their end.
 
-    If there are several cutoffs, or shells to sort into, their excesses go to `worker.excesses`.
+    For smaller cutoffs, for shells and for `select_nearest`, the excesses go to `worker.excesses`.
     """
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
     centre = site(job.sites, sorted_index)
     own = job.sites.codes[sorted_index] + (system.image_count >> 1)
     limit, code_limits = splat(-worker.radius * worker.radius), code_limits_for(job, own)
-    excesses, stores_excesses = worker.excesses, job.cutoff_count > 1 or job.shell_sorter != 0
+    excesses = worker.excesses
+    stores_excesses = (job.cutoff_count > 1) | (job.shell_sorter | job.exact_select_kernel != 0)
 
     used, lowest, k = first, splat(0), 0
     in_atom_order = system.method == NAIVE and system.image_count == 1
@@ -173,7 +174,7 @@ def filter_smaller_cutoff(
     """Append the hits of `first:end` that are within a smaller cutoff to the block at `used`."""
     block, excesses, outer = worker.block, worker.excesses, worker.radius * worker.radius
     radius = exact_radius(system, cutoff) + system.filter_error_bound
-    margin = _EXCESS_ERROR * outer  # an excess is rounded on the scale of the larger radius
+    margin = EXCESS_ERROR * outer  # an excess is rounded on the scale of the larger radius
     beyond = simd.bits(splat(-max(outer - radius * radius - margin, 0.0)))
     borderline = borderline_excess(system, worker, cutoff, margin)
     for k in range(first, end, LANES):

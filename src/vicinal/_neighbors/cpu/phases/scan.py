@@ -34,7 +34,7 @@ def scan(job: CpuJob, worker: Worker) -> int:
             if worker.used + most_hits > worker.block.size:
                 worker.needed_size = most_hits
                 return NEEDS_BLOCK
-            if job.sorts:
+            if job.sort_kernel:
                 call(job.sort_kernel, (job, system, worker))
             _scan_group(job, index, worker, end)
             worker.next = end

@@ -45,20 +45,26 @@ def sort_by_key(
         source, target = target, source
 
 
-@kernel
-def sort_candidates(job: CpuJob, system: SystemRecord, worker: Worker) -> int:
-    """Sort a group's candidates by code. The hits of all its rows then come out sorted."""
-    count, candidates = worker.candidate_count, worker.candidates
-    keys, order = window(worker.keys, 0, count), worker.order
-    for item in range(count):
-        keys[item] = candidates.codes[item]
+@helper
+def sort_codes(system: SystemRecord, worker: Worker, codes: Span[np.uint32]) -> Span[np.int32]:
+    """Copy the codes to `worker.keys`, and return the indices that sort those."""
+    keys, order = window(worker.keys, 0, codes.size), worker.order
+    for item in range(codes.size):
+        keys[item] = codes[item]
     key_bits = bit_length(system.end - system.begin - 1) + system.image_bits
-    widest = min(bit_length(count | 16), CANDIDATE_DIGIT_BITS)
+    widest = min(bit_length(codes.size | 16), CANDIDATE_DIGIT_BITS)
     passes = max(1, (key_bits + widest - 1) // widest)
     sort_by_key(
         keys, order, worker.spare_order, worker.table, key_bits, (key_bits + passes - 1) // passes
     )
+    return order
 
+
+@kernel
+def sort_candidates(job: CpuJob, system: SystemRecord, worker: Worker) -> int:
+    """Sort a group's candidates by code. The hits of all its rows then come out sorted."""
+    count, candidates = worker.candidate_count, worker.candidates
+    keys, order = worker.keys, sort_codes(system, worker, window(candidates.codes, 0, count))
     for place in range(count):
         candidates.codes[place] = keys[order[place]]
     for values in (candidates.x, candidates.y, candidates.z):

@@ -5,7 +5,6 @@ import numpy as np
 from ...._runtime.cuda.intrinsics import (
     BLOCK,
     WARP,
-    Pointer,
     SharedArray,
     int32,
     int64,
@@ -22,13 +21,15 @@ from ..access import (
     grouped_atom,
     grouped_index_of,
     is_rebuilt,
+    read_integer,
     row_atom,
     row_system,
+    write_integer,
     write_real,
 )
 from ..codes import Owner, neighbor_of, pair_vector, precedes
 from ..lanes import WARP_BITS, Group, group_of_size
-from ..records import MATRIX, CudaJob
+from ..records import CudaJob, Integers
 from .placement import is_incomplete, row_start
 
 # A lane has the three components of one pair. They pass through these, so that consecutive lanes
@@ -51,9 +52,8 @@ def write_pairs(
         slot, staged = first_slot + place, int32(3 * (group.first_thread + place))
         atom = grouped_atom(job, owner.grouped_index)
         neighbor, shift = neighbor_of(job, owner, code)
-        if out.layout != MATRIX:
-            pairs.i[slot] = atom
-        pairs.j[slot] = neighbor
+        write_integer(pairs.i, slot, atom)
+        write_integer(pairs.j, slot, neighbor)
         put_vector(_staged_shifts(), staged, shift)
         if has_measures:
             vector = pair_vector(job, system, atom, neighbor, shift)
@@ -78,12 +78,11 @@ def copy_repeated_targets(job: CudaJob) -> None:
         first = first_row(batch, row_atom(batch, row))
         if first != row and is_rebuilt(batch, row_system(batch, row)):
             for k in strided(lane(), out.counts[row], WARP):
-                out.pairs.j[row_start(out, row) + k] = out.pairs.j[row_start(out, first) + k]
+                code = read_integer(out.pairs.j, row_start(out, first) + k)
+                write_integer(out.pairs.j, row_start(out, row) + k, code)
 
 
-def _sort_codes(
-    job: CudaJob, system: int, codes: Pointer[np.int32], start: int, count: int
-) -> None:
+def _sort_codes(job: CudaJob, system: int, codes: Integers, start: int, count: int) -> None:
     """A warp runs a bitonic network. All exchanges go one way, so any length works."""
     run = 1
     while run < count:
@@ -91,9 +90,11 @@ def _sort_codes(
         while step:
             for k in strided(lane(), count, WARP):
                 if k < k ^ mask < count:
-                    low, high = codes[start + k], codes[start + (k ^ mask)]
+                    low = int32(read_integer(codes, start + k))
+                    high = int32(read_integer(codes, start + (k ^ mask)))
                     if precedes(job.systems, system, high, low):
-                        codes[start + k], codes[start + (k ^ mask)] = high, low
+                        write_integer(codes, start + k, high)
+                        write_integer(codes, start + (k ^ mask), low)
             sync_warp()
             mask = step = step >> 1
         run *= 2
@@ -111,5 +112,5 @@ def decode_rows(job: CudaJob) -> None:
         for first in strided(start, start + count, WARP):
             taken = int32(min(start + count - first, WARP))
             place = warp.member if warp.member < taken else int32(-1)
-            code = out.pairs.j[first + place] if place >= 0 else int32(0)
+            code = int32(read_integer(out.pairs.j, first + place)) if place >= 0 else int32(0)
             write_pairs(job, warp, owner, first, taken, place, code)

@@ -15,7 +15,15 @@ from ...._runtime.cuda.intrinsics import (
     warp_count,
     warp_index,
 )
-from ..access import grouped_atom, read_real, row_atom, row_system, write_integer, write_real
+from ..access import (
+    grouped_atom,
+    read_integer,
+    read_real,
+    row_atom,
+    row_system,
+    write_integer,
+    write_real,
+)
 from ..lanes import Group, group_items
 from ..records import (
     FIRST_BAD_INPUT,
@@ -54,9 +62,8 @@ def _pad(
     """
     pairs, (begin, padded, end) = out.pairs, slots
     for slot in strided(padded + thread, end, threads):
-        if out.layout != MATRIX:
-            pairs.i[slot] = 0
-        pairs.j[slot] = out.fill_value
+        write_integer(pairs.i, slot, 0)
+        write_integer(pairs.j, slot, out.fill_value)
     for k in strided(3 * padded + thread, 3 * end, threads):
         pairs.shifts[k] = 0
     if out.row_metadata.padding.width:
@@ -79,7 +86,8 @@ def _copy_kept_row(job: CudaJob, group: Group, row: int, has_floats: bool) -> No
     out, pairs, previous = job.out, job.out.pairs, job.out.previous
     start, source, count = out.starts[row], out.sources[row], int64(out.counts[row])
     for k in strided(group.member, count, group.size):
-        pairs.i[start + k], pairs.j[start + k] = row_atom(job.batch, row), previous.j[source + k]
+        write_integer(pairs.i, start + k, row_atom(job.batch, row))
+        write_integer(pairs.j, start + k, read_integer(previous.j, source + k))
         if has_floats:
             _copy_real(pairs.distances, start + k, previous.distances, source + k)
             _copy_real(pairs.energies, start + k, previous.energies, source + k)

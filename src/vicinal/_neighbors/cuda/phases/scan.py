@@ -26,7 +26,7 @@ from ...._runtime.cuda.intrinsics import (
     unsigned,
 )
 from ...._runtime.cuda.variants import Kernel, Promises, variant
-from ..access import grouped_atom, is_idle
+from ..access import grouped_atom, is_idle, write_integer
 from ..codes import decode, entry_of
 from ..lanes import Group, group_items, group_sum, group_votes, scanning_group
 from ..records import AS_CODES, AS_RESULT, COUNT, SELECT, SUM, WRITE, CudaJob
@@ -149,7 +149,7 @@ def take_hits(job: CudaJob, row: Row, tally: Tally, code: int, is_hit: bool) -> 
         place = before if is_written else int32(-1)
         write_pairs(job, row.group, row.owner, slot, hits, place, code)
     elif is_written and out.form == AS_CODES:
-        out.pairs.j[slot + before] = code
+        write_integer(out.pairs.j, slot + before, code)
     elif is_written:
         neighbor, image = decode(job.systems, row.owner.system, code)
         within = neighbor - job.systems.offsets[row.owner.system]

@@ -30,6 +30,7 @@ from ..access import (
     grouped_atom,
     integer,
     is_rebuilt,
+    read_integer,
     read_real,
     row_atom,
     row_system,
@@ -84,7 +85,7 @@ def _store_values(job: CudaJob) -> None:
         is_written = is_rebuilt(batch, system) and not is_incomplete(out, system)
         end = start + out.counts[row] if is_written else start
         for slot in strided(start + lane(), end, WARP):
-            neighbor, shifts, k = int64(pairs.j[slot]), pairs.shifts, 3 * slot
+            neighbor, shifts, k = read_integer(pairs.j, slot), pairs.shifts, 3 * slot
             shift = shifts[k], shifts[k + 1], shifts[k + 2]
             vector = pair_vector(job, system, atom, neighbor, shift)
             energy, force = _evaluate_pair(job, atom, neighbor, vector)

@@ -1,0 +1,140 @@
+"""Eight-lane vectors of float64, as portable LLVM IR.
+
+They support `+`, `-`, `product` and `math.sqrt`, each rounded as for one number. So a helper that
+is written for numbers gives the same bits in every lane.
+"""
+
+import math
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .native import INT64
+from .simd import (
+    FIELD,
+    LANES,
+    bit_fields,
+    call_llvm,
+    joined,
+    shuffle,
+    store_shuffled,
+    vector_pointer,
+)
+
+Doubles = Any  # the annotation for a vector
+Triple = tuple[Doubles, Doubles, Doubles]
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _DoublesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("float64x8")
+
+
+@register_model(_DoublesType)
+class _DoublesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _DoublesType) -> None:
+        super().__init__(manager, kind, _DOUBLES)
+
+
+_doubles = _DoublesType()
+_TRIPLE = types.UniTuple(_doubles, 3)
+
+
+def _define(function: Any, operands: int, emit: Any) -> None:
+    def one(value: Any) -> Any:
+        return _doubles if value == _doubles else None
+
+    def two(left: Any, right: Any) -> Any:
+        return one(left) if left == right else None
+
+    type_callable(function)(lambda _context: one if operands == 1 else two)
+    lower_builtin(function, *[_DoublesType] * operands)(
+        lambda _context, builder, _signature, args: emit(builder, *args)
+    )
+
+
+_define(operator.add, 2, ir.IRBuilder.fadd)
+_define(operator.sub, 2, ir.IRBuilder.fsub)
+_define(math.sqrt, 1, lambda builder, value: call_llvm(builder, "llvm.sqrt.v8f64", _DOUBLES, value))
+
+
+def _widened(builder: Any, vector: Any) -> Any:
+    if isinstance(vector.type.element, ir.IntType):
+        return builder.sitofp(vector, _DOUBLES)
+    return vector if vector.type == _DOUBLES else builder.fpext(vector, _DOUBLES)
+
+
+def _triple(context: Any, builder: Any, quads: Any) -> Any:
+    parts = [shuffle(builder, quads, quads, [*range(k, 4 * LANES, 4)]) for k in range(3)]
+    return context.make_tuple(builder, _TRIPLE, [_widened(builder, part) for part in parts])
+
+
+def _rounded(context: Any, builder: Any, span: Any, vector: Any) -> Any:
+    stored = ir.VectorType(context.get_data_type(span.element), LANES)
+    return vector if stored == _DOUBLES else builder.fptrunc(vector, stored)
+
+
+@intrinsic
+def splat(_context: Any, value: Any) -> Any:
+    """`value` in every lane."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector = builder.insert_element(_DOUBLES(None), args[0], INT64(0))
+        return shuffle(builder, vector, vector, [0] * LANES)
+
+    return _doubles(types.float64), emit
+
+
+@intrinsic
+def components(_context: Any, quads: Any) -> Any:
+    """The first three numbers of `simd.gather_quads`, as a vector for each."""
+    return _TRIPLE(quads), lambda context, builder, _, args: _triple(context, builder, args[0])
+
+
+@intrinsic
+def gather_triples(_context: Any, span: Any, numbers: Any, _field: Any) -> Any:
+    """The eight triples of `span` that a `Field` of `numbers` names, by component."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        element, quads = context.get_data_type(span.element), []
+        quad, three = ir.VectorType(element, 4), ir.VectorType(ir.IntType(1), 4)([1, 1, 1, 0])
+        name = f"llvm.masked.load.v4{element.intrinsic_name}.p0"
+        for index in bit_fields(context, builder, numbers, args[1:]):
+            where = args[0], builder.mul(index, INT64(3))
+            pointer = vector_pointer(context, builder, span, where, ir.VectorType(element, 3))
+            quads.append(
+                call_llvm(builder, name, quad, pointer, ir.IntType(32)(4), three, quad(None))
+            )
+        return _triple(context, builder, joined(builder, quads))
+
+    return _TRIPLE(span, numbers, FIELD), emit
+
+
+@intrinsic
+def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
+    """Write all eight lanes from `index` on, rounded to the span's type."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        vector = _rounded(context, builder, span, args[2])
+        builder.store(vector, vector_pointer(context, builder, span, args, vector.type), align=4)
+
+    return types.none(span, types.int64, _doubles), emit
+
+
+@intrinsic
+def store_triples(_context: Any, span: Any, index: Any, triple: Any) -> Any:
+    """Write the three components of each lane in turn, rounded to the span's type."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        x, y, z = (
+            _rounded(context, builder, span, builder.extract_value(args[2], k)) for k in range(3)
+        )
+        lanes = [LANES * component + lane for lane in range(LANES) for component in range(3)]
+        xy, zz = joined(builder, [x, y]), joined(builder, [z, z])
+        store_shuffled(context, builder, span, args, (xy, zz), lanes)
+
+    return types.none(span, types.int64, _TRIPLE), emit

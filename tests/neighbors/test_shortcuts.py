@@ -1,0 +1,105 @@
+"""The CPU's shortcuts must be taken, and must give what the long way gives."""
+
+import numpy as np
+import pytest
+
+import vicinal
+from tests.helpers.support import as_batch, lengths, liquid, table
+from vicinal._neighbors.cpu import pieces
+from vicinal._neighbors.cpu.phases import nearest_filter, selection
+from vicinal._neighbors.cpu.search import CpuSearch
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [0, 40], ids=["wrapped", "unwrapped"])
+def test_eight_pairs_at_once_have_the_bits_of_the_definition(dtype, spread):
+    random = np.random.default_rng(0)
+    cell = np.eye(3) * 9 - random.random((3, 3))
+    positions = (
+        (random.random((60, 3)) + random.integers(spread + 1, size=(60, 3))) @ cell
+    ).astype(dtype)
+    for cutoff in (2.5, 3.3, 11.0):  # rows of fewer than eight pairs, of about eight, and long ones
+        pairs = vicinal.neighbor_list(positions, cutoff, cell, vectors=True, distances=True)
+        a, b, c = (pairs.shifts[:, [k]] * cell[k] for k in range(3))
+        vectors = (positions[pairs.j].astype(float) - positions[pairs.i]) + ((a + b) + c)
+        assert pairs.vectors.tobytes() == vectors.astype(dtype).tobytes()
+        assert pairs.distances.tobytes() == lengths(vectors).astype(dtype).tobytes()
+
+
+def shells(random, size, noise):
+    """A lattice whose ties are broken by about so much."""
+    points = np.indices((size,) * 3).reshape(3, -1).T + noise * random.normal(size=(size**3, 3))
+    return {"positions": random.permutation(points), "cell": size * np.eye(3)}
+
+
+@pytest.mark.parametrize("k", [1, 4, 6, 12, 64])
+def test_the_filter_chooses_the_nearest_as_the_exact_lengths_do(k, monkeypatch):
+    random = np.random.default_rng(k)
+    scenes = [shells(random, 7, noise) for noise in (0, 1e-15, 1e-9, 1e-7, 1e-6, 1e-5, 0.1)]
+    scenes.append({"positions": np.r_[np.zeros((300, 3)), 50 * random.random((300, 3))]})
+    scenes += [shells(random, 7, 1e-6) | {"cell": 1e5 * np.eye(3)}]
+    scenes += [
+        {"positions": unit * shells(random, 5, 0.01)["positions"]} for unit in (1e-161, 1e150)
+    ]
+    for scene in scenes:
+        found = vicinal.neighbor_list(**scene, cutoff=np.inf, nearest=k)
+        with monkeypatch.context() as patch:
+            patch.setattr(nearest_filter, "MAX_NEAREST", 0)
+            right = vicinal.neighbor_list(**scene, cutoff=np.inf, nearest=k)
+        np.testing.assert_array_equal(table(found), table(right))
+
+
+def test_the_filter_is_used_only_where_nearest_is_the_only_rule(monkeypatch):
+    used, release = [], CpuSearch.release
+    monkeypatch.setattr(
+        CpuSearch, "release", lambda s: used.append(s.job.select_kernel) or release(s)
+    )
+    for more, kernel in (
+        ({}, nearest_filter.select_nearest),
+        ({"exclude": [[0, 1]]}, selection.select_row),
+    ):
+        vicinal.neighbor_list(**liquid(50)._asdict(), cutoff=3.0, nearest=2, **more)
+        assert used.pop() == kernel.address
+
+
+@pytest.fixture
+def tiny_systems(monkeypatch):
+    """A batch that is searched in pieces, some of them empty, and the results of those searches."""
+    sizes = [*np.random.default_rng(0).integers(0, 12, 40), *[0] * 9, 30, 2]
+    parts = [liquid(max(size, 1), seed) for seed, size in enumerate(sizes)]
+    parts = [
+        each._replace(positions=each.positions[:size] - 3, pbc=each.pbc & (size % 3 > 0))
+        for each, size in zip(parts, sizes, strict=True)
+    ]
+    results, search = [], pieces.neighbor_list
+    monkeypatch.setattr(pieces, "_PIECE_SYSTEMS", 4)
+    monkeypatch.setattr(pieces, "_FEWEST_SYSTEMS", 20)
+    monkeypatch.setattr(pieces, "neighbor_list", lambda r: results.append(search(r)) or results[-1])
+    return as_batch(parts) | {"cutoff": 2.5}, results
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"half": True, "distances": True}, {"vectors": True, "index_dtype": "int64"}]
+)
+def test_pieces_give_the_list_of_the_whole_batch(tiny_systems, options, monkeypatch, use_threads):
+    use_threads(2)
+    call, results = tiny_systems
+    found = vicinal.neighbor_list(**call, **options)
+    monkeypatch.setattr(pieces, "_FEWEST_SYSTEMS", 999)
+    whole = vicinal.neighbor_list(**call, **options)
+    assert results == [found, None] and whole.num_pairs > 100
+    for name in ("i", "ptr", "counts", "segment_ptr"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(whole, name), name)
+    orders = [np.lexsort(table(each).T) for each in (found, whole)]  # the methods may differ
+    for name in ("j", "shifts", *{"vectors", "distances"} & options.keys()):
+        np.testing.assert_array_equal(
+            getattr(found, name)[orders[0]], getattr(whole, name)[orders[1]]
+        )
+
+
+def test_a_fault_in_a_later_piece_is_named_by_its_place_in_the_batch(tiny_systems):
+    call, results = tiny_systems
+    call["positions"][-1] = np.nan
+    with pytest.raises(vicinal.InputError, match=f"atom {len(call['positions']) - 1} .*system 50"):
+        vicinal.neighbor_list(**call)
+    assert results == [None]
