@@ -14,6 +14,7 @@ SECTIONS = (
     "queries",
     "planner",
     "frameworks",
+    "forces",
     "loops",
     "substructures",
     "datasets",

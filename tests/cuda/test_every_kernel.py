@@ -7,6 +7,7 @@ import vicinal
 from tests.cuda.gpus import KERNELS, STRATEGIES, on_gpu, tensor
 from tests.helpers.mcs_scenes import stored_molecules
 from tests.helpers.support import as_batch, converted, in_order, liquid, on_host, table
+from tests.helpers.vector_maps import checked_maps
 from tests.helpers.walks import assert_like_fresh, assert_sums
 from vicinal import mcs, potentials
 
@@ -65,6 +66,10 @@ def pair_potentials():
         np.testing.assert_allclose(stored.pair_energies, energies, rtol=1e-12, atol=1e-12)
 
 
+def derivatives():
+    checked_maps("segments", 60, np.float64, tensor)()
+
+
 def validation():
     positions = liquid(300).positions
     positions[123, 1] = np.inf
@@ -80,7 +85,15 @@ def substructures():
         assert set(found.device) == {"cuda"}
 
 
-SCENARIOS = lists, plain_lists, verlet_lists, pair_potentials, validation, substructures
+SCENARIOS = (
+    lists,
+    plain_lists,
+    verlet_lists,
+    pair_potentials,
+    derivatives,
+    validation,
+    substructures,
+)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

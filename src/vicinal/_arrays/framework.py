@@ -22,6 +22,8 @@ PYTREES: list[tuple[type, Flatten, Unflatten]] = []
 # For some of those classes, what to make of the constants that an exported program has stored.
 STORED_CONSTANTS: dict[type, Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
 
+_OWN_THREADS = nullcontext()
+
 
 class Framework:
     """Any array-API library. PyTorch and JAX refine this, as they can trace and differentiate."""
@@ -179,6 +181,10 @@ class Framework:
         return ArrayGroup.of(
             {name: self.gpu_empty(shape, dtype, like) for name, shape, dtype in columns}
         )
+
+    def team_for(self, positions: Array) -> AbstractContextManager[None]:
+        """A context in which a search of these positions uses the framework's threads, if any."""
+        return _OWN_THREADS
 
     def total(self, array: Array) -> Any:
         """A 0-d count or flag as users get it."""

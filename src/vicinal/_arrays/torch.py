@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from .._runtime.threads import LentTeam
 from ..errors import InputError
 from . import torch_compat
 from .device import ArrayGroup, DeviceArray, Strided
@@ -191,6 +192,13 @@ class _Torch(Framework):
             return tensors
         return {name: tensor.to(like.device) for name, tensor in tensors.items()}
 
+    def team(self) -> LentTeam:
+        return LentTeam(torch_compat.LIBRARY, torch.get_num_threads())
+
+    def team_for(self, positions: Array) -> Any:
+        """Only in training. To start PyTorch's threads elsewhere could hang a later `fork`."""
+        return self.team() if positions.requires_grad else super().team_for(positions)
+
     def index_rows(self, first: Array, second: Array) -> Array:
         is_plain = not (self.is_traced(first) or self.is_traced(second))
         if is_plain and first.dtype == second.dtype == torch.int64 and first.shape == second.shape:
@@ -209,6 +217,10 @@ class _Torch(Framework):
         return guarded
 
     def stop_gradient(self, array: Array) -> Array:
+        if array.is_floating_point() and torch.compiler.is_exporting():
+            # `run_decompositions` drops `detach`, but no derivative passes through integers.
+            bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[array.element_size()]
+            return array.detach().view(bits).view(array.dtype)
         return array.detach()
 
     def copy(self, array: Array) -> Array:

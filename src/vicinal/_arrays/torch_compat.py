@@ -32,6 +32,8 @@ _SEES_ALL_TRACERS = None not in PRIVATE_NAMES.values()
 
 _HAS_FORWARD_LEVEL = _private("torch.autograd.forward_ad:_current_level") is not None
 _is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
+_transforms = _private("torch._C:_functorch.get_interpreter_stack")
+LIBRARY = _private("torch._C:__file__")  # through which its OpenMP runtime is found
 _assert_async = _private("torch:_assert_async")
 _raw_stream = _private("torch._C:_cuda_getCurrentRawStream") if torch.version.cuda else None
 # The public function imports the compiler at once, which takes seconds.
@@ -64,6 +66,13 @@ def may_be_recording() -> bool:
 def may_be_in_transform() -> bool:
     """Whether a `torch.func` transform, such as `grad` or `vmap`, may be active."""
     return not _SEES_ALL_TRACERS or bool(_transforms_active())
+
+
+def is_functionalizing() -> bool:
+    """Whether `torch.func.functionalize` is known to be active. It refuses any `Function`."""
+    if is_dynamo_compiling() or _transforms is None:
+        return False
+    return any(each.key().name == "Functionalize" for each in _transforms() or ())
 
 
 def may_be_in_forward_mode() -> bool:

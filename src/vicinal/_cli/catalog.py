@@ -12,7 +12,7 @@ from .._mcs.core.layout import WIDTHS
 from .._mcs.cpu import kernels as mcs_kernels
 from .._mcs.tasks import METHODS
 from .._neighbors.cpu.potential import pair_values, sums
-from .._runtime import spinning
+from .._runtime import openmp, spinning
 from .._runtime.numba.compiler import Kernel
 
 _ROOT = __name__.partition(".")[0]
@@ -38,6 +38,8 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
     if part in ("neighbors", "mcs"):
         found += [spinning.post, spinning.withdraw, spinning.serve]
+    if part == "neighbors":
+        found.append(openmp.take_share)
     if part == "mcs":
         found += [mcs_kernels.kernel_for(method, width) for method in METHODS for width in WIDTHS]
     return [functools.partial(lambda each: each, kernel) for kernel in dict.fromkeys(found)]

@@ -6,9 +6,10 @@ thread that runs our kernels first switches to the environment that was in force
 """
 
 import ctypes
+import functools
 from typing import Any
 
-_ENVIRONMENT_BYTES = 128  # more than any platform's fenv_t
+ENVIRONMENT_BYTES = 128  # more than any platform's fenv_t
 
 
 def _load_fenv() -> tuple[Any, Any]:
@@ -23,9 +24,16 @@ def _load_fenv() -> tuple[Any, Any]:
 
 
 _get, _set = _load_fenv()
-_Environment = ctypes.c_char * _ENVIRONMENT_BYTES
+_Environment = ctypes.c_char * ENVIRONMENT_BYTES
 _AT_IMPORT = _Environment()
 _get(_AT_IMPORT)
+
+
+@functools.cache
+def native_calls() -> tuple[int, int, int]:
+    """For a kernel: the addresses of `fegetenv`, `fesetenv` and the environment saved at import."""
+    get, put = (ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (_get, _set))
+    return get, put, ctypes.addressof(_AT_IMPORT)
 
 
 def use_default() -> Any:

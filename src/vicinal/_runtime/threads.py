@@ -14,7 +14,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..errors import InputError
 from . import floats
@@ -25,7 +25,7 @@ _GIL_MICROSECONDS = 6  # how long it then waits for the other thread to release 
 _requested: int | None = None
 Work = Callable[[int], object]
 # A kernel's address, its job, the worker of each share, and whether it returns a status.
-NativeWork = tuple[int, int, list[int], bool]
+NativeWork = tuple[int, int, Sequence[int], bool]
 
 
 def set_num_threads(n: int | None) -> None:
@@ -182,13 +182,41 @@ class _Pool:
                     self.threads.append(_Thread(self))
 
 
-_pool = _Pool()
+class LentTeam:
+    """Within a `with` block, this thread's kernels run on the OpenMP team of a loaded library.
+
+    They must not raise. See `openmp.py` for the reason to do this.
+    """
+
+    def __init__(self, library: str | None, size: int) -> None:
+        self.library, self.size = library, size
+
+    def __enter__(self) -> None:
+        _lent.team = self
+
+    def __exit__(self, *_error: object) -> None:
+        _lent.team = None
+
+    def run(self, threads: int, native: NativeWork) -> list[int] | None:
+        """The shares that returned a status, or `None` if the team cannot be used."""
+        from . import openmp
+
+        kernel, job, workers, has_status = native
+        if not (_may_borrow and kernel and threads <= min(self.size, openmp.MAX_SHARES)):
+            return None
+        parallel = None if self.library is None else openmp.parallel_of(self.library)
+        if parallel is None:
+            return None
+        return openmp.run(parallel, self.size, kernel, job, workers[:threads], has_status)
+
+
+_pool, _lent, _may_borrow = _Pool(), threading.local(), sys.platform == "linux"
 
 
 def _replace_pool() -> None:
-    """A forked child has none of its parent's threads, so it starts with an empty pool."""
-    global _pool
-    _pool = _Pool()
+    """A forked child has none of its parent's threads, and OpenMP would wait for them forever."""
+    global _pool, _may_borrow
+    _pool, _may_borrow = _Pool(), False
 
 
 if hasattr(os, "register_at_fork"):
@@ -208,6 +236,17 @@ def share_work(
     After an error or Ctrl-C, `stop` is called, and must make the other threads return soon. This
     function still waits for them, since they write to memory that the caller is about to free.
     """
+    team = getattr(_lent, "team", None)
+    unfinished = None if team is None else team.run(threads, native)
+    if unfinished is None or unfinished:
+        _share_in_pool(work, threads, stop, native)
+    for index in unfinished or ():  # it has claimed a task, and the pool may have cancelled it
+        work(index)
+
+
+def _share_in_pool(
+    work: Work, threads: int, stop: Callable[[], object], native: NativeWork
+) -> None:
     pool, errors, taken = _pool, list[BaseException](), list[_Thread]()
 
     def fail(error: BaseException) -> None:

@@ -10,11 +10,24 @@ from hypothesis import strategies as st
 
 import vicinal
 from tests.cuda.gpus import tensor
-from tests.helpers.derivatives import CALLS, FIXED_CALLS, assert_close, energy_function, gradients
+from tests.helpers import vector_maps
+from tests.helpers.derivatives import (
+    BATCH,
+    CALLS,
+    CELLS,
+    CUTOFF,
+    FIXED_CALLS,
+    POSITIONS,
+    assert_close,
+    energy_function,
+    gradients,
+    hessian,
+)
 from tests.helpers.scenes import FIXED_LAYOUTS, check_any_combination
 from tests.helpers.strategies import fewer
 from tests.helpers.support import jitted, liquid, table
 from vicinal._arrays.jax import JAX
+from vicinal._arrays.torch import TORCH
 
 LIQUID = liquid(40)
 
@@ -27,6 +40,60 @@ def test_torch_gradients(name, compiled):
     inputs = [tensor(each, requires_grad=True) for each in point]
     function = torch.compile(energy, fullgraph=True, backend="aot_eager") if compiled else energy
     assert_close(torch.autograd.grad(function(*inputs), inputs), gradients(energy, *point))
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype", "wide"),
+    list(zip(vector_maps.LAYOUTS, [np.float64, np.float32] * 2, [0, 0, 1, 1], strict=True)),
+)
+def test_derivatives_have_the_same_bits_in_every_run(layout, dtype, wide, monkeypatch):
+    monkeypatch.setattr("vicinal._neighbors.cuda.gradients._MAX_RUNS", 16)  # of several rows each
+    run = vector_maps.checked_maps(layout, 100, dtype, tensor, wide)
+    assert run() == run()
+
+
+def test_an_index_out_of_range_makes_every_derivative_nan():
+    for value, variable in vector_maps.changed_results(tensor):
+        assert torch.autograd.grad(value, variable, retain_graph=True)[0].isnan().all()
+
+
+@pytest.mark.parametrize("slope", [5e-324, 1e-310, 1e305, np.inf, np.nan])
+def test_sums_in_fixed_point_take_any_float(slope):
+    positions = tensor(np.eye(3), requires_grad=True)
+    pairs = vicinal.neighbor_list(positions, 2.0, half=True, vectors=True)
+    slopes = tensor([[slope, 1.0, 0.0]] * 3)
+    expected = np.outer([-2, 0, 2], [slope if np.isfinite(slope) else np.nan, 1.0, 0.0])
+    found = torch.autograd.grad(pairs.vectors, positions, slopes)[0]
+    np.testing.assert_array_equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize("cell", [CELLS, CELLS[0]], ids=["own", "shared"])
+def test_a_fault_shows_in_the_gradients_of_its_system(cell):
+    inputs = [tensor(each, requires_grad=True) for each in (POSITIONS, cell)]
+    options = BATCH | {"segments": [90, 0, 1], "distances": True, "check": False}
+    pairs = vicinal.neighbor_list(inputs[0], CUTOFF, inputs[1], **options)
+    forces, stresses = torch.autograd.grad((pairs.distances * pairs.mask).sum(), inputs)
+    assert forces[:5].isfinite().all() and forces[5:].isnan().all()
+    assert stresses[-1].isnan().all() and stresses[0].isfinite().all() == (cell.ndim == 3)
+
+
+def test_a_graph_replays_a_backward_pass(capture, monkeypatch):
+    # PyTorch gives a graph a memory pool of its own, and the simulator does not.
+    pool, empty = [], TORCH.gpu_empty
+    monkeypatch.setattr(TORCH, "gpu_empty", lambda *given: pool.append(empty(*given)) or pool[-1])
+    positions, cell = tensor(LIQUID.positions, requires_grad=True), tensor(LIQUID.cell)
+    slopes = tensor(np.ones((900, 3)))
+
+    def step():
+        options = {"capacity": 900, "check": False, "half": True, "vectors": True}
+        pairs = vicinal.neighbor_list(positions, 3.0, cell, **options)
+        return pairs, torch.autograd.grad(pairs.vectors, positions, slopes)[0]
+
+    step()
+    (_pairs, found), replay = capture(step)
+    positions.data[:] = tensor(liquid(40, seed=1).positions)
+    replay()
+    assert found.equal(step()[1])
 
 
 def test_torch_rebuilds_in_compiled_code():
@@ -64,6 +131,14 @@ def test_jax_gradients_under_vmap(name):
     with jax.enable_x64():
         found = jax.jit(jax.vmap(jax.grad(lambda p: energy(p, cell))))(frames)
     assert_close(found, [gradients(energy, frame, cell)[0] for frame in frames])
+
+
+def test_hessians():
+    energy, *point = energy_function("one system")
+    expected = [hessian(energy, *point)]
+    assert_close([torch.func.hessian(energy, (0, 1))(*map(tensor, point))[0][1]], expected, 1e-4)
+    with jax.enable_x64():
+        assert_close([jax.hessian(energy, (0, 1))(*map(jnp.asarray, point))[0][1]], expected, 1e-4)
 
 
 @pytest.mark.parametrize("fault", ["batch_ptr", "targets", "exclude", "cutoff", "capacity"])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import vicinal
 from tests.helpers.arrays import OnlyDLPack
+from tests.helpers.derivatives import assert_close, energy_function, gradients
 from tests.helpers.scenes import check_any_combination
 from tests.helpers.strategies import fewer
 from tests.helpers.support import assert_same_pairs, converted, liquid, run_python
@@ -76,3 +77,11 @@ vicinal.neighbor_list(torch.eye(3), 2.0)
 """
     done = run_python("-c", program, check=False)
     assert done.stdout == "6\n" and "needs PyTorch 2.11 or later, not 2.4.1" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["one system", "segments", "width"])
+def test_mlx_gradients_equal_finite_differences(name):
+    mx = pytest.importorskip("mlx.core")
+    energy, *point = energy_function(name)
+    found = mx.grad(energy, (0, 1))(*(mx.array(each, mx.float32) for each in point))
+    assert_close(map(np.array, found), gradients(energy, *point), 1e-3)

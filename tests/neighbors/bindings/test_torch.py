@@ -14,6 +14,7 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vicinal
+from tests.helpers import vector_maps
 from tests.helpers.derivatives import (
     BATCH,
     CALLS,
@@ -33,7 +34,7 @@ from tests.helpers.scenes import LAYOUTS, check_any_combination
 from tests.helpers.strategies import fewer
 from tests.helpers.support import assert_same_pairs, converted, liquid, table
 from vicinal._neighbors.cpu import backend
-from vicinal._neighbors.cpu import gradients as native_gradients
+from vicinal._neighbors.cpu import gradients as kernels
 
 LIQUID = liquid(40)
 P, C = torch.tensor(LIQUID.positions), torch.tensor(LIQUID.cell)
@@ -46,12 +47,12 @@ def leaves(*arrays):
 class Recorder(TorchDispatchMode):
     """Keeps the calls of our operators. Any such mode sends a search through them."""
 
-    def __init__(self):
+    def __init__(self, prefix="vicinal::search"):
         super().__init__()
-        self.calls = []
+        self.prefix, self.calls = prefix, []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function.namespace == "vicinal":
+        if function.name().startswith(self.prefix):
             self.calls.append((function, args))
         return function(*args, **(kwargs or {}))
 
@@ -169,18 +170,36 @@ def test_every_route_to_the_gradient_equals_finite_differences(name, measures):
     assert_close(torch.autograd.grad(energy(*single), single), expected, 1e-3)
 
 
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.quick
-def test_a_first_derivative_takes_the_native_kernel(name, monkeypatch):
-    """A derivative that will be differentiated again must be made of PyTorch's operations."""
-    spy = mock.Mock(wraps=native_gradients.pull_back)
-    monkeypatch.setattr(native_gradients, "pull_back", spy)
-    energy, *point = energy_function(name)
-    inputs = leaves(*point)
-    torch.autograd.grad(energy(*inputs), inputs, create_graph=True)
-    assert spy.call_count == 0
-    torch.autograd.grad(energy(*inputs), inputs)
-    assert spy.call_count == 1
+@pytest.mark.parametrize(
+    ("layout", "dtype", "wide"),
+    list(zip(vector_maps.LAYOUTS, [np.float64, np.float32] * 2, [0, 0, 1, 1], strict=True)),
+)
+@pytest.mark.bounds_build
+@pytest.mark.generic_build
+def test_derivatives_have_the_same_bits_on_any_threads(layout, dtype, wide, use_threads):
+    run, found = vector_maps.checked_maps(layout, 3600, dtype, wide=wide), []
+    for threads in (1, 2, 3):
+        use_threads(threads)
+        with mock.patch.object(kernels, "share_work", wraps=kernels.share_work) as spy:
+            found.append(run())
+        assert max((call.args[1] for call in spy.call_args_list), default=1) == threads
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.bounds_build
+def test_an_index_out_of_range_is_refused():
+    for value, variable in vector_maps.changed_results():
+        with pytest.raises(vicinal.InputError, match="indices were changed"):
+            torch.autograd.grad(value, variable, retain_graph=True)
+
+
+@pytest.mark.parametrize(("create_graph", "calls"), [(False, 1), (True, 2)])
+def test_the_last_pass_through_distances_is_one_kernel(create_graph, calls):
+    (positions,) = leaves(LIQUID.positions)
+    total = vicinal.neighbor_list(positions, 3.0, C, distances=True).distances.sum()
+    with mock.patch.object(kernels, "_Runner", wraps=kernels._Runner) as spy:
+        torch.autograd.grad(total, positions, create_graph=create_graph)
+    assert spy.call_count == calls
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -190,6 +209,12 @@ def test_gradcheck(name):
     inputs = leaves(*point)
     assert torch.autograd.gradcheck(energy, inputs, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(energy, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+def test_functionalize():
+    energy, *point = energy_function("capacity")
+    found = torch.func.functionalize(torch.func.grad(energy, (0, 1)))(*map(torch.tensor, point))
+    assert_close(found, gradients(energy, *point))
 
 
 def test_higher_orders():
@@ -245,6 +270,20 @@ def test_coincident_atoms_and_ignored_cell_rows_give_no_nan(atoms, create_graph)
     if create_graph:
         found += torch.autograd.grad(sum(each.sum() for each in found), inputs)
     assert all((each == 0).all() for each in found)
+
+
+def test_the_padding_of_an_infinite_cutoff_gives_no_nan():
+    (positions,) = leaves(LIQUID.positions)
+    options = {"nearest": 2, "vectors": True, "distances": True}
+
+    def second(**size):
+        pairs = vicinal.neighbor_list(positions, np.inf, **options, **size)
+        weights = torch.ones_like(pairs.distances, requires_grad=True)
+        (first,) = torch.autograd.grad(pairs.distances, positions, weights, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), (positions, weights))
+
+    by_position, by_weight = second()
+    assert_close(second(capacity=90), (by_position, torch.nn.functional.pad(by_weight, (0, 10))))
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e25])
@@ -350,6 +389,18 @@ def test_operators_pass_opcheck(size):
     assert len(recorder.calls) == 3
     for operator, args in recorder.calls:
         assert set(torch.library.opcheck(operator, args).values()) == {"SUCCESS"}
+
+
+def test_the_operators_of_the_derivatives_pass_opcheck():
+    energy, *point = energy_function("matrix", ["distances"])
+    inputs = leaves(*point)
+    with Recorder("vicinal::pair_vectors") as recorder:
+        torch.autograd.grad(energy(*inputs), inputs)
+    assert len(recorder.calls) == 2
+    for operator, (values, *rest) in recorder.calls:
+        rest = [each.detach() if torch.is_tensor(each) else each for each in rest]
+        report = torch.library.opcheck(operator, (values.detach().requires_grad_(), *rest))
+        assert set(report.values()) == {"SUCCESS"}
 
 
 class Liquids(torch.utils.data.Dataset):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 
 import vicinal
 from tests.helpers.derivatives import CALLS, assert_close, energy_function, gradients
@@ -216,12 +217,48 @@ def exported(strict=False):
 def test_export(strict):
     positions, cell, pbc = tensors(33, seed=1)
     positions.requires_grad_()
-    energy, pairs, matrix = exported(strict).module()(positions, cell, pbc)
+    program = exported(strict).module()
+    energy, pairs, matrix = program(positions, cell, pbc)
     for result in (pairs, matrix):
         assert_same_pairs(result, liquid(33, seed=1).reference(3.0))
     assert matrix.fill_value == 33
     right = Model()(positions, cell, pbc)[0]
-    assert_close(*(torch.autograd.grad(each, positions) for each in (energy, right)))
+    (slope,) = torch.autograd.grad(right, positions)
+    assert_close(torch.autograd.grad(energy, positions), [slope])
+
+    # The program holds only operators, so those must carry the derivatives of every mode.
+    along = [slope.square().sum()]
+    assert_close(
+        torch.func.jvp(lambda p: program(p, cell, pbc)[0], (positions,), (slope,))[1:], along
+    )
+    with forward_ad.dual_level():
+        energy = program(forward_ad.make_dual(positions.detach(), slope), cell, pbc)[0]
+        assert_close([forward_ad.unpack_dual(energy).tangent], along)
+
+
+def test_a_decomposed_program_keeps_its_gradients():
+    class Energy(torch.nn.Module):
+        def forward(self, positions, cell):
+            pairs = vicinal.neighbor_list(positions, 3.0, cell, distances=True, capacity=400)
+            sums = vicinal.potentials.morse(positions, 3.0, cell, params=[[1.0, 1.5, 1.2]])
+            return pairs.distances.sum(), sums.energy.sum()
+
+    inputs = tuple(tensors(20)[:2])
+    program = torch.export.export(Energy(), inputs).run_decompositions().module()
+    inputs = [each.requires_grad_() for each in inputs]
+    for k in range(2):
+        assert_close(*(torch.autograd.grad(f(*inputs)[k], inputs) for f in (program, Energy())))
+
+
+def test_the_stored_operators_of_the_derivatives_keep_their_arguments():
+    import vicinal.torch  # noqa: F401
+
+    rows = "neighbors shifts counts ptr targets offsets labels intact"
+    for operator, values in (
+        (torch.ops.vicinal.pair_vectors_v1, "positions cells written"),
+        (torch.ops.vicinal.pair_vectors_transposed_v1, "vectors atoms cells"),
+    ):
+        assert [a.name for a in operator.default._schema.arguments] == f"{values} {rows}".split()
 
 
 @pytest.mark.slow
@@ -242,7 +279,7 @@ class WithoutSizes(torch.nn.Module):
 
     def forward(self, positions, cell, params, verlet):
         nearest = vicinal.neighbor_list(positions, math.inf, nearest=1)
-        near, far = vicinal.neighbor_list(positions, (2.5, 3.0), cell)
+        near, far = vicinal.neighbor_list(positions, (2.5, 3.0), cell, vectors=True, distances=True)
         return (
             nearest.j,
             near,
@@ -270,6 +307,9 @@ def test_an_aot_inductor_package_needs_no_fixed_size(tmp_path):
     nearest, near, far, matrix, forces, updated, by_tensor = run(positions, cell, params, verlet)
     assert nearest.equal(torch.cdist(positions, positions).argsort()[:, 1])
     assert_same_pairs(near, structure.reference(2.5))
+    assert_close(
+        [near.vectors, near.distances], [structure.vectors(table(near)), near.vectors.norm(dim=1)]
+    )
     for result in (far, matrix, updated, verlet.neighbors, by_tensor):
         assert_same_pairs(result, structure.reference(3.0))
     eager = vicinal.potentials.lennard_jones(positions, 3.0, cell, params=params)

@@ -47,7 +47,8 @@ def run(operation: Operation) -> Any:
     variables = operation.variables(framework, traced)
     operation.prepare(variables, traced and (is_abstract or framework.is_recording()))
     if is_plain:
-        outputs = eager.run_on_views(framework, operation, views)
+        with framework.team_for(positions):  # a plain call has no pair function, which could raise
+            outputs = eager.run_on_views(framework, operation, views)
     elif traced:
         outputs = _binding(framework).run_traced(operation)
     else:

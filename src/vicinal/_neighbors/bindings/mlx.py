@@ -8,16 +8,17 @@ from ..._arrays.framework import Array
 from ..._arrays.mlx import MLX
 from ...errors import VicinalError
 from ..operations.first_order import Variables
-from ..operations.gradients import differentiable
+from ..operations.gradients import composed_vectors, differentiable_distances
 
 
-def add_vector_derivatives(
-    result: Any, variables: Variables, checked: bool, _selective_rebuild: bool
-) -> None:
+def add_vector_derivatives(result: Any, variables: Variables, _selective_rebuild: bool) -> None:
     positions, cell = variables.positions, variables.cell
     cell = None if cell is None else MLX.asarray(cell, positions)
-    for name, array in differentiable(MLX, result, positions, cell, checked).items():
-        result._set(name, array)
+    vectors = composed_vectors(MLX, result, positions, cell)
+    if result.vectors is not None:
+        result._set("vectors", vectors)
+    if result.distances is not None:
+        result._set("distances", differentiable_distances(MLX, result.distances, vectors))
 
 
 def may_use_forward_mode() -> bool:

@@ -14,7 +14,7 @@ from .records import CLAIM_STRIDE, CpuJob, Worker
 # The least nanoseconds of work for each thread. To wake one takes 10 to 50 µs. But if a long phase
 # will wake it anyway, it may as well come early and help with the short ones.
 _WORK_TO_WAKE, _WORK_TO_SHARE = 40_000, 4_000
-_TASKS_PER_THREAD, _LONGEST_TASK = 16, 200_000
+_TASKS_PER_THREAD, _SHORT_TASK, _LEAST_ITEMS = 16, 200_000, 512
 _MAX_REUSED_BYTES = 2**24
 
 
@@ -65,8 +65,10 @@ class Workspace:
         if wakes > 2 and shares > 2 and items > 1:
             self.most_threads = self.most_threads or get_num_threads()
             threads = int(min(self.most_threads, items, shares, wakes))
-            # The others wait for the last task, so none may be long.
-            tasks = max(min(threads * _TASKS_PER_THREAD, shares), nanoseconds / _LONGEST_TASK)
+            # The others wait for the last task, so it should be short. But rows share their work
+            # only within a task.
+            short_tasks = min(nanoseconds / _SHORT_TASK, items / _LEAST_ITEMS)
+            tasks = max(min(threads * _TASKS_PER_THREAD, shares), short_tasks)
             task_size = int(items / tasks) + 1
             self._add_workers(threads)
             self._claimed.fill(0)

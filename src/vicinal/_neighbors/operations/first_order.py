@@ -13,10 +13,11 @@ from ...errors import VicinalError
 from ..inputs.leaves import map_leaves
 from ..inputs.options import Arguments
 from ..results.lazy_fields import set_lazily
-from .gradients import pair_vectors
 
 SECOND_ORDER, OTHER_INPUTS = "the energy's gradient", "the energy, in params or in the cutoff,"
-Linearization = Callable[[Framework, Any, Array, Array], Array]
+# The vectors of a result's pairs, as a linear function of positions and a cell.
+PairVectors = Callable[[Any, Array, Array], Array]
+Linearization = Callable[[Framework, PairVectors, Any, Array, Array], Array]
 
 
 class Variables(NamedTuple):
@@ -34,14 +35,14 @@ class Differentiator(Protocol):
     """What a framework's binding supplies to give results their derivatives."""
 
     def add_vector_derivatives(
-        self, result: Any, variables: Variables, checked: bool, selective_rebuild: bool, /
+        self, result: Any, variables: Variables, selective_rebuild: bool, /
     ) -> None:
         """Give the result's vectors and distances derivatives of every order."""
 
     def first_order(
         self, value: Array, linear: Linearization, data: Any, inputs: Any, others: Any, /
     ) -> Array:
-        """The value with the derivative of `linear(framework, data, *inputs)`, and no second."""
+        """The value with the derivative that `linear` has in the `inputs`, and no second."""
 
     def undifferentiable(self, value: Array, name: str, arrays: tuple[Array, ...], /) -> Array:
         """The value, with a derivative in these arrays that raises when it is used."""
@@ -92,13 +93,12 @@ def add_energy_derivative(
 
 
 def add_pair_energy_derivative(
-    differentiator: Differentiator, result: Any, checked: bool, variables: Variables
+    differentiator: Differentiator, result: Any, variables: Variables
 ) -> None:
     """For a list or a matrix that holds the values of a pair function."""
     plain = type(result)._from_arrays(result._arrays(), result._constants())
-    linear = _checked_change if checked else _unchecked_change
-    names = "pair_energies", "pair_forces"
-    _add_derivative(differentiator, result, names, linear, (plain, result.pair_forces), variables)
+    names, data = ("pair_energies", "pair_forces"), (plain, result.pair_forces)
+    _add_derivative(differentiator, result, names, _pair_energy_change, data, variables)
 
 
 def _add_derivative(
@@ -125,7 +125,9 @@ def _add_derivative(
             result._set(name, guard())
 
 
-def _energy_change(framework: Framework, data: Any, positions: Array, cell: Array) -> Array:
+def _energy_change(
+    framework: Framework, _pair_vectors: PairVectors, data: Any, positions: Array, cell: Array
+) -> Array:
     """A linear function with the gradient of each system's energy."""
     xp, (forces, atom_systems, ok, cell_gradients) = framework.xp, data
     by_atom = -xp.sum(forces * positions, axis=-1)
@@ -136,19 +138,9 @@ def _energy_change(framework: Framework, data: Any, positions: Array, cell: Arra
 
 
 def _pair_energy_change(
-    checked: bool, framework: Framework, data: Any, positions: Array, cell: Array
+    framework: Framework, pair_vectors: PairVectors, data: Any, positions: Array, cell: Array
 ) -> Array:
     """A linear function with the gradient of each pair's energy."""
     xp, (result, forces) = framework.xp, data
-    mask = result.mask
-    vectors = pair_vectors(framework, result, mask, positions, cell, forces.dtype, checked)
-    return xp.where(mask, xp.sum(forces * vectors, axis=-1), 0.0)
-
-
-# Functions with names, since JAX compares them by identity and would trace a new closure again.
-def _checked_change(*arguments: Any) -> Array:
-    return _pair_energy_change(True, *arguments)
-
-
-def _unchecked_change(*arguments: Any) -> Array:
-    return _pair_energy_change(False, *arguments)
+    vectors = pair_vectors(result, positions, cell)
+    return xp.where(result.mask, xp.sum(forces * vectors, axis=-1), 0.0)

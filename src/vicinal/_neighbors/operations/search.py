@@ -149,12 +149,12 @@ class NeighborSearch(Operation):
     def add_derivatives(
         self, differentiator: Differentiator, result: Any, outputs: Outputs, variables: Variables
     ) -> None:
-        checked, selective_rebuild = self.check, "rebuild" in self.arguments
+        selective_rebuild = "rebuild" in self.arguments
         for each in as_list(result):
             if "pair_fn" in self.arguments:
-                add_pair_energy_derivative(differentiator, each, checked, variables)
+                add_pair_energy_derivative(differentiator, each, variables)
             if variables.geometry_varies and not (each.vectors is None and each.distances is None):
-                differentiator.add_vector_derivatives(each, variables, checked, selective_rebuild)
+                differentiator.add_vector_derivatives(each, variables, selective_rebuild)
 
 
 class ListSearch(NeighborSearch):

@@ -35,10 +35,11 @@ class Kernel:
 
     `run` calls it from Python without the GIL, with arrays for spans and addresses for structs.
     `address` lets another kernel `call` it, so that optional parts are compiled only when used.
+    With `is_callback`, `callback` is its address for C code.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self.name = function, function.__name__
+    def __init__(self, function: Callable[..., Any], is_callback: bool = False) -> None:
+        self._function, self.name, self._is_callback = function, function.__name__, is_callback
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
@@ -48,6 +49,12 @@ class Kernel:
     def address(self) -> int:
         compiled = self._compiled
         return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+    @functools.cached_property
+    def callback(self) -> int:
+        compiled = self._compiled
+        name = compiled.fndesc.llvm_cfunc_wrapper_name
+        return int(compiled.library.get_pointer_to_function(name))
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -62,7 +69,11 @@ class Kernel:
                     announce_compilation()
                 *parameters, result = map(numba_type, self._function.__annotations__.values())
                 compiled = compile_function(
-                    self._function, tuple(parameters), result, is_helper=False
+                    self._function,
+                    tuple(parameters),
+                    result,
+                    is_helper=False,
+                    for_c=self._is_callback,
                 )
                 if cached:
                     cache.save(name, compiled)

@@ -56,7 +56,12 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 def compile_function(
-    function: Callable[..., Any], parameters: tuple[Any, ...], result: Any, *, is_helper: bool
+    function: Callable[..., Any],
+    parameters: tuple[Any, ...],
+    result: Any,
+    *,
+    is_helper: bool,
+    for_c: bool = False,
 ) -> Any:
     """Numba's compile result for a function. With `result=None` its type is inferred."""
     deliver_interrupt()
@@ -65,7 +70,7 @@ def compile_function(
     flags = compiler.Flags()
     flags.nrt = False  # kernels never allocate
     flags.error_model = "numpy"
-    flags.no_cfunc_wrapper = True
+    flags.no_cfunc_wrapper = not for_c
     flags.release_gil = not is_helper
     flags.no_compile = flags.no_cpython_wrapper = flags.forceinline = is_helper
     target = cpu_target.target_context

@@ -12,6 +12,7 @@ from jax.interpreters import ad, batching, mlir
 from ...._arrays.framework import Array
 from ...._arrays.jax import JAX
 from ...operations.first_order import SECOND_ORDER, no_derivative
+from .gradients import pair_vectors
 
 # A scalar that is linear in its operands. JAX drops it where nothing uses it; any use raises.
 _missing_derivative = Primitive("vicinal_missing_derivative")
@@ -71,7 +72,7 @@ def _first_order(_linear: Any, value: Array, _data: Any, _inputs: Any, _others: 
 @_first_order.defjvp
 def _first_order_jvp(linear: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     value, data, inputs, others = primals
-    change = functools.partial(linear, JAX, data)
+    change = functools.partial(linear, JAX, pair_vectors, data)
     _, tangent = jax.jvp(change, JAX.stop_gradient(inputs), tangents[2])
     arrays = tuple(jax.tree.leaves((inputs, others)))
     one = undifferentiable(jnp.ones((), value.dtype), SECOND_ORDER, arrays)

@@ -8,6 +8,7 @@ from torch.compiler import is_dynamo_compiling
 from ...._arrays import torch_compat
 from ...._arrays.torch import TORCH
 from ...operations.first_order import SECOND_ORDER, no_derivative
+from .gradients import pair_vectors
 
 
 class _Zeros(torch.autograd.Function):
@@ -44,16 +45,17 @@ def undifferentiable(value: torch.Tensor, name: str, arrays: tuple[Any, ...]) ->
 
 def first_order(value: torch.Tensor, linear: Any, data: Any, inputs: Any, others: Any) -> Any:
     positions, cell = inputs
-    displacement = positions - positions.detach()
+    displacement = positions - TORCH.stop_gradient(positions)
     if cell is not None:  # the row of an open axis may hold anything
-        cell = torch.where(cell.isfinite(), cell - cell.detach(), 0.0)
-    change = linear(TORCH, data, displacement, cell)
+        cell = torch.where(cell.isfinite(), cell - TORCH.stop_gradient(cell), 0.0)
+    change = linear(TORCH, pair_vectors, data, displacement, cell)
     arrays = tuple([each for each in (*inputs, *others) if each is not None])
     if torch.compiler.is_compiling():
         # The displacement is zero, so only a second derivative gives `zero` a non-zero gradient.
         # The real forces could vanish or cancel and hide it, so arbitrary numbers stand for them.
         zero = undifferentiable(torch.zeros_like(change), SECOND_ORDER, arrays)
-        probe = linear(TORCH, tuple([_arbitrary_like(each) for each in data]), displacement, cell)
+        arbitrary = tuple([_arbitrary_like(each) for each in data])
+        probe = linear(TORCH, pair_vectors, arbitrary, displacement, cell)
         return value + change + probe * zero
     return value + _Once.apply(change, *arrays)
 

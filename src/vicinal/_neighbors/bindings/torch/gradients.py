@@ -1,7 +1,6 @@
-"""The derivatives of vectors and distances in PyTorch.
+"""The derivatives of vectors and distances in PyTorch, from the two operators of a result's pairs.
 
-A plain backward pass on the CPU runs a native kernel. Anything else, such as a second derivative or
-a transform, is composed of PyTorch's own operations.
+An eager call does no work for them until the backward pass. A traced one calls the operator.
 """
 
 from typing import Any
@@ -11,36 +10,49 @@ import torch
 from ...._arrays import torch_compat
 from ...._arrays.host import as_floats
 from ...._arrays.torch import TORCH
-from ...inputs.leaves import host_result
 from ...operations.first_order import Variables
-from ...operations.gradients import differentiable
-from ...results.fields import MEASURES
-
-_SAVED = frozenset(
-    (*MEASURES, "i", "j", "indices", "shifts", "counts", "ptr", "_targets", "_offsets", "_labels",
-     "segment_ptr", "segment_counts", "_segments_needed")
-)  # fmt: skip
+from ...operations.gradients import composed_vectors, differentiable_distances, has_direction
+from ...results.pair_rows import pair_rows
+from .vector_operators import are_plain, host_views, to_vectors, transposed, transposed_on_host
 
 
-def add_vector_derivatives(
-    result: Any, variables: Variables, checked: bool, selective_rebuild: bool
-) -> None:
+def add_vector_derivatives(result: Any, variables: Variables, selective_rebuild: bool) -> None:
     positions, cell = variables.positions, variables.cell
     if cell is not None and not isinstance(cell, torch.Tensor):
-        if not (torch.compiler.is_dynamo_compiling() or isinstance(cell, (list, tuple))):
-            cell = as_floats("cell", cell).tolist()
-        real = torch.float64 if positions.is_cpu else result._padding.dtype
-        cell = torch.as_tensor(cell, dtype=real, device=positions.device)
-    # A selective rebuild keeps vectors that the positions no longer give.
-    native = not variables.traced and positions.is_cpu and not selective_rebuild
-    native = native and not torch_compat.may_be_in_forward_mode()
-    if native and (checked or result._intact.all()):
-        names = [name for name in MEASURES if getattr(result, name) is not None]
-        measures = dict(zip(names, _Measures.apply(positions, cell, result), strict=True))
+        if result.vectors is not None and result.distances is None:
+            cell = None  # no derivative depends on its values
+        else:
+            if not (torch.compiler.is_dynamo_compiling() or isinstance(cell, (list, tuple))):
+                cell = as_floats("cell", cell).tolist()
+            real = torch.float64 if positions.is_cpu or positions.is_cuda else result._padding.dtype
+            cell = torch.as_tensor(cell, dtype=real, device=positions.device)
+    # A selective rebuild keeps distances that the positions no longer give.
+    if variables.traced or selective_rebuild or torch_compat.may_be_in_forward_mode():
+        if torch_compat.is_functionalizing():
+            vectors = composed_vectors(TORCH, result, positions, cell)
+        else:
+            vectors = pair_vectors(result, positions, cell, result.vectors)
+        distances = None
+        if result.distances is not None:
+            distances = differentiable_distances(TORCH, result.distances, vectors)
     else:
-        measures = differentiable(TORCH, result, positions, cell, checked)
-    for name, values in measures.items():
-        result._set(name, values)
+        vectors, distances = _Measures.apply(positions, cell, result)
+    if result.vectors is not None:
+        result._set("vectors", vectors)
+    if distances is not None:
+        result._set("distances", distances)
+
+
+def pair_vectors(result: Any, positions: Any, cell: Any, written: Any = None) -> Any:
+    operands = _operands(positions, cell, result._padding.dtype)
+    return to_vectors(*operands, written, *pair_rows(result))
+
+
+def _operands(positions: Any, cell: Any, real: torch.dtype) -> tuple[Any, Any]:
+    if cell is not None:
+        cell = cell if cell.is_floating_point() else cell.to(real)
+        cell = cell if cell.ndim == 3 else cell[None]
+    return positions.to(real), cell
 
 
 class _Measures(torch.autograd.Function):
@@ -48,61 +60,43 @@ class _Measures(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, positions: Any, cell: Any, result: Any) -> Any:
-        arrays = {
-            name: array
-            for name, array in vars(result).items()
-            if name in _SAVED and array is not None
-        }
-        ctx.kind, ctx.constants, ctx.names = type(result), result._constants(), list(arrays)
-        ctx.measures = [name for name in MEASURES if name in arrays]
-        if cell is not None and cell.is_inference():
-            cell = cell.clone()
-        ctx.save_for_backward(positions, cell, *arrays.values())
+        vectors = None if result.vectors is None else result.vectors.detach()
+        distances, geometry = None, (None,) * 4
+        if result.distances is not None:
+            if cell is not None and cell.is_inference():
+                cell = cell.clone()
+            distances = result.distances.detach()
+            geometry = positions, cell, vectors, distances
+        ctx.atoms, ctx.cell_shape = positions.shape[0], None if cell is None else cell.shape
+        ctx.save_for_backward(*geometry, *pair_rows(result))
         ctx.set_materialize_grads(False)
-        return tuple(arrays[name].detach() for name in ctx.measures)
+        return vectors, distances
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # by compiled autograd
             return torch.compiler.disable(_Measures.backward)(ctx, *grads)
-        positions, cell, *tensors = ctx.saved_tensors
-        arrays = dict(zip(ctx.names, tensors, strict=True))
-        given = {n: s for n, s in zip(ctx.measures, grads, strict=True) if s is not None}
-        if not given:
+        (by_vector, by_distance), (wants_positions, wants_cell, _) = grads, ctx.needs_input_grad
+        if by_vector is None and by_distance is None:
             return None, None, None
-        plain = not torch_compat.may_be_in_forward_mode() and not any(
-            TORCH.is_traced(grad) or torch_compat.may_be_batched(grad) for grad in given.values()
-        )
-        route = _native if plain and not torch.is_grad_enabled() else _composed
-        return *route(ctx, positions, cell, arrays, given), None
+        positions, cell, vectors, distances, *rows = ctx.saved_tensors
+        cells = ctx.cell_shape[:-2].numel() if wants_cell else 0
+        if by_distance is None:
+            sums = transposed(by_vector, ctx.atoms, cells, *rows)
+        elif not (torch.is_grad_enabled() or TORCH.on_gpu(by_distance)) and are_plain(grads):
+            # Nothing will differentiate this pass, so one kernel can do it all.
+            from ...cpu.gradients import DistanceGradient
 
-
-def _native(ctx: Any, positions: Any, cell: Any, arrays: Any, grads: Any) -> list[Any]:
-    from ...cpu.gradients import pull_back
-
-    def view(tensor: Any) -> Any:
-        return None if tensor is None else tensor.numpy(force=True)
-
-    result = host_result(ctx.kind, {name: view(a) for name, a in arrays.items()}, ctx.constants)
-    found = pull_back(result, view(positions), view(cell), *(view(grads.get(n)) for n in MEASURES))
-    return [
-        torch.from_numpy(gradient).to(tensor.dtype) if needed else None
-        for gradient, tensor, needed in zip(
-            found, (positions, cell), ctx.needs_input_grad, strict=False
-        )
-    ]
-
-
-def _composed(ctx: Any, positions: Any, cell: Any, arrays: Any, grads: Any) -> list[Any]:
-    create_graph, needed = torch.is_grad_enabled(), ctx.needs_input_grad[:2]
-    with torch.enable_grad():
-        # Through views, since the positions may themselves have been made from the cell.
-        inputs = [None if each is None else each.view_as(each) for each in (positions, cell)]
-        result = ctx.kind._from_arrays(arrays, ctx.constants)
-        measures = differentiable(TORCH, result, inputs[0], inputs[1], True)
-        wanted = [each for each, need in zip(inputs, needed, strict=True) if need]
-        outputs = [measures[name] for name in grads]
-        found = iter(
-            torch.autograd.grad(outputs, wanted, list(grads.values()), create_graph=create_graph)  # type: ignore[arg-type]
-        )
-    return [next(found) if need else None for need in needed]
+            fused = DistanceGradient(*host_views(by_distance, distances, positions, cell))
+            shapes = (ctx.atoms, 3), (cells, 3, 3)
+            sums = transposed_on_host(rows, by_vector, shapes, distances, fused)
+        else:
+            if vectors is None:
+                vectors = to_vectors(*_operands(positions, cell, distances.dtype), None, *rows)
+            apart = has_direction(distances)[..., None]
+            directions = vectors.where(apart, 0.0) / distances[..., None].where(apart, 1.0)
+            along = directions * by_distance[..., None]
+            total = along if by_vector is None else by_vector + along
+            sums = transposed(total, ctx.atoms, cells, *rows)
+        by_cell = sums[1].reshape(ctx.cell_shape) if wants_cell else None
+        return sums[0] if wants_positions else None, by_cell, None

@@ -26,6 +26,8 @@ _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
 _library = torch.library.Library("vicinal", "DEF")
 _library.define(f"search({_CALL}) -> Tensor[]", tags=_TAGS)
 _library.define(f"search_into({_CALL}, Tensor(a!)[] out) -> ()", tags=_TAGS)
+# A decomposed program has lost the `detach` of the inputs, and PyTorch would warn of that.
+_library.impl("search", torch.library.fallthrough_kernel, "Autograd")
 search = torch.ops.vicinal.search.default
 search_into = torch.ops.vicinal.search_into.default
 

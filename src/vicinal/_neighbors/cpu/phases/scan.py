@@ -38,7 +38,7 @@ def scan(job: CpuJob, worker: Worker) -> int:
                 call(job.sort_kernel, (job, system, worker))
             _scan_group(job, index, worker, end)
             worker.next = end
-            tests += most_hits
+            tests += most_hits + (system.end - system.begin) * (system.method == NAIVE)
             if tests > _TESTS_BETWEEN_PAUSES:
                 return PAUSED
 
