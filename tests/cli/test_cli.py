@@ -223,7 +223,8 @@ def test_warmup_fills_the_cache_that_info_shows(tmp_path):
 
 
 def test_warmup_knows_every_kernel_that_the_source_declares():
-    declared = sum(path.read_text().count("\n@kernel\n") for path in ROOT.glob("src/**/*.py"))
+    sources = [path.read_text() for path in ROOT.glob("src/**/*.py")]
+    declared = len(re.findall(r"(?m)^@(?:callback_)?kernel$", "\n".join(sources)))
     parts = map(catalog.cpu_kernels, ("neighbors", "validation", "mcs"))
     assert len({make() for part in parts for make in part}) == declared + len(METHODS) * len(WIDTHS)
 

@@ -117,7 +117,10 @@ def shares_in_python(status, has_status=True):
         shares.append(share)
 
     address = address_of(relay)
-    threads.share_work(work, 2, lambda: None, (signal.address, address, [0, address], has_status))
+    native = threads.NativeWork(
+        signal.address, address, [0, address], print if has_status else None
+    )
+    threads.share_work(work, 2, lambda: None, native)
     return sorted(shares)
 
 
@@ -131,7 +134,9 @@ def test_an_error_in_a_kernel_on_another_thread_reaches_the_caller(new_pool):
     divide = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     stopped = threading.Event()
     with pytest.raises(ZeroDivisionError):
-        threads.share_work(lambda _: stopped.wait(60), 2, stopped.set, (divide, 1, [1, 0], False))
+        threads.share_work(
+            lambda _: stopped.wait(60), 2, stopped.set, threads.NativeWork(divide, 1, [1, 0])
+        )
     assert not new_pool.callers and shares_in_python(1) == [0, 1]
 
 

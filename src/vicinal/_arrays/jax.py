@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -35,7 +35,30 @@ def call_back(
     staged = buffer_callback(
         with_subnormals, outputs, vmap_method="sequential", input_output_aliases=aliases
     )
-    return staged(*inputs)
+    return varying_with(inputs, staged(*inputs))
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    kind = jax.typeof(array)
+    return frozenset(
+        kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
+    )
+
+
+def varying_with(inputs: Sequence[Array], arrays: Any) -> Any:
+    """Under `shard_map`, declare that the arrays differ between devices wherever an input does.
+
+    JAX would else take them for the same on all, and sum gradients over the devices too early.
+    """
+    axes = frozenset().union(*map(_varying_axes, inputs))
+
+    def cast(array: Array) -> Array:
+        missing = tuple(sorted(axes - _varying_axes(array), key=str))
+        if hasattr(jax.lax, "pcast"):
+            return jax.lax.pcast(array, missing, to="varying")
+        return jax.lax.pvary(array, missing)
+
+    return jax.tree.map(cast, arrays) if axes else arrays
 
 
 def _concrete(array: Array) -> Any:

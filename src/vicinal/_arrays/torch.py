@@ -196,7 +196,7 @@ class _Torch(Framework):
         return LentTeam(torch_compat.LIBRARY, torch.get_num_threads())
 
     def team_for(self, positions: Array) -> Any:
-        """Only in training. To start PyTorch's threads elsewhere could hang a later `fork`."""
+        """Only in training, where they have just worked and are still spinning."""
         return self.team() if positions.requires_grad else super().team_for(positions)
 
     def index_rows(self, first: Array, second: Array) -> Array:

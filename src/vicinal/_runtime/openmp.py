@@ -6,7 +6,10 @@ step ours would compete with them, and two would be slower than one. So we use t
 
 import ctypes
 import functools
+import os
+import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,17 +19,19 @@ from numba.extending import intrinsic
 
 from ..errors import VicinalError
 from . import floats
-from .numba.compiler import Kernel, call, fetch_add
+from .numba.compiler import call, callback_kernel, fetch_add
 from .numba.native import INT64, Span, address_of, struct
 
 MAX_SHARES = 256
-_NOT_BEGUN, _BEGUN, _DONE, _NEEDS_PYTHON = range(4)
+_UNFINISHED = -1  # in place of a status
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process in Linux
+_SOFT_PAUSE = 1
 
 
 @struct
 class _Share:
     worker: int
-    state: int
+    status: int
     environment: Annotated[Span[np.uint8], floats.ENVIRONMENT_BYTES]  # of the thread, meanwhile
 
 
@@ -55,51 +60,62 @@ def _call_c(_context: Any, _function: Any, _pointer: Any) -> Any:
     return types.none(types.int64, types.int64), emit
 
 
-@functools.partial(Kernel, is_callback=True)
+@callback_kernel
 def take_share(region: _Region) -> None:
-    index = fetch_add(region.claimed, 0, 1)
-    if index < region.count:
+    """A team may have fewer threads than were asked for, so each goes on until no share is left."""
+    while True:
+        index = fetch_add(region.claimed, 0, 1)
+        if index >= region.count:
+            return
         share = region.shares[index]
-        share.state = _BEGUN
+        share.status = _UNFINISHED
         _call_c(region.get_environment, share.environment.address)
         _call_c(region.set_environment, region.default_environment)
         status = call(region.kernel, (region.job, share.worker))
         _call_c(region.set_environment, share.environment.address)
-        share.state = _NEEDS_PYTHON if region.has_status and status != 0 else _DONE
+        share.status = status if region.has_status else 0
+
+
+class Runtime:
+    """The OpenMP runtime of a loaded library."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._parallel, self._pause = library.GOMP_parallel, library.omp_pause_resource_all
+        self._parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+        self._parallel.restype, self._callers = None, threading.local()
+        os.register_at_fork(before=self._end_team)
+
+    def _end_team(self) -> None:
+        """In a forked child, PyTorch would wait forever for a team that we may have started."""
+        if vars(self._callers).pop("has_team", False):
+            self._pause(_SOFT_PAUSE)
+
+    def run(
+        self, team: int, kernel: int, job: int, workers: Sequence[int], has_status: bool
+    ) -> dict[int, int]:
+        """Call a kernel that never raises for each worker. Returns the statuses that are not 0.
+
+        The whole team is started, since OpenMP would end the threads that a region leaves out.
+        """
+        region, self._callers.has_team = _Region(), True
+        region.kernel, region.job, region.has_status = kernel, job, has_status
+        environment = floats.native_calls()
+        region.get_environment, region.set_environment, region.default_environment = environment
+        shares, region.count = [region.shares[k] for k in range(len(workers))], len(workers)
+        for share, worker in zip(shares, workers, strict=True):
+            share.worker = worker
+        self._parallel(take_share.callback, address_of(region), team, 0)
+        statuses = {k: share.status for k, share in enumerate(shares) if share.status}
+        if _UNFINISHED in statuses.values():
+            raise VicinalError("a kernel failed on one of PyTorch's threads")
+        return statuses
 
 
 @functools.cache
-def parallel_of(library: str) -> Any:
-    """The `GOMP_parallel` that a loaded library uses, or `None`."""
-    function = getattr(ctypes.CDLL(library), "GOMP_parallel", None)
-    if function is not None:
-        function.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-        function.restype = None
-    return function
-
-
-def run(
-    parallel: Any, team: int, kernel: int, job: int, workers: Sequence[int], has_status: bool
-) -> list[int]:
-    """Call a kernel that never raises for each worker. Returns the shares that gave a status.
-
-    The whole team is started, since OpenMP would end the threads that a region leaves out.
-    """
-    region = _Region()
-    region.kernel, region.job, region.has_status, region.count = (
-        kernel,
-        job,
-        has_status,
-        len(workers),
-    )
-    region.get_environment, region.set_environment, region.default_environment = (
-        floats.native_calls()
-    )
-    shares = [region.shares[index] for index in range(len(workers))]
-    for share, worker in zip(shares, workers, strict=True):
-        share.worker = worker
-    parallel(take_share.callback, address_of(region), team, 0)
-    states = [share.state for share in shares]
-    if _BEGUN in states:
-        raise VicinalError("a kernel failed on one of PyTorch's threads")
-    return [index for index, state in enumerate(states) if state == _NEEDS_PYTHON]
+def runtime_of(library: str) -> Runtime | None:
+    """It is `None` outside Linux, and in a process that was forked before vicinal was imported."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        return None if flags & _FORKED_WITHOUT_EXEC else Runtime(ctypes.CDLL(library))
+    except (AttributeError, OSError):
+        return None

@@ -15,6 +15,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ..errors import InputError
 from . import floats
@@ -24,8 +25,19 @@ _SPIN_MICROSECONDS = 200  # how long a thread polls before it goes to sleep
 _GIL_MICROSECONDS = 6  # how long it then waits for the other thread to release the GIL
 _requested: int | None = None
 Work = Callable[[int], object]
-# A kernel's address, its job, the worker of each share, and whether it returns a status.
-NativeWork = tuple[int, int, Sequence[int], bool]
+
+
+class NativeWork(NamedTuple):
+    """A kernel that does a share of some work, called with the job and the share's worker.
+
+    With `resume`, it returns a status, which is 0 when it is done. For any other,
+    `resume(share, status)` must run before it is called again.
+    """
+
+    kernel: int
+    job: int
+    workers: Sequence[int]
+    resume: Callable[[int, int], object] | None = None
 
 
 def set_num_threads(n: int | None) -> None:
@@ -121,12 +133,16 @@ class _Thread:
         threading.Thread(target=self._run, name="vicinal", daemon=True).start()
 
     def begin(
-        self, work: Work, index: int, fail: Callable[[BaseException], None], native: NativeWork
+        self,
+        work: Work,
+        index: int,
+        fail: Callable[[BaseException], None],
+        native: NativeWork | None,
     ) -> None:
-        self._share, (kernel, job, workers, has_status) = (work, index, fail), native
-        if self._spinning.post.run(
-            self._address, kernel, job, kernel and workers[index], has_status
-        ):
+        self._share, call = (work, index, fail), (0, 0, 0, False)
+        if native is not None:
+            call = native.kernel, native.job, native.workers[index], native.resume is not None
+        if self._spinning.post.run(self._address, *call):
             self.wake_ups.put(None)
 
     def finish(self) -> None:
@@ -197,26 +213,30 @@ class LentTeam:
     def __exit__(self, *_error: object) -> None:
         _lent.team = None
 
-    def run(self, threads: int, native: NativeWork) -> list[int] | None:
-        """The shares that returned a status, or `None` if the team cannot be used."""
+    def run(self, threads: int, native: NativeWork) -> bool:
+        """Returns whether the team could be used."""
         from . import openmp
 
-        kernel, job, workers, has_status = native
-        if not (_may_borrow and kernel and threads <= min(self.size, openmp.MAX_SHARES)):
-            return None
-        parallel = None if self.library is None else openmp.parallel_of(self.library)
-        if parallel is None:
-            return None
-        return openmp.run(parallel, self.size, kernel, job, workers[:threads], has_status)
+        if _is_forked or self.library is None or threads > min(self.size, openmp.MAX_SHARES):
+            return False
+        runtime = openmp.runtime_of(self.library)
+        if runtime is None:
+            return False
+        workers, resume = native.workers[:threads], native.resume
+        while statuses := runtime.run(self.size, native.kernel, native.job, workers, bool(resume)):
+            assert resume is not None
+            for share, status in statuses.items():
+                resume(share, status)
+        return True
 
 
-_pool, _lent, _may_borrow = _Pool(), threading.local(), sys.platform == "linux"
+_pool, _lent, _is_forked = _Pool(), threading.local(), False
 
 
 def _replace_pool() -> None:
     """A forked child has none of its parent's threads, and OpenMP would wait for them forever."""
-    global _pool, _may_borrow
-    _pool, _may_borrow = _Pool(), False
+    global _pool, _is_forked
+    _pool, _is_forked = _Pool(), True
 
 
 if hasattr(os, "register_at_fork"):
@@ -224,7 +244,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def share_work(
-    work: Work, threads: int, stop: Callable[[], object], native: NativeWork = (0, 0, [], False)
+    work: Work, threads: int, stop: Callable[[], object], native: NativeWork | None = None
 ) -> None:
     """Run `work(0)` here, and `work(1)` to `work(threads - 1)` on pool threads that are free.
 
@@ -237,16 +257,8 @@ def share_work(
     function still waits for them, since they write to memory that the caller is about to free.
     """
     team = getattr(_lent, "team", None)
-    unfinished = None if team is None else team.run(threads, native)
-    if unfinished is None or unfinished:
-        _share_in_pool(work, threads, stop, native)
-    for index in unfinished or ():  # it has claimed a task, and the pool may have cancelled it
-        work(index)
-
-
-def _share_in_pool(
-    work: Work, threads: int, stop: Callable[[], object], native: NativeWork
-) -> None:
+    if team is not None and native is not None and team.run(threads, native):
+        return
     pool, errors, taken = _pool, list[BaseException](), list[_Thread]()
 
     def fail(error: BaseException) -> None:
@@ -269,12 +281,13 @@ def _share_in_pool(
         fail(error)
     while taken:
         try:
-            if pool.callers.get(taken[-1]) is fail:
-                taken[-1].finish()
-                if errors:  # Ctrl-C may have come between posting the share and waking the thread
-                    taken[-1].wake_ups.put(None)
-                del pool.callers[taken[-1]]
-            taken.pop()
+            while taken:  # again, so that Ctrl-C between two threads is caught too
+                if pool.callers.get(taken[-1]) is fail:
+                    taken[-1].finish()
+                    if errors:  # Ctrl-C may have come between posting the share and the wake-up
+                        taken[-1].wake_ups.put(None)
+                    del pool.callers[taken[-1]]
+                taken.pop()
         except BaseException as error:
             fail(error)
     if errors:

@@ -1,6 +1,5 @@
 """In training, the kernels run on PyTorch's own threads."""
 
-import multiprocessing
 import sys
 
 import pytest
@@ -15,9 +14,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they are used o
 
 @pytest.fixture
 def regions(monkeypatch, use_threads):
-    """For each parallel region, the shares that went on in Python."""
-    found, run, before = [], openmp.run, torch.get_num_threads()
-    monkeypatch.setattr(openmp, "run", lambda *given: found.append(run(*given)) or found[-1])
+    """For each parallel region, the statuses of its shares."""
+    found, run, before = [], openmp.Runtime.run, torch.get_num_threads()
+    monkeypatch.setattr(
+        openmp.Runtime, "run", lambda *given: found.append(run(*given)) or found[-1]
+    )
     torch.set_num_threads(3)
     use_threads(2)
     yield found
@@ -48,19 +49,39 @@ def test_other_calls_leave_them_alone(regions):
     assert not regions
 
 
-def _search_in_child(positions):
-    sys.exit(not vicinal.neighbor_list(positions, 5.0).num_pairs)
+FORKS = """
+import os, signal, sys, torch
+torch.set_num_threads(2)
+positions = (30 * torch.rand(3000, 3, dtype=torch.float64)).requires_grad_()
+
+def search():
+    import vicinal
+    vicinal.set_num_threads(2)
+    vicinal.neighbor_list(positions, 5.0)
+
+def parallel_operation():
+    torch.ones(10**6).exp()
+
+def in_child(work):
+    if os.fork() == 0:
+        signal.alarm(120)
+        work()
+        os._exit(0)
+    assert os.wait()[1] == 0
+
+exec(sys.argv[1])
+"""
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_wait_for_them(regions):
-    step()
-    positions = torch.tensor(liquid(900).positions, requires_grad=True)
-    child = multiprocessing.get_context("fork").Process(target=_search_in_child, args=(positions,))
-    child.start()
-    child.join(60)
-    child.kill()
-    assert regions and child.exitcode == 0
+@pytest.mark.parametrize(
+    "program",
+    [
+        "search(); in_child(parallel_operation); search(); in_child(search)",
+        "parallel_operation(); in_child(search); import vicinal; in_child(search)",
+    ],
+)
+def test_no_forked_child_waits_for_them(program):
+    assert run_python("-W", "ignore", "-c", FORKS, program).returncode == 0
 
 
 FLUSHING_THREADS = """

@@ -161,7 +161,7 @@ def _bind_output(
     """Tell the kernels where a result goes. Returns the one that fills it."""
     # A matrix has no `i`. The kernel writes `i` into the slots of `j`, and then overwrites it.
     i, j = (arrays["i"], arrays["j"]) if "i" in arrays else (arrays["indices"],) * 2
-    indices = (i, j, None, None) if j.itemsize == 4 else (None, None, i, j)
+    indices = fill.by_width(i, j)
     kernel = measures.bind(search.address, arrays["vectors"], arrays["distances"])
     rows = request.batch.original_indices, request.searched_atoms, ptr, counts
     fill.bind_output.run(

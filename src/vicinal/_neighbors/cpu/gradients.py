@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays.host import FLOAT64
-from ..._runtime import pool
+from ..._runtime import floats, pool
 from ..._runtime.numba import triples
 from ..._runtime.numba.compiler import Kernel, fetch_add, helper, kernel
 from ..._runtime.numba.native import Span, address_of, struct, window
 from ..._runtime.numba.ranges import ranges
 from ..._runtime.numba.triples import PADDED, Triple, product_or_zero, splat
-from ..._runtime.threads import get_num_threads, share_work
+from ..._runtime.threads import NativeWork, get_num_threads, share_work
 from ...errors import InputError
 from ..results.pair_rows import CHANGED_INDICES, MapSizes, PairRows, checked_sizes
 
@@ -300,7 +300,7 @@ def _begin_transpose(
 
 
 @kernel
-def _add_distances(
+def _bind_distances(
     job: _Job,
     weights32: Span[np.float32],
     weights64: Span[np.float64],
@@ -420,7 +420,8 @@ def _total_tasks(job: _Job, sums: Span[np.float64], positions: Any, cells: Any) 
 
         end = min(begin + _ATOMS_PER_TASK, job.cell_count)
         _total_range(job, sums, 3 * begin, 3 * end, True, cells)
-        for system in range(begin, job.intact.size if begin < end == 1 else end):
+        has_shared_cell = begin == 0 and job.cell_count == 1
+        for system in range(begin, job.intact.size if has_shared_cell else end):
             if not job.intact[system]:
                 first = 9 * _cell_index(job, system)
                 _fill(cells, first, first + 9, math.nan)
@@ -458,12 +459,16 @@ class _Runner:
 
     def run(self, phase: Kernel, items: int) -> None:
         run, counters, threads = phase.run, self._counters, items // _ITEMS_PER_THREAD
-        counters[0] = 0
-        if threads > 1 and (threads := min(threads, self.job.chunk_count, get_num_threads())) > 1:
-            native = phase.address, self.address, range(threads), False
-            share_work(lambda index: run(self.address, index), threads, self._stop, native)
-        else:
-            run(self.address, 0)
+        counters[0], chunks = 0, self.job.chunk_count
+        before = floats.use_default()  # as the other threads do
+        try:
+            if threads > 1 and (threads := min(threads, chunks, get_num_threads())) > 1:
+                native = NativeWork(phase.address, self.address, range(threads))
+                share_work(lambda index: run(self.address, index), threads, self._stop, native)
+            else:
+                run(self.address, 0)
+        finally:
+            floats.restore(before)
         if counters[1]:
             raise InputError(CHANGED_INDICES)
 
@@ -529,7 +534,7 @@ def write_transposed(
     if of_distances is not None:
         reals = [each for array in of_distances[:3] for each in _by_dtype(array, real)]
         reals.append(_dense(of_distances.cells, FLOAT64))
-        _add_distances.run(runner.address, *reals)
+        _bind_distances.run(runner.address, *reals)
     for by_atom, by_cell, frame_vectors in _frames(positions, cells, vectors):
         given = (
             *_by_dtype(frame_vectors, real),

@@ -149,7 +149,8 @@ class SelectionRules:
     exclusion_shifts: Span[np.int64]
     nearest: int
     tie_tolerance: float  # negative if there is none
-    # By atom: the distance of its k-th neighbor, plus the tolerance.
+    # By atom: the distance of its k-th neighbor plus the tolerance, or 0 if that is known to be
+    # below the radius.
     kth_distances: Span[np.float64]
 
 

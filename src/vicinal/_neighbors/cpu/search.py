@@ -8,7 +8,7 @@ import numpy as np
 from ..._runtime import pool
 from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.simd import LANES
-from ..._runtime.threads import share_work
+from ..._runtime.threads import NativeWork, share_work
 from ..core.methods import CLUSTER_TILE, NAIVE, cost_weights
 from ..core.search_cell import LARGEST_SHIFT, TOO_FAR
 from ..inputs.request import Request
@@ -195,9 +195,9 @@ class CpuSearch(Workspace):
             )
         if job.any_reduced and (request.half or job.sorts):
             index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
-        self.bind_options()
+        self.bind_options(keeps_excesses=True)
 
-    def bind_options(self) -> None:
+    def bind_options(self, keeps_excesses: bool) -> None:
         """Give the scan the kernels and tables that this request uses. No others are compiled."""
         job = self.job
         if job.methods_used & ~self._methods_ready:
@@ -214,7 +214,7 @@ class CpuSearch(Workspace):
         if job.selects:
             job.select_kernel = selection.select_row.address
             self._bind_rules()
-        if job.selects and self._only_selects_nearest():
+        if job.selects and keeps_excesses and self._only_selects_nearest():
             job.exact_select_kernel = job.select_kernel
             job.select_kernel = nearest_filter.select_nearest.address
         elif job.sorts:
@@ -226,12 +226,11 @@ class CpuSearch(Workspace):
             job.pair_values.stride = params.shape[1] * (len(params) > 1)
 
     def _only_selects_nearest(self) -> bool:
-        """Whether `nearest_filter.py` applies. The scan of a Verlet list keeps no excesses."""
+        """Whether `nearest_filter.py` applies."""
         request = self.request
         if request.pair_cutoffs or request.exclusions or request.tie_tolerance is not None:
             return False
-        is_fresh = self.job.methods_used != 0 and len(self.cutoffs) == 1
-        return is_fresh and request.nearest <= nearest_filter.MAX_NEAREST
+        return len(self.cutoffs) == 1 and request.nearest <= nearest_filter.MAX_NEAREST
 
     def _bind_rules(self) -> None:
         request = self.request
@@ -274,7 +273,9 @@ class CpuSearch(Workspace):
         if threads == 1:
             self._scan_on_thread(0)
         else:
-            native = self.scan_kernel.address, self.address, self.worker_addresses, True
+            native = NativeWork(
+                self.scan_kernel.address, self.address, self.worker_addresses, self._supply
+            )
             share_work(self._scan_on_thread, threads, self.abandon, native)
 
     def _prepare_worker(self, worker: Worker) -> None:
@@ -287,18 +288,17 @@ class CpuSearch(Workspace):
 
     def _scan_on_thread(self, thread_index: int) -> None:
         """Run the scan kernel until it is done, and give it more memory whenever it asks."""
-        worker, address = self.workers[thread_index], self.worker_addresses[thread_index]
-        while (
-            status := self.scan_kernel.run(self.address, address)
-        ) != scan.DONE and not self.abandoned:
-            if status == scan.NEEDS_CANDIDATES:
-                size = max(
-                    worker.needed_size + worker.needed_size // 4 + candidates.STEP,
-                    _FEWEST_CANDIDATES,
-                )
-                self.reserve_candidates(worker, size)
-            elif status == scan.NEEDS_BLOCK:
-                self._add_block(worker)
+        run, address = self.scan_kernel.run, self.worker_addresses[thread_index]
+        while (status := run(self.address, address)) != scan.DONE and not self.abandoned:
+            self._supply(thread_index, status)
+
+    def _supply(self, thread_index: int, status: int) -> None:
+        worker = self.workers[thread_index]
+        if status == scan.NEEDS_CANDIDATES:
+            size = worker.needed_size + worker.needed_size // 4 + candidates.STEP
+            self.reserve_candidates(worker, max(size, _FEWEST_CANDIDATES))
+        elif status == scan.NEEDS_BLOCK:
+            self._add_block(worker)
 
     def reserve_candidates(self, worker: Worker, size: int) -> None:
         job = self.job

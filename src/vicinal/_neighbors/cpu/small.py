@@ -183,7 +183,7 @@ def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
     else:
         ptr, counts = layout.out.ptr, layout.out.counts
     fill_kernel = measures.bind(job, vectors, distances).address
-    indices = (i, j, None, None) if j.itemsize == 4 else (None, None, i, j)
+    indices = fill.by_width(i, j)
     record = call_record(request, cutoff)
     _write.run(job, worker, phases, ptr, counts, *indices, shifts, fill_kernel, record["_padding"])
     _idle.append(search)

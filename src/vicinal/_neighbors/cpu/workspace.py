@@ -8,7 +8,7 @@ from numba.core import config
 from ..._runtime import pool
 from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.native import address_of, element_dtype, point_at
-from ..._runtime.threads import get_num_threads, share_work
+from ..._runtime.threads import NativeWork, get_num_threads, share_work
 from .records import CLAIM_STRIDE, CpuJob, Worker
 
 # The least nanoseconds of work for each thread. To wake one takes 10 to 50 µs. But if a long phase
@@ -86,7 +86,7 @@ class Workspace:
                 lambda index: run(self.address, self.worker_addresses[index], *more),
                 threads,
                 self.abandon,
-                (0 if more else kernel.address, self.address, self.worker_addresses, False),
+                None if more else NativeWork(kernel.address, self.address, self.worker_addresses),
             )
 
     def abandon(self) -> None:

@@ -81,7 +81,7 @@ class Kernel:
         return compiled
 
 
-kernel = Kernel
+kernel, callback_kernel = Kernel, functools.partial(Kernel, is_callback=True)
 
 
 _is_quiet = False

@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ...._arrays.framework import Array
-from ...._arrays.jax import JAX, call_back
+from ...._arrays.jax import JAX, call_back, varying_with
 from ...results.pair_rows import PairRows
 
 _to_vectors = Primitive("vicinal_pair_vectors")
@@ -25,7 +25,14 @@ _VALUE_COUNTS = {_to_vectors: 2, _transposed: 1}
 def to_vectors(rows: PairRows, positions: Array, cells: Array) -> Array:
     present = {name: array for name, array in rows._asdict().items() if array is not None}
     sizes = {"atoms": positions.shape[0], "cells": cells.shape[0]}
-    return _to_vectors.bind(positions, cells, *present.values(), present=tuple(present), **sizes)[0]
+    operands = [positions, cells, *present.values()]
+    return _to_vectors.bind(*varying_with(operands, operands), present=tuple(present), **sizes)[0]
+
+
+def _like(operand: Any, shape: tuple[int, ...]) -> Any:
+    """An array type with the operand's dtype, which varies between the same devices."""
+    whole = operand.sharding.update(spec=jax.sharding.PartitionSpec(*[None] * len(shape)))
+    return operand.update(shape=shape, weak_type=False, sharding=whole)
 
 
 def _output_shapes(
@@ -33,21 +40,23 @@ def _output_shapes(
 ) -> list[Any]:
     first, slots = operands[0], operands[_VALUE_COUNTS[primitive]].shape
     if primitive is _to_vectors:
-        return [jax.core.ShapedArray((*first.shape[:-2], *slots, 3), first.dtype)]
+        return [_like(first, (*first.shape[:-2], *slots, 3))]
     frames = first.shape[: first.ndim - len(slots) - 1]
     tails = (atoms, 3), (cells, 3, 3)
-    return [jax.core.ShapedArray((*frames, *tail), first.dtype) for tail in tails]
+    return [_like(first, (*frames, *tail)) for tail in tails]
 
 
 def _staged(primitive: Primitive, *operands: Array, present: Any, atoms: int, cells: int) -> Any:
     count, is_transposed = _VALUE_COUNTS[primitive], primitive is _transposed
-    outputs = _output_shapes(primitive, *operands, atoms=atoms, cells=cells)
+    outputs = _output_shapes(primitive, *map(jax.typeof, operands), atoms=atoms, cells=cells)
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in outputs]
     name = "write_transposed" if is_transposed else "write_vectors"
 
     def arguments(view: Any, inputs: Any, results: Any) -> list[Any]:
-        absent = None if cells else 1 + is_transposed * len(inputs)  # the place of the cells
-        arrays = [None if k == absent else view(a) for k, a in enumerate((*inputs, *results))]
+        # The cells are the second input of the map, and the second result of its transpose.
+        cell_place = len(inputs) + 1 if is_transposed else 1
+        given = enumerate((*inputs, *results))
+        arrays = [view(array) if cells or k != cell_place else None for k, array in given]
         rows = dict(zip(present, arrays[count:], strict=False))
         return [PairRows(*map(rows.get, PairRows._fields)), *arrays[:count], *arrays[len(inputs) :]]
 

@@ -68,6 +68,11 @@ def bind_output(
     output.i, output.j, output.wide_i, output.wide_j, output.shifts = i, j, wide_i, wide_j, shifts
 
 
+def by_width(i: np.ndarray, j: np.ndarray) -> tuple[np.ndarray | None, ...]:
+    """The four arguments of `bind_output` that stand for these two arrays."""
+    return (i, j, None, None) if j.itemsize == 4 else (None, None, i, j)
+
+
 @helper
 def _no_measures(_first: Any, _second: Any, _third: Any, _fourth: Any) -> bool:
     return False

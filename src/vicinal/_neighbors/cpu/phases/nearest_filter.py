@@ -56,8 +56,9 @@ def _drop_farther(system: SystemRecord, worker: Worker, k: int, first: int, end:
     simd.store(excesses, count, splat(_LOWEST))
     for place in range(0, count, LANES):
         own = simd.load(excesses, place)
-        is_near = simd.less(_ranks(excesses, count, own), splat(k))
-        lowest = simd.minimum(lowest, own & is_near | splat(_HIGHEST) & (splat(-1) - is_near))
+        ranks = _ranks(excesses, count, own)
+        is_near, is_far = simd.less(ranks, splat(k)), simd.less(splat(k - 1), ranks)
+        lowest = simd.minimum(lowest, (own & is_near) | (splat(_HIGHEST) & is_far))
     kth = simd.lowest_as_float(lowest)
 
     # Two lengths may each be off by the error bounds, and two excesses by their own rounding.
@@ -73,7 +74,10 @@ def _drop_farther(system: SystemRecord, worker: Worker, k: int, first: int, end:
 
 @helper
 def _sort_by_rank(worker: Worker, first: int, count: int) -> None:
-    """Sort some codes of the block. Subtracted from the highest integer, the lowest is greatest."""
+    """Sort some codes of the block. The excesses are no longer needed, so they hold the keys.
+
+    A key is `_HIGHEST - code`: a signed integer that is greater for an earlier code.
+    """
     keys, ranks, block = worker.excesses, worker.order, worker.block
     for place in range(0, count, LANES):
         simd.store(keys, place, splat(_HIGHEST) - simd.load(block, first + place))

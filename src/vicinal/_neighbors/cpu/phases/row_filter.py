@@ -121,7 +121,7 @@ def filter_row(
     own = job.sites.codes[sorted_index] + (system.image_count >> 1)
     limit, code_limits = splat(-worker.radius * worker.radius), code_limits_for(job, own)
     excesses = worker.excesses
-    stores_excesses = (job.cutoff_count > 1) | (job.shell_sorter | job.exact_select_kernel != 0)
+    stores_excesses = job.cutoff_count > 1 or (job.shell_sorter | job.exact_select_kernel) != 0
 
     used, lowest, k = first, splat(0), 0
     in_atom_order = system.method == NAIVE and system.image_count == 1

@@ -47,7 +47,7 @@ def _ready_to_scan(search: CpuSearch, state: Arrays) -> CpuSearch:
     check.place_images.run(search.address)
     job.expected_cost = _TEST_ENTRY * job.expected_pairs
     job.row_fraction, job.methods_used = request.rows / max(atoms, request.rows, 1), 0
-    search.bind_options()
+    search.bind_options(keeps_excesses=False)
     if _has_clusters(state):
         job.gather_kernels[VERLET_SCAN] = scan.gather.address
         job.expected_pairs = min(job.expected_pairs, 64.0 * atoms)  # this sizes the first block
