@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import vicinal
-from tests.helpers.support import as_batch, lengths, liquid, table
+from tests.helpers.support import as_batch, lengths, liquid, run_python, table
 from vicinal._neighbors.cpu import pieces
 from vicinal._neighbors.cpu.phases import nearest_filter, selection
 from vicinal._neighbors.cpu.search import CpuSearch
+from vicinal._runtime.numba import simd
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -103,3 +104,21 @@ def test_a_fault_in_a_later_piece_is_named_by_its_place_in_the_batch(tiny_system
     with pytest.raises(vicinal.InputError, match=f"atom {len(call['positions']) - 1} .*system 50"):
         vicinal.neighbor_list(**call)
     assert results == [None]
+
+
+CHECKSUM = """
+import zlib, numpy as np, vicinal
+positions, cell = 20 * np.random.default_rng(0).random((900, 3)) - 1, 20 * np.eye(3)
+for pairs in vicinal.neighbor_list(positions, (3.0, 5.0), cell, distances=True, method="cell_list"):
+    arrays = pairs.i, pairs.j, pairs.shifts, pairs.distances
+    print(zlib.crc32(b"".join(array.tobytes() for array in arrays)))
+"""
+
+
+@pytest.mark.slow
+def test_the_code_for_avx2_gives_the_same_bytes_as_that_for_avx512():
+    """Otherwise a machine with both would never run it."""
+    if not simd._cpu_has("avx512vl"):
+        pytest.skip("the other tests run the only code that this CPU has")
+    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    assert run_python("-c", CHECKSUM, **narrow).stdout == run_python("-c", CHECKSUM).stdout != ""

@@ -56,7 +56,7 @@ def varying_with(inputs: Sequence[Array], arrays: Any) -> Any:
         missing = tuple(sorted(axes - _varying_axes(array), key=str))
         if hasattr(jax.lax, "pcast"):
             return jax.lax.pcast(array, missing, to="varying")
-        return jax.lax.pvary(array, missing)
+        return jax.lax.pvary(array, missing)  # type: ignore[attr-defined]
 
     return jax.tree.map(cast, arrays) if axes else arrays
 

@@ -15,7 +15,13 @@ _REQUIRED = ("numpy", "numba", "llvmlite", "ase")
 _READERS = ("gemmi", "chemfiles")
 _OPTIONAL = ("torch", "jax", "mlx", "numba-cuda", "rdkit", "pint", "pyarrow", "distributed")
 # The kernels' vectors have 256 bits, which LLVM splits where a CPU's are narrower.
-_INSTRUCTION_SETS = (("avx2", 256), ("sse2", 128), ("neon", 128), ("altivec", 128))
+_INSTRUCTION_SETS = (
+    ("avx512vl", 512),
+    ("avx2", 256),
+    ("sse2", 128),
+    ("neon", 128),
+    ("altivec", 128),
+)
 
 
 def info(as_json: options.Json = False) -> None:

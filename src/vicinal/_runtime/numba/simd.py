@@ -1,8 +1,8 @@
 """Eight-lane vectors of float32 or int32, as portable LLVM IR.
 
-Vectors support `+`, `-`, `&`, `|` and `>>` (logical). A mask is an ordinary integer with one bit
-per lane. The IR names no instruction of a particular CPU, so LLVM can fall back to narrower
-vectors or to scalars.
+The filter's inner loop uses the `widest` vectors. Vectors support `+`, `-`, `&`, `|` and `>>`
+(logical). A mask is an ordinary integer with one bit per lane. Code for AVX2 or AVX-512 always has
+a portable counterpart, for which LLVM falls back to narrower vectors or to scalars.
 """
 
 import operator
@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .native import INT64, element_address
@@ -152,14 +153,45 @@ def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
     return types.none(span, types.int64, _lanes_of(span.element)), emit
 
 
+def _cpu_has(feature: str) -> bool:
+    """Whether kernels are compiled for it. The cache of kernels is keyed by the same features."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+@intrinsic
+def widest(_context: Any, lanes: Any) -> Any:
+    """These eight lanes, twice if the CPU has registers for sixteen."""
+    copies = 2 if _cpu_has("avx512vl") else 1
+    signature = _LanesType(lanes.floating, copies * LANES)(lanes)
+    return signature, lambda _c, builder, _s, args: joined(builder, [args[0]] * copies)
+
+
+@intrinsic
+def width_of(_context: Any, lanes: Any) -> Any:
+    return types.int64(lanes), lambda *_: INT64(lanes.count)
+
+
+@intrinsic
+def load_like(_context: Any, span: Any, index: Any, like: Any) -> Any:
+    """As many 32-bit elements of `span`, from `index` on, as `like` has lanes."""
+    lanes = _LanesType(_lanes_of(span.element).floating, like.count)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(lanes)
+        return builder.load(vector_pointer(context, builder, span, args, vector), align=4)
+
+    return lanes(span, types.int64, like), emit
+
+
 @intrinsic
 def add_square(_context: Any, total: Any, value: Any) -> Any:
     """`total + value * value`, as a fused multiply-add if the CPU has one."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return call_llvm(builder, "llvm.fmuladd.v8f32", _FLOATS, args[1], args[1], args[0])
+        name = f"llvm.fmuladd.v{total.count}f32"
+        return call_llvm(builder, name, args[0].type, args[1], args[1], args[0])
 
-    return _float_lanes(_float_lanes, _float_lanes), emit
+    return total(total, total), emit
 
 
 def _define_extremum(comparison: str) -> Any:
@@ -180,7 +212,9 @@ minimum, maximum = _define_extremum("<"), _define_extremum(">")
 @intrinsic
 def bits(_context: Any, lanes: Any) -> Any:
     """The bit patterns of float lanes, as integer lanes."""
-    return _int_lanes(_float_lanes), lambda _c, builder, _s, args: builder.bitcast(args[0], _INTS)
+    integers = ir.VectorType(_INT32, lanes.count)
+    signature = _LanesType(False, lanes.count)(lanes)
+    return signature, lambda _c, builder, _s, args: builder.bitcast(args[0], integers)
 
 
 @intrinsic
@@ -199,9 +233,9 @@ def less(_context: Any, left: Any, right: Any) -> Any:
     """Integer lanes that are -1 where `left < right` (signed) and 0 elsewhere."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.sext(builder.icmp_signed("<", *args), _INTS)
+        return builder.sext(builder.icmp_signed("<", *args), args[0].type)
 
-    return _int_lanes(_int_lanes, _int_lanes), emit
+    return left(left, left), emit
 
 
 @intrinsic
@@ -209,10 +243,10 @@ def negative(_context: Any, lanes: Any) -> Any:
     """The mask of the integer lanes whose sign bit is set."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        flags = builder.icmp_signed("<", args[0], _INTS(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), INT64)
+        flags = builder.icmp_signed("<", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(lanes.count)), INT64)
 
-    return types.int64(_int_lanes), emit
+    return types.int64(lanes), emit
 
 
 @intrinsic
@@ -242,22 +276,42 @@ def _selected_lanes_table(module: Any) -> Any:
     return module.globals[name]
 
 
+def _compressed(builder: Any, vector: Any, mask: Any) -> Any:
+    """Emit the lanes of eight that `mask` selects, moved to the front."""
+    row = ir.VectorType(ir.IntType(8), LANES)
+    table = builder.bitcast(_selected_lanes_table(builder.module), row.as_pointer())
+    sources = builder.zext(builder.load(builder.gep(table, [mask]), align=1), _INTS)
+    if _cpu_has("avx2"):  # LLVM does not always see that the loop below is this instruction
+        name = "llvm.x86.avx2.permd" if vector.type == _INTS else "llvm.x86.avx2.permps"
+        return call_llvm(builder, name, vector.type, vector, sources)
+    packed = vector.type(None)
+    for lane in map(_INT32, range(LANES)):
+        value = builder.extract_element(vector, builder.extract_element(sources, lane))
+        packed = builder.insert_element(packed, value, lane)
+    return packed
+
+
 @intrinsic
-def compress(_context: Any, lanes: Any, mask: Any) -> Any:
-    """The lanes that `mask` selects, moved to the front; the others hold no useful value."""
+def append(_context: Any, span: Any, used: Any, lanes: Any, mask: Any) -> Any:
+    """Store the lanes that `mask` selects at `span[used]`, and return the new end.
 
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        row = ir.VectorType(ir.IntType(8), LANES)
-        table = builder.bitcast(_selected_lanes_table(builder.module), row.as_pointer())
-        sources = builder.zext(builder.load(builder.gep(table, [args[1]]), align=1), _INTS)
-        # LLVM turns this pattern into one variable permute where the CPU has it.
-        packed = args[0].type(None)
-        for lane in map(_INT32, range(LANES)):
-            value = builder.extract_element(args[0], builder.extract_element(sources, lane))
-            packed = builder.insert_element(packed, value, lane)
-        return packed
+    A whole vector is written, so the span must have room for that.
+    """
 
-    return lanes(lanes, types.int64), emit
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector, flags = args[2:]
+        if _cpu_has("avx512vl"):  # elsewhere LLVM would move the lanes one by one
+            chosen = builder.trunc(flags, ir.IntType(lanes.count))
+            chosen = builder.bitcast(chosen, ir.VectorType(ir.IntType(1), lanes.count))
+            kind = f"v{lanes.count}{vector.type.element.intrinsic_name}"
+            name = f"llvm.experimental.vector.compress.{kind}"
+            packed = call_llvm(builder, name, vector.type, vector, chosen, vector)
+        else:
+            packed = _compressed(builder, vector, flags)
+        builder.store(packed, vector_pointer(context, builder, span, args, packed.type), align=4)
+        return builder.add(args[1], builder.ctpop(flags))
+
+    return types.int64(span, types.int64, lanes, types.int64), emit
 
 
 @intrinsic
@@ -301,8 +355,15 @@ def store_triples(_context: Any, span: Any, index: Any, _values: Any) -> Any:
     """Write the first three numbers of each of eight quads to `span` from `index` on."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        kept = [k for k in range(4 * LANES) if k % 4 < 3]
-        store_shuffled(context, builder, span, args, (args[2], args[2]), kept)
+        if _cpu_has("avx512vl"):  # only there are the shuffles faster than eight stores
+            kept = [k for k in range(4 * LANES) if k % 4 < 3]
+            store_shuffled(context, builder, span, args, (args[2], args[2]), kept)
+            return
+        for lane in range(LANES):  # each store but the last writes four, and the next overlaps it
+            count = 4 if lane < LANES - 1 else 3
+            part = shuffle(builder, args[2], args[2], [4 * lane + k for k in range(count)])
+            where = args[0], builder.add(args[1], INT64(3 * lane))
+            builder.store(part, vector_pointer(context, builder, span, where, part.type), align=4)
 
     return types.none(span, types.int64, _quads), emit
 

@@ -8,7 +8,7 @@ import math
 
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper
-from ...._runtime.numba.simd import LANES, Lanes, splat
+from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ...core.geometry import EMPTY_BOX, Vector, combine, extend_box
 from ..density import BALL_VOLUME
 from ..records import CpuJob, Sites, SystemRecord, Worker
@@ -83,11 +83,10 @@ def gather_run(
         excess = simd.add_square(excess, _gap(y, low[1], high[1]))
         excess = simd.add_square(excess, _gap(z, low[2], high[2]))
         near = simd.negative(simd.bits(excess)) & ((1 << min(end - begin, LANES)) - 1)
-        simd.store(to_x, count, simd.compress(x, near))
-        simd.store(to_y, count, simd.compress(y, near))
-        simd.store(to_z, count, simd.compress(z, near))
-        simd.store(to_codes, count, simd.compress(codes, near))
-        count += simd.count_lanes(near)
+        append(to_x, count, x, near)
+        append(to_y, count, y, near)
+        append(to_z, count, z, near)
+        count = append(to_codes, count, codes, near)
         begin += LANES
     worker.candidate_count = count
 

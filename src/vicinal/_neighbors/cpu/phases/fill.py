@@ -14,6 +14,7 @@ from ..access import tasks
 from ..codes import decode
 from ..records import CpuJob, Hits, SystemRecord, Worker
 
+RowPairs = tuple[int, Span[np.uint32], int]  # a row's atom, the codes of its hits, its first slot
 _ROWS_AHEAD, _SLOTS_AHEAD, _LINE_BYTES = 12, 96, 64
 _CODES_AHEAD = 64  # how many codes of a later row to prefetch: at most five cache lines
 
@@ -105,12 +106,15 @@ def write_rows(
                 if system.method != NAIVE:
                     _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
                 measures = begin_row(arrays, system, atom, start)
-                if count >= LANES and not output.labels.size:
-                    _write_by_eight(
-                        job, system, atom, codes, start, own.unshifted, measures, measure_eight
-                    )
+                pairs = atom, codes, start
+                if count < LANES or output.labels.size:
+                    _write_by_one(job, system, pairs, measures, measure_one)
+                elif system.unwrapped and not own.unshifted:  # a loop of its own is a tenth faster
+                    _write_by_eight(job, system, pairs, False, True, measures, measure_eight)
                 else:
-                    _write_by_one(job, system, atom, codes, start, measures, measure_one)
+                    _write_by_eight(
+                        job, system, pairs, own.unshifted, False, measures, measure_eight
+                    )
                 if output.pair_values_kernel:
                     call(output.pair_values_kernel, (job, system, atom, codes, start))
 
@@ -133,15 +137,15 @@ def prefetch_slots(values: Span[Any], slot: int, slot_bytes: int) -> None:
 def _write_by_eight(
     job: CpuJob,
     system: SystemRecord,
-    atom: int,
-    codes: Span[np.uint32],
-    start: int,
+    pairs: RowPairs,
     unshifted: bool,
+    unwrapped: bool,
     measures: Any,
     measure: Any,
 ) -> None:
     """No store passes the row's slots, since the next may belong to another thread or segment."""
-    count, output, unwrapped = codes.size, job.output, system.unwrapped
+    atom, codes, start = pairs
+    count, output = codes.size, job.output
     i, j, shifts = output.i, output.j, window(output.shifts, 3 * start, 3 * count)
     images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
     begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
@@ -173,13 +177,11 @@ def _write_by_eight(
 def _write_by_one(
     job: CpuJob,
     system: SystemRecord,
-    atom: int,
-    codes: Span[np.uint32],
-    start: int,
+    pairs: RowPairs,
     measures: Any,
     measure: Any,
 ) -> None:
-    output, labels = job.output, job.output.labels
+    (atom, codes, start), output, labels = pairs, job.output, job.output.labels
     own_label = labels[atom] if labels.size else output.first_atom + atom
     for k in range(codes.size):
         slot, (neighbor, shift) = start + k, decode(job, system, atom, codes[k])

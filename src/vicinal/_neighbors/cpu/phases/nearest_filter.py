@@ -8,9 +8,9 @@ import numpy as np
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import call, helper, kernel
 from ...._runtime.numba.native import Span, window
-from ...._runtime.numba.simd import LANES, Lanes, splat
+from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ..records import CpuJob, SystemRecord, Worker
-from .row_filter import EXCESS_ERROR, append
+from .row_filter import EXCESS_ERROR
 from .sorting import sort_codes
 
 MAX_NEAREST = 64

@@ -13,8 +13,8 @@ import numpy as np
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span
-from ...._runtime.numba.simd import LANES, Lanes, splat
-from ...core.geometry import Vector, distance
+from ...._runtime.numba.simd import LANES, Lanes, append, splat, widest
+from ...core.geometry import distance
 from ...core.methods import NAIVE
 from ...core.search_cell import inner_radius
 from ..codes import pair_vector
@@ -22,7 +22,6 @@ from ..methods.candidates import STEP, site
 from ..records import CpuJob, SystemRecord, Worker
 from ..search_cell import exact_radius
 
-Points = tuple[Span[np.float32], Span[np.float32], Span[np.float32]]
 FAR_AWAY = 1e18
 _SIGN = 2**31
 EXCESS_ERROR = 2.0**-21  # eight float32 roundings
@@ -60,26 +59,49 @@ def code_limits_for(job: CpuJob, own: int) -> tuple[Lanes, Lanes]:
 
 
 @helper
-def _excess(points: Points, k: int, centre: Vector, limit: Lanes) -> Lanes:
-    excess = simd.add_square(limit, simd.load(points[0], k) - splat(centre[0]))
-    excess = simd.add_square(excess, simd.load(points[1], k) - splat(centre[1]))
-    return simd.bits(simd.add_square(excess, simd.load(points[2], k) - splat(centre[2])))
+def _test(tests: Any, k: int) -> tuple[Lanes, Lanes, int]:
+    """For one vector of candidates: their excesses, their codes, and the mask of the hits."""
+    points, codes, centre, limit, code_limits = tests
+    square = simd.add_square(limit, simd.load_like(points[0], k, limit) - centre[0])
+    square = simd.add_square(square, simd.load_like(points[1], k, limit) - centre[1])
+    excess = simd.bits(simd.add_square(square, simd.load_like(points[2], k, limit) - centre[2]))
+    found = simd.load_like(codes, k, limit)
+    return excess, found, simd.negative(excess & simd.less(found + code_limits[0], code_limits[1]))
 
 
 @helper
-def _hits(
-    codes: Span[np.uint32], k: int, excess: Lanes, code_limits: tuple[Lanes, Lanes]
-) -> tuple[Lanes, int]:
-    """The codes of one vector of candidates, and the mask of those that are hits."""
-    found = simd.load(codes, k)
-    return found, simd.negative(excess & simd.less(found + code_limits[0], code_limits[1]))
+def _append_step(values: Span[Any], used: int, vectors: Any, masks: Any) -> int:
+    """Append the hits of four vectors, or of two if those make a step. Returns the new end."""
+    used = append(values, append(values, used, vectors[0], masks[0]), vectors[1], masks[1])
+    if 2 * simd.width_of(vectors[0]) < STEP:
+        used = append(values, append(values, used, vectors[2], masks[2]), vectors[3], masks[3])
+    return used
 
 
 @helper
-def append(values: Span[Any], used: int, lanes: Lanes, mask: int) -> int:
-    """Store the lanes that `mask` selects at `values[used]`. Returns the new end."""
-    simd.store(values, used, simd.compress(lanes, mask))
-    return used + simd.count_lanes(mask)
+def _filter_steps(
+    worker: Worker, tests: Any, k: int, first: int, stores_excesses: bool
+) -> tuple[int, Lanes]:
+    """Filter the candidates from `k` on. Returns the end of the hits, and the lowest excesses."""
+    block, excesses, count = worker.block, worker.excesses, worker.candidate_count
+    used, lowest = first, widest(splat(0))
+    width = simd.width_of(lowest)
+    while k < count:
+        simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
+        # All loads of a step come before its stores, which is a tenth faster.
+        a, b = _test(tests, k), _test(tests, k + width)
+        c, d = a, b
+        if 2 * width < STEP:
+            c, d = _test(tests, k + 2 * width), _test(tests, k + 3 * width)
+        lowest = simd.minimum(
+            lowest, simd.minimum(simd.minimum(a[0], b[0]), simd.minimum(c[0], d[0]))
+        )
+        masks = a[2], b[2], c[2], d[2]
+        if stores_excesses:
+            _append_step(excesses, used - first, (a[0], b[0], c[0], d[0]), masks)
+        used = _append_step(block, used, (a[1], b[1], c[1], d[1]), masks)
+        k += STEP
+    return used, lowest
 
 
 @helper
@@ -117,41 +139,37 @@ def filter_row(
     """
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
-    centre = site(job.sites, sorted_index)
+    x, y, z = site(job.sites, sorted_index)
+    centre = splat(x), splat(y), splat(z)
     own = job.sites.codes[sorted_index] + (system.image_count >> 1)
     limit, code_limits = splat(-worker.radius * worker.radius), code_limits_for(job, own)
     excesses = worker.excesses
     stores_excesses = job.cutoff_count > 1 or (job.shell_sorter | job.exact_select_kernel) != 0
 
-    used, lowest, k = first, splat(0), 0
+    wide_centre = widest(centre[0]), widest(centre[1]), widest(centre[2])
+    tests = (
+        points,
+        codes,
+        wide_centre,
+        widest(limit),
+        (widest(code_limits[0]), widest(code_limits[1])),
+    )
+    k = 0
     in_atom_order = system.method == NAIVE and system.image_count == 1
     if job.half and in_atom_order and count == system.end - system.begin:
         k = sorted_index - system.begin  # a half list with no images can skip the earlier atoms
-    while k < count:
-        # Four vectors per step, with all loads before the stores, are a tenth faster than one.
-        a, b = _excess(points, k, centre, limit), _excess(points, k + 8, centre, limit)
-        c, d = _excess(points, k + 16, centre, limit), _excess(points, k + 24, centre, limit)
-        lowest = simd.minimum(lowest, simd.minimum(simd.minimum(a, b), simd.minimum(c, d)))
-        codes_a, mask_a = _hits(codes, k, a, code_limits)
-        codes_b, mask_b = _hits(codes, k + 8, b, code_limits)
-        codes_c, mask_c = _hits(codes, k + 16, c, code_limits)
-        codes_d, mask_d = _hits(codes, k + 24, d, code_limits)
-        if stores_excesses:
-            stored = append(excesses, append(excesses, used - first, a, mask_a), b, mask_b)
-            append(excesses, append(excesses, stored, c, mask_c), d, mask_d)
-        simd.prefetch(block.address + 4 * used + _BYTES_AHEAD)
-        used = append(block, append(block, used, codes_a, mask_a), codes_b, mask_b)
-        used = append(block, append(block, used, codes_c, mask_c), codes_d, mask_d)
-        k += STEP
-    if not simd.negative(simd.less(lowest, borderline)):
+    if stores_excesses:  # a loop for each case, so that the usual one has registers to spare
+        used, lowest = _filter_steps(worker, tests, k, first, True)
+    else:
+        used, lowest = _filter_steps(worker, tests, k, first, False)
+    if not simd.negative(simd.less(lowest, widest(borderline))):
         return used
 
     # Some hit is borderline, so repeat the row with the exact test. This is rare, except in
     # crystals that have neighbors exactly at the cutoff.
     used, atom = first, system.begin + (own >> system.image_bits)
     for k in range(0, count, LANES):
-        excess = _excess(points, k, centre, limit)
-        found, mask = _hits(codes, k, excess, code_limits)
+        excess, found, mask = _test((points, codes, centre, limit, code_limits), k)
         undecided = mask & simd.negative(simd.less(excess, borderline))
         mask ^= rejected_by_exact_test(job, system, atom, codes, k, undecided, worker.cutoff)
         if stores_excesses:

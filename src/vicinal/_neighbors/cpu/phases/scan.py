@@ -30,7 +30,7 @@ def scan(job: CpuJob, worker: Worker) -> int:
             end = call(job.gather_kernels[system.method], (job, system, worker, limit))
             if worker.needed_size:
                 return NEEDS_CANDIDATES
-            most_hits = (end - worker.next) * worker.candidate_count * job.cutoff_count + LANES
+            most_hits = (end - worker.next) * worker.candidate_count * job.cutoff_count + 2 * LANES
             if worker.used + most_hits > worker.block.size:
                 worker.needed_size = most_hits
                 return NEEDS_BLOCK

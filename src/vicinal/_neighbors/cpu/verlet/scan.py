@@ -7,11 +7,11 @@ import numpy as np
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span, window
-from ...._runtime.numba.simd import LANES, Lanes, splat
+from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ...core.geometry import Vector
 from ...core.verlet_criterion import entry_range, vector_at
 from ..methods.candidates import begin_group, gather_run
-from ..phases.row_filter import append, borderline_excess, code_limits_for, rejected_by_exact_test
+from ..phases.row_filter import borderline_excess, code_limits_for, rejected_by_exact_test
 from ..phases.scan import DONE, NEEDS_BLOCK, NEEDS_CANDIDATES, next_rows, record_hits
 from ..records import CpuJob, SystemRecord, Worker
 from ..search_cell import exact_radius

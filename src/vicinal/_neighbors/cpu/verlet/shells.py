@@ -8,10 +8,9 @@ certainly not, so only the shells between are tested. Lengths are in units of `c
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import window
-from ...._runtime.numba.simd import LANES, splat
+from ...._runtime.numba.simd import LANES, append, splat
 from ...core.verlet_criterion import MOTION_SIZE, SHRINKAGE, STRETCH
 from ...core.verlet_state import SEARCH_CELL_SIZE, SHELLS, SKIN
-from ..phases.row_filter import append
 from ..records import CpuJob, SystemRecord, Worker
 
 MIN_SKIN, LONGEST_ROW = 2.0**-7, 2**16 - 1
