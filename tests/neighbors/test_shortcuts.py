@@ -13,6 +13,7 @@ from vicinal._runtime.numba import simd
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("spread", [0, 40], ids=["wrapped", "unwrapped"])
+@pytest.mark.bounds_build
 def test_eight_pairs_at_once_have_the_bits_of_the_definition(dtype, spread):
     random = np.random.default_rng(0)
     cell = np.eye(3) * 9 - random.random((3, 3))
@@ -34,6 +35,7 @@ def shells(random, size, noise):
 
 
 @pytest.mark.parametrize("k", [1, 4, 6, 12, 64])
+@pytest.mark.bounds_build
 def test_the_filter_chooses_the_nearest_as_the_exact_lengths_do(k, monkeypatch):
     random = np.random.default_rng(k)
     scenes = [shells(random, 7, noise) for noise in (0, 1e-15, 1e-9, 1e-7, 1e-6, 1e-5, 0.1)]
@@ -82,6 +84,7 @@ def tiny_systems(monkeypatch):
 @pytest.mark.parametrize(
     "options", [{}, {"half": True, "distances": True}, {"vectors": True, "index_dtype": "int64"}]
 )
+@pytest.mark.bounds_build
 def test_pieces_give_the_list_of_the_whole_batch(tiny_systems, options, monkeypatch, use_threads):
     use_threads(2)
     call, results = tiny_systems
