@@ -166,7 +166,7 @@ def lammps_times(positions, velocities, cell, energy):
 def peak_megabytes(call):
     """With empty pools, as recycled memory would go uncounted."""
     vicinal._neighbors.cpu.search._idle.clear()
-    vicinal._runtime.memory._idle.clear()
+    vicinal._runtime.pool.free_idle_blocks()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
