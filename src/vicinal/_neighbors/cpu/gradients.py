@@ -12,11 +12,12 @@ import numpy as np
 
 from ..._arrays.host import FLOAT64
 from ..._runtime import floats, pool
-from ..._runtime.numba import triples
+from ..._runtime.numba import quads, triples
 from ..._runtime.numba.compiler import Kernel, fetch_add, helper, kernel
 from ..._runtime.numba.native import Span, address_of, struct, window
+from ..._runtime.numba.quads import QUAD
 from ..._runtime.numba.ranges import ranges
-from ..._runtime.numba.triples import PADDED, Triple, product_or_zero, splat
+from ..._runtime.numba.triples import Triple, product_or_zero, splat
 from ..._runtime.threads import NativeWork, get_num_threads, share_work
 from ...errors import InputError
 from ..results.pair_rows import CHANGED_INDICES, MapSizes, PairRows, checked_sizes
@@ -317,7 +318,7 @@ def _bind_distances(
 
 @helper
 def _add(sums: Span[np.float64], index: int, term: Triple) -> None:
-    triples.store_padded(sums, PADDED * index, triples.load_padded(sums, PADDED * index) + term)
+    quads.store(sums, QUAD * index, quads.load(sums, QUAD * index) + term)
 
 
 @helper
@@ -335,7 +336,7 @@ def _sum_chunk(
     shifts, has_cells, chunk = job.shifts, job.cell_count > 0, _chunk(job, index)
     (first_row, row_end), zero = _chunk_rows(job, index), splat(0.0)
     atom_sums, cell_sums, sums_end = _sum_origins(chunk)
-    _fill(sums, PADDED * chunk[_FIRST_SUM], PADDED * sums_end, 0.0)
+    _fill(sums, QUAD * chunk[_FIRST_SUM], QUAD * sums_end, 0.0)
     for row in range(first_row, row_end):
         begin, end, atom, system = _row(job, row)
         if system == _FAULTY:
@@ -403,7 +404,7 @@ def _total_range(
             if rows * chunk[low] <= k < rows * chunk[high]:
                 atom_sums, cell_sums, _ = _sum_origins(chunk)
                 place = k + (cell_sums if of_cells else atom_sums)
-                total = total + triples.load_padded(sums, PADDED * place)
+                total = total + quads.load(sums, QUAD * place)
         triples.store(totals, 3 * k, total)
 
 
@@ -530,7 +531,7 @@ def write_transposed(
     """Fill `positions` and any `cells`, which are contiguous and of one dtype."""
     sizes, real = checked_sizes(rows, positions, cells, vectors), positions.dtype
     runner = _Runner(rows, sizes, real)
-    sums = pool.empty((runner.job.sum_count, PADDED), FLOAT64)
+    sums = pool.empty((runner.job.sum_count, QUAD), FLOAT64)
     if of_distances is not None:
         reals = [each for array in of_distances[:3] for each in _by_dtype(array, real)]
         reals.append(_dense(of_distances.cells, FLOAT64))
