@@ -20,6 +20,7 @@ FIELDS = {
     "segment_counts": ("system", "index"),
     # What the call was, for conversions, gradients and selective rebuilds.
     # `torch.compile` would take a 0-d length of the padding vector for a Python float.
+    # In these arrays, queries count as further atoms: query `q` has the number `N + q`.
     "_padding": ("one", "real"),
     "_targets": ("row", "index"),
     "_offsets": ("system bound", "index"),

@@ -29,7 +29,7 @@ class _Result:
     distances: Array = None
     pair_energies: Array = None
     pair_forces: Array = LazyField()
-    _num_atoms: Any = None  # None if there is a row for each
+    _num_atoms: Any = None  # not counting queries; None if there is a row for each atom
     _fill_value: Any = None  # None for the number of atoms
     _padding: Any = None
     _targets: Array = None
@@ -125,11 +125,13 @@ class _Result:
 
     @property
     def row_atoms(self) -> Array:
-        """`(rows,)` int32: the atom that each row belongs to."""
+        """`(rows,)` int32: the atom or the query that each row belongs to."""
         framework, counts = framework_or_numpy(self.counts), self.counts
         xp, atoms = framework.xp, self._targets
         if atoms is None:
             atoms = xp.broadcast_to(framework.arange(counts.shape[-1], counts), counts.shape)
+        else:
+            atoms = xp.where(atoms < self._atom_count(), atoms, atoms - self._atom_count())
         return xp.astype(atoms, xp.int32)
 
     @property

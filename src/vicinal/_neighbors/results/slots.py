@@ -33,14 +33,17 @@ def largest(framework: Framework, counts: Array) -> Array:
 
 
 def atom_systems(framework: Framework, result: Any) -> Array:
-    xp, atoms = framework.xp, result._atom_count()
+    xp, labels = framework.xp, result._labels
+    atoms = result._atom_count() if labels is None else labels.shape[-1]
     if result._offsets is None:
         return framework.arange(atoms, result.counts) * 0
     systems = framework.searchsorted(result._offsets[1:], atoms)
-    return systems if result._labels is None else xp.take(systems, xp.argsort(result._labels))
+    return systems if labels is None else xp.take(systems, xp.argsort(labels))
 
 
 def row_systems(framework: Framework, result: Any) -> Array:
+    if result._offsets is None:
+        return framework.arange(result.counts.shape[-1], result.counts) * 0
     systems = atom_systems(framework, result)
     return systems if result._targets is None else gather(framework, systems, result._targets)
 
