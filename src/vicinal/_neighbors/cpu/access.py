@@ -55,6 +55,12 @@ def system_parts(job: CpuJob, worker: Worker, last: tuple[int, int, int]) -> tup
 
 
 @helper
+def atom_count(system: SystemRecord) -> float:
+    """The atoms without the queries, for estimates. It is at least 1."""
+    return float(max(system.queries_begin - system.begin, 1))
+
+
+@helper
 def position(job: CpuJob, atom: int) -> Vector:
     # One kernel serves both dtypes. The branch is cheap, as it never changes within a call.
     single, double, k = job.positions32, job.positions64, 3 * atom

@@ -21,6 +21,7 @@ from . import faults
 from .phases import fill, measures, padding
 from .phases.placement import Placement, Slots, place, raise_unless_intact
 from .potential import pair_values
+from .records import NO_QUERIES
 from .search import CpuSearch
 
 # Rough nanoseconds, which only decide whether filling is worth more threads.
@@ -89,7 +90,7 @@ def call_record(request: Request, cutoff: float) -> dict[str, Any]:
     batch, targets = request.batch, request.targets
     return {
         "_padding": padding_length(cutoff, batch.positions.itemsize),
-        "_num_atoms": None if targets is None else len(batch.positions),
+        "_num_atoms": None if targets is None else batch.num_atoms,
         "_targets": targets,
         "_offsets": batch.offsets,
         "_labels": batch.original_indices,
@@ -167,7 +168,9 @@ def _bind_output(
     fill.bind_output.run(
         search.address, cutoff_index, *rows, *indices, arrays["shifts"], kernel is not fill.fill
     )
-    search.job.output.pair_values_kernel = 0
+    output, batch = search.job.output, request.batch
+    output.pair_values_kernel, output.scattered = 0, batch.interleaved
+    output.first_query = NO_QUERIES if batch.first_query is None else batch.first_query
     if request.params is not None:
         pair_values.bind_values(search.job, request, cutoff, *map(arrays.get, PAIR_VALUES))
     return kernel
@@ -201,7 +204,7 @@ def _fixed_size_result(
     if request.searched_systems is not None and not layout.matrix and layout.segment_ptr is None:
         _move_reused_rows(out, arrays, slots, request.by_row(~request.searched_systems))
     fill_rows(request, searches, cutoff_index, cutoff, slots.starts, slots.written, found, arrays)
-    index = layout.padding_index(len(request.batch.positions))
+    index = layout.padding_index(request.batch.num_atoms)
     _pad(request, searches[0], *slots.padding, index, record["_padding"])
     if not placement.intact.all():
         _fill_with_nan(layout, arrays, placement.intact)

@@ -5,7 +5,7 @@ import math
 from ..._runtime.numba.compiler import helper
 from ..core.lattice import volume
 from ..core.search_cell import bit_length
-from .access import wrap_atom
+from .access import atom_count, wrap_atom
 from .records import CpuJob, SystemRecord, Worker
 
 BALL_VOLUME = 4.0 * math.pi / 3.0
@@ -18,7 +18,7 @@ _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 @helper
 def estimate_density(job: CpuJob, system: SystemRecord, worker: Worker) -> None:
     """Set the density around the average atom, and the expected neighbors per atom."""
-    atoms = system.end - system.begin
+    atoms = atom_count(system)
     open_axes = (
         (system.axes[0].images == 0) + (system.axes[1].images == 0) + (system.axes[2].images == 0)
     )
@@ -38,7 +38,7 @@ def estimate_density(job: CpuJob, system: SystemRecord, worker: Worker) -> None:
     density = atoms / occupied_volume
     if atoms >= SAMPLE_FROM_ATOMS and boxes > 8.0:
         density *= max(1.0, boxes * _same_box_probability(job, system, worker))
-    most = min(float(atoms) * system.image_count, job.most_neighbors)
+    most = min(atoms * system.image_count, job.most_neighbors)
     system.neighbors = min(density * BALL_VOLUME, most)
     system.density = system.neighbors / BALL_VOLUME
 
@@ -49,7 +49,7 @@ def _same_box_probability(job: CpuJob, system: SystemRecord, worker: Worker) -> 
 
     It reveals dense clusters in a vacuum. A sample of atoms is counted in a hash table of boxes.
     """
-    atoms = system.end - system.begin
+    atoms = atom_count(system)
     wanted = min(4 * int(math.sqrt(atoms)), MAX_SAMPLES - 1)
     bits = bit_length(wanted) + 2
     boxes, counts, last = worker.keys, worker.table, (1 << bits) - 1
@@ -58,7 +58,7 @@ def _same_box_probability(job: CpuJob, system: SystemRecord, worker: Worker) -> 
 
     atom, random, samples, collisions = system.begin, 1, 0, 0
     mean_gap = -1.0 / math.log(1.0 - wanted / atoms)
-    while atom < system.end and samples < 2 * wanted:
+    while atom < system.queries_begin and samples < 2 * wanted:
         _, (a, b, c) = wrap_atom(job, system, atom)
         box = int(a * system.axes[0].bin_scale) * _HASH_MULTIPLIER + int(
             b * system.axes[1].bin_scale

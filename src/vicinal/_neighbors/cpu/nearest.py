@@ -2,6 +2,9 @@
 
 A row is finished in the first round whose radius exceeds the distance of its k-th neighbor and of
 any ties, or reaches its cutoff. Each round is a separate search of the rows that are pending.
+
+While the radius grows slowly, a row tests all atoms within it. Where that would cost too much, as
+for a halo around a dense core, the radius leaps, and each row walks a tree to its own neighbors.
 """
 
 import math
@@ -9,16 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from ..core.methods import AUTO
 from ..core.search_cell import SHORTEST_SAFE, TOO_MANY_IMAGES
 from ..inputs.request import Request
 from . import faults
-from .records import SKIPPED
+from .density import SAMPLE_FROM_ATOMS
+from .records import NEAREST_WALK, SKIPPED
 from .search import CpuSearch
 
 _MIN_GROWTH, _MAX_GROWTH = 1.5, 8.0
 _TOLERATED_EXCESS = 1.6
 _MAX_SHRINKING_STEPS = 40
 _SIZE_SAMPLES = 63
+_TOLERATED_WORK = 8.0  # of a later round, over that of the first
+_FEW_PARTNERS = 1 / 16
+_LEAP = 2.0**30  # leaves the rounding of a length far below the radius of the round before
 
 
 def _desired_neighbors(request: Request) -> float:
@@ -37,10 +45,21 @@ def bounds_the_result(request: Request) -> bool:
 
 
 def survey_first_round(request: Request, search: CpuSearch) -> int:
-    """Survey at a radius within which nearly every row has its k neighbors, and not many more.
+    """Returns the first system with a fault, or -1."""
+    faulty = _survey_near(request, search)
+    if faulty >= 0 or not request.rows or search.listed_fraction > _FEW_PARTNERS:
+        return faulty
+    # The rules leave few of the atoms within that radius, so it would finish hardly any row.
+    systems = search.systems()
+    searched = systems["method"] != SKIPPED
+    if not searched.any():
+        return faulty
+    search.job.most_neighbors = _desired_neighbors(request)
+    return _survey_wider(request, search, systems, 1.0, searched, searched, request.rows)
 
-    Returns the first system with a fault, or -1.
-    """
+
+def _survey_near(request: Request, search: CpuSearch) -> int:
+    """Survey at a radius within which nearly every row has k atoms, and not many more."""
 
     def survey(radius: float) -> int:
         return search.survey(request, radius, request.searched_systems, request.rows)
@@ -97,60 +116,89 @@ def scan_rounds(
     pending, used = requested, 0
     while True:
         search, used = rounds[used], used + 1
-        radius, counts = search.cutoffs[0], search.hit_counts()
+        counts = search.hit_counts()
         kth_distances = search.buffer(search.job.rules, "kth_distances")
         kth_distances[pending] = np.inf
         if used > 1:
             counts[:, requested] = 0
         search.scan(atoms if used == 1 else pending, count_only)
-        if radius >= max(request.cutoffs):
+        if search.least_radius >= max(request.cutoffs):
             return rounds[:used]
-        is_pending = kth_distances[pending] >= radius
-        if not is_pending.any():
-            return rounds[:used]
+        is_pending = kth_distances[pending] >= search.least_radius
         scanned = len(is_pending)
         pending = is_pending.nonzero()[0] if type(pending) is slice else pending[is_pending]
-        atom_systems = np.arange(request.batch.num_systems).repeat(request.batch.sizes())
-        pending = pending[search.systems()["method"][atom_systems[pending]] != SKIPPED]
-        if request.pair_cutoffs:
-            pending = pending[request.pair_cutoffs.limits[pending] > radius]
-        if pending.size and request.exclusions and request.exclusions.shifts is None:
-            pending = pending[_has_partners(request, atom_systems)[pending]]
+        if pending.size:
+            pending = pending[_may_find_more(search, pending, kth_distances[pending])]
         if not pending.size:
             return rounds[:used]
         found = float(counts[0, pending].mean())
         counts[:, pending] = 0
         if used == len(rounds):
-            rounds.append(_next_round(search, atom_systems[pending], found))
+            rounds.append(_next_round(rounds[0].least_radius, search, pending, found))
             if used > 1 and len(pending) == scanned:  # it finished no row, so free its index
                 used -= 1
                 rounds.pop(used).release()
 
 
-def _has_partners(request: Request, atom_systems: np.ndarray) -> np.ndarray:
-    """Whether each atom has any that is not excluded. If not, no radius would finish its row."""
-    assert request.exclusions is not None
-    atoms, partners = np.divmod(np.unique(request.exclusions.keys), 2**32)
-    in_system = atoms[atom_systems[atoms] == atom_systems[partners]]
-    excluded = np.bincount(in_system, minlength=len(atom_systems))
-    has_partners: np.ndarray = excluded < request.batch.sizes()[atom_systems]
-    return has_partners
+def _may_find_more(search: CpuSearch, atoms: np.ndarray, kth_distances: np.ndarray) -> Any:
+    """Whether a larger radius could change each of these rows."""
+    request, systems = search.request, search.systems()
+    own = request.batch.systems_of(atoms)
+    radii, begins, ends = (systems[name][own] for name in ("cutoff", "begin", "queries_begin"))
+    limits = request.pair_cutoffs.limits[atoms] if request.pair_cutoffs else max(request.cutoffs)
+    may_find = (systems["method"][own] != SKIPPED) & (kth_distances >= radii) & (limits > radii)
+    sizes = systems["axes"]["extent"][own].max(axis=1)
+    may_find &= (systems["periodic"][own] > 0) | (sizes >= 0.5 * (radii / systems["unit"][own]))
+    partners = ends - begins
+    if request.exclusions and request.exclusions.shifts is None:
+        keys = request.exclusions.keys
+        partners -= keys.searchsorted(atoms << 32 | ends) - keys.searchsorted(atoms << 32 | begins)
+    return may_find & (partners > 0)
 
 
-def _next_round(last: CpuSearch, row_systems: np.ndarray, found: float) -> CpuSearch:
-    """A search at a larger radius, for rows that had `found` neighbors on average in `last`."""
-    request, desired = last.request, _desired_neighbors(last.request)
-    searched = np.zeros(request.batch.num_systems, bool)
-    searched[row_systems] = True
-    systems = last.systems()[searched]
+def _next_round(first_radius: float, last: CpuSearch, atoms: np.ndarray, found: float) -> CpuSearch:
+    """A search at larger radii, for rows that had `found` neighbors on average in `last`."""
+    request, desired, systems = last.request, _desired_neighbors(last.request), last.systems()
+    rows = np.bincount(request.batch.systems_of(atoms), minlength=len(systems))
     growth = min(max((desired / max(found, 1e-3)) ** (1 / 3), _MIN_GROWTH), _MAX_GROWTH)
-    radius = min(growth * last.cutoffs[0], max(request.cutoffs))
-    if not systems["periodic"].any() and systems["axes"]["extent"].max() < 0.5:
-        radius = max(request.cutoffs)  # every atom is in reach already
+    with np.errstate(all="ignore"):
+        work = rows * (growth * systems["cutoff"] / first_radius) ** 3
+    is_costly = work > _TOLERATED_WORK * (systems["end"] - systems["begin"])
     search = CpuSearch.acquire()
     # The pending rows have few neighbors, so a grid for the average atom would be far too fine.
     search.job.most_neighbors = max(found * growth**3, desired)
-    search.check_systems(search.survey(request, radius, searched, len(row_systems)))
+    faulty = _survey_wider(request, search, systems, growth, rows > 0, is_costly, len(atoms))
+    search.check_systems(faulty)
     faults.check_fits(request, search.job.image_total, search.job.image_total)
     search.build_index(True)
     return search
+
+
+def _survey_wider(
+    request: Request,
+    search: CpuSearch,
+    earlier: np.ndarray,
+    growth: float,
+    searched: np.ndarray,
+    may_leap: np.ndarray,
+    rows: int,
+) -> int:
+    """Survey at radii that grow or leap from those of an earlier survey's records."""
+    leaps = searched & may_leap & (earlier["end"] - earlier["begin"] >= SAMPLE_FROM_ATOMS)
+    methods = np.where(leaps, NEAREST_WALK, AUTO if request.methods is None else request.methods)
+    by_system = request.pair_cutoffs and request.pair_cutoffs.by_system
+    with np.errstate(over="ignore", divide="ignore"):
+        radii = growth * earlier["cutoff"]
+        if leaps.any():
+            radii[leaps] = np.maximum(radii[leaps], _radii_of_leap(earlier[leaps]))
+    radii = np.minimum(radii, max(request.cutoffs) if by_system is None else by_system)
+    faulty = search.survey(request, float(radii[searched].max()), searched, rows, radii, methods)
+    search.least_radius = float(radii[searched].min())
+    return faulty
+
+
+def _radii_of_leap(systems: np.ndarray) -> Any:
+    """As far as the rounding allows, but short of a second layer of periodic images."""
+    is_periodic = np.arange(3) < systems["periodic"][:, None]
+    heights = systems["unit"] / (systems["axes"]["per_unit"] * is_periodic).max(axis=1)
+    return np.minimum(_LEAP * systems["cutoff"], 0.99 * heights)

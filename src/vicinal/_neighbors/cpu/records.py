@@ -8,6 +8,8 @@ A "row" is all pairs of one atom, and a "hit" is a neighbor that the scan has fo
 as a 32-bit "code": the atom's number within its system in the high bits, and the number of a
 periodic image in the low bits. So codes compare as `(j, S)` does.
 
+Queries count as atoms that have rows, but are no candidates. They come last in each system.
+
 Every radius and error bound is in units of `SystemRecord.unit`.
 """
 
@@ -21,7 +23,9 @@ from ..core.methods import METHODS, TERMS
 
 SKIPPED = -2  # the method of a system that is empty, has a fault, or is not searched
 VERLET_SCAN = len(METHODS)  # the method of a system whose candidates come from a Verlet list
-MAX_LEVELS = 11
+NEAREST_WALK = VERLET_SCAN + 1  # a way to gather, for a system whose method is `CLUSTER_TILE`
+MAX_DEPTH = 250  # of a tree
+NO_QUERIES = 2**31  # `Output.first_query` if there are none
 POINT_BATCH = 64  # atoms that are turned into sites at a time
 CLAIM_STRIDE = 16  # gives each thread's task counter its own cache line
 
@@ -43,9 +47,12 @@ class SystemRecord:
     """One system of the batch, and what the survey found out about it."""
 
     begin: int
+    queries_begin: int  # `end` if there are none
     end: int
+    cutoff: float  # the largest
     fault: int
     method: int
+    walks: bool  # whether its rows are gathered by `NEAREST_WALK`
     costs: Annotated[Span[np.float64], len(METHODS)]  # nanoseconds on one thread
 
     cell: Matrix  # as given, with zero rows on open axes
@@ -56,10 +63,12 @@ class SystemRecord:
     rotated_cell: Matrix  # turns fractional coordinates into those of a site
     axes: Annotated[Span[Axis], 3]
     unwrapped: bool  # whether any atom lies outside the home cell
+    magnitude: float  # bounds the size of the coordinates that wrapping rounds
     largest_shift: float  # an upper bound on the shifts
 
     unit: float  # the unit of length: the cutoff, except for extreme inputs
     error_bound: float  # on the rounding of all float64 steps, including the exact test
+    periodic_error_bound: float  # the part of that which the open axes do not cause
     filter_error_bound: float  # on the rounding of the float32 filter
 
     density: float  # atoms per cubic unit, around the average atom
@@ -72,9 +81,7 @@ class SystemRecord:
     key_shift: int  # keys that agree above this bit share an entry of `CpuJob.table`
     table_begin: int
     table_size: int
-    levels: int  # of the cluster tree, below its root
-    boxes_begin: int
-    box_floats: int
+    roots_begin: int  # in `CpuJob.nodes`: the root of each of its trees, by key
     by_shell: bool  # whether a Verlet list's rows are sorted into shells
     tracks_row_wraps: bool  # whether `VerletArrays.row_has_wraps` is complete
     cluster_bits: int  # an entry of a Verlet list names `2**cluster_bits` atoms
@@ -102,11 +109,35 @@ class Sites:
 
 
 @struct
+class Points:
+    """Wrapped positions in float64. A whole vector may be read past the last one."""
+
+    x: Span[np.float64]
+    y: Span[np.float64]
+    z: Span[np.float64]
+
+
+@struct
+class Node:
+    """A range of sorted atoms in a tree, and their bounding box."""
+
+    low: Vector
+    high: Vector
+    begin: np.int32
+    end: np.int32
+    children: np.int32  # the first of two adjacent nodes; 0 for a leaf
+    depth: np.int16
+    coincident: bool  # if so, all have one position, and the first child has the lower numbers
+
+
+@struct
 class Output:
     """The arrays of a result. Those that the caller did not ask for are empty."""
 
     first_hits: int  # where the hits of this result's cutoff begin in `CpuJob.hits`
     labels: Span[np.int64]  # the caller's number for each atom; empty if it equals ours
+    scattered: bool  # whether a system's atoms, apart from its queries, may have gaps in `labels`
+    first_query: int  # the label of query 0
     row_atoms: Span[np.int64]  # empty if row r is atom r
     starts: Span[np.int64]
     counts: Span[np.int32]
@@ -147,7 +178,6 @@ class SelectionRules:
     limits: Span[np.float64]  # by atom: its largest cutoff
     exclusion_keys: Span[np.int64]
     exclusion_shifts: Span[np.int64]
-    nearest: int
     tie_tolerance: float  # negative if there is none
     # By atom: the distance of its k-th neighbor plus the tolerance, or 0 if that is known to be
     # below the radius.
@@ -192,7 +222,17 @@ class PairValues:
     sums: Span[np.float64]  # by atom
     width: int  # the number of sums per atom
     scratch: int  # the size of `Worker.columns`
-    sum_kernel: int  # the address of the kernel that sums over a row's hits, or 0
+
+
+@struct
+class Histogram:
+    """Where the lengths of each row are counted."""
+
+    edges: Span[np.float64]
+    types: Span[np.int64]  # by atom, numbered from 0; empty if there is one type
+    type_count: int
+    repeats: Span[np.int64]  # by atom: how many rows it has; empty if each has one
+    counts: Span[np.int64]  # by thread, the row's type, the neighbor's type and bin
 
 
 @struct
@@ -208,11 +248,18 @@ class CpuJob:
     cutoffs: Span[np.float64]  # in descending order; set only if there are several
     half: bool
     self_pairs: bool
+    nearest: int
     sorts: bool
     selects: bool  # whether `select_row` runs on each row
     rules: SelectionRules
     verlet: VerletArrays
     pair_values: PairValues
+    histogram: Histogram
+    # These four are a `CutoffClasses`. With one class, the arrays are not used.
+    class_count: int
+    classes: Span[np.uint8]
+    class_cutoffs: Span[np.float64]
+    pair_fraction: float
     wants_all_costs: bool  # whether to estimate even the methods that cannot win
     most_neighbors: float  # a limit on the estimated neighbors per row, if the caller knows one
     row_fraction: float  # rows per atom
@@ -236,7 +283,7 @@ class CpuJob:
     searched_atoms: int
     sorted_atoms: int
     image_total: int
-    box_total: int
+    root_total: int
     table_total: int
     any_unwrapped: bool
     any_reduced: bool
@@ -251,8 +298,13 @@ class CpuJob:
     sites: Sites  # by sorted index
     stores_sorted_indices: bool
     sorted_indices: Span[np.int64]  # by atom
-    boxes: Span[np.float32]
-    hilbert_steps: Annotated[Span[np.uint8], 192]
+    # The trees of `cluster_tile`. The spans but `nodes` are by sorted index.
+    points: Points
+    leaf_ends: Span[np.int32]
+    split_values: Span[np.float64]
+    nodes: Span[Node]
+    node_count: Annotated[Span[np.int64], 1]
+    subtree_atoms: int
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     # An image has a "place" in the loops over the three axes, and a "number" that codes hold. They
     # differ only in a reduced cell. Entry `n` has four values: the shift of the image with number
@@ -267,12 +319,16 @@ class CpuJob:
     # The scan.
     queue: Span[np.int64]  # the sorted indices of the rows to scan, in ascending order
     # The addresses of the kernels it calls: one for each method, then those of the options.
-    gather_kernels: Annotated[Span[np.int64], VERLET_SCAN + 1]
+    gather_kernels: Annotated[Span[np.int64], NEAREST_WALK + 1]
     sort_kernel: int
     select_kernel: int
     exact_select_kernel: int  # that of `select_row`, if `select_kernel` is `select_nearest`
     smaller_cutoff_kernel: int
+    lengths_kernel: int
+    distance_sorter: int
     shell_sorter: int
+    sum_kernel: int  # sums over a row's hits, for a potential or a histogram
+    stores_excesses: bool
     count_only: bool
     hits: Span[Hits]  # by cutoff index, then by atom
 
@@ -298,6 +354,7 @@ class Worker:
     cutoff: float
     exact_radius: float  # for float64 coordinates; `radius` adds the filter's error bound
     radius: float
+    error_bound: float  # on the rounding of all steps, the filter's included
     candidates: Sites
     candidate_count: int
 
@@ -305,12 +362,9 @@ class Worker:
     used: int
     excesses: Span[np.int32]  # distance² - radius² of the last row's hits, as float32 bits
 
-    # For `cluster_tile`: one list of nearby nodes for each level of the tree, from the root down.
-    # The lists were made for the sorted index `near_nodes_index`.
-    near_nodes: Span[np.int32]
-    near_node_ends: Annotated[Span[np.int64], MAX_LEVELS + 2]
-    near_nodes_index: int
-    near_nodes_radius: float
+    # For walking a tree: the nodes that are still to visit, and their squared distances.
+    node_stack: Annotated[Span[np.int32], MAX_DEPTH + 2]
+    gap_stack: Annotated[Span[np.float64], MAX_DEPTH + 2]
 
     # For a Verlet list: each entry's index in `site_records` and in `image_records`. Both are
     # doubled, as `simd.load_records` expects.
@@ -319,9 +373,10 @@ class Worker:
 
     columns: Span[np.float64]  # for a potential
 
-    # For `select_row`.
+    # For the options that need the lengths of a row's hits.
     lengths: Span[np.float64]
     heap: Span[np.float64]
+    heap_count: int
 
     # For sorting candidates, and for the survey's samples.
     keys: Span[np.int64]

@@ -17,9 +17,10 @@ def sampled_pairs_of_one(request: Request, systems: np.ndarray, index: int) -> f
 def sampled_pairs(request: Request, systems: np.ndarray, expected: float) -> tuple[float, float]:
     """The number of pairs and its standard error. `expected` only sets the sample size."""
     random, searched = np.random.default_rng(1), systems["method"] != SKIPPED
-    atoms = (systems["end"] - systems["begin"])[searched]
+    points = (systems["end"] - systems["begin"])[searched]
+    atoms = (systems["queries_begin"] - systems["begin"])[searched]
     row_fraction = request.rows / len(request.batch.positions)
-    trials = (atoms**2.0 * _images_in_reach(systems[searched]).prod(axis=1)).sum() * row_fraction
+    trials = (_images_in_reach(systems[searched]).prod(axis=1) * points) @ atoms * row_fraction
     samples = int(np.clip(400 * trials / expected, 2**12, 2**19))
     if request.targets is not None:
         i = random.choice(request.batch.grouped(request.targets), samples)
@@ -55,7 +56,8 @@ def _estimate(
     begin, end = systems["begin"][chosen], systems["end"][chosen]
     if i is None:
         i, weights = random.integers(begin, end), weights * (end - begin)
-    j, positions = random.integers(begin, end), request.batch.positions
+    atoms, positions = systems["queries_begin"][chosen] - begin, request.batch.positions
+    j = begin + random.integers(np.maximum(atoms, 1))
     cutoffs = request.pair_cutoffs.cutoffs(i, j) if request.pair_cutoffs else max(request.cutoffs)
     with np.errstate(all="ignore"):
         image_counts = _images_in_reach(systems)[chosen]
@@ -68,6 +70,6 @@ def _estimate(
         vectors = np.einsum("nk,nkc->nc", separations, systems["rotated_cell"][chosen])
         # The first round of `nearest` is surveyed at less than the cutoff.
         within = np.linalg.norm(vectors, axis=1) < np.minimum(cutoffs / systems["unit"][chosen], 1)
-        weights = weights * (end - begin) * image_counts.prod(axis=1) / (1 + request.half)
+        weights = weights * atoms * image_counts.prod(axis=1) / (1 + request.half)
         trials = np.where(within & (weights > 0), weights, 0.0)
         return float(trials.mean()), float(trials.std()) / math.sqrt(samples)

@@ -9,28 +9,45 @@ from ..._runtime import pool
 from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.simd import LANES
 from ..._runtime.threads import NativeWork, share_work
-from ..core.methods import CLUSTER_TILE, NAIVE, cost_weights
+from ..core.methods import CELL_LIST, CLUSTER_TILE, NAIVE, cost_weights
 from ..core.search_cell import LARGEST_SHIFT, TOO_FAR
 from ..inputs.request import Request
 from . import faults
+from .cutoff_classes import classify
 from .density import SAMPLE_FROM_ATOMS, SAMPLE_TABLE_SIZE
-from .methods import candidates, cell_list, cluster_tile, naive
-from .phases import index, nearest_filter, row_filter, scan, selection, sorting, survey
-from .records import SKIPPED, SelectionRules, Worker
+from .methods import cell_list, cluster_tile, naive, nearest_walk, tree
+from .methods.candidates import STEP
+from .phases import (
+    distance_order,
+    index,
+    lengths,
+    nearest_filter,
+    row_filter,
+    scan,
+    selection,
+    sorting,
+    survey,
+)
+from .records import NEAREST_WALK, SKIPPED, SelectionRules, Worker
 from .workspace import Workspace
 
-_GATHER_KERNELS = (naive.gather, cell_list.gather, cluster_tile.gather)
-_HILBERT_STEPS = cluster_tile.hilbert_steps()
+_GATHER_KERNELS = {
+    NAIVE: naive.gather,
+    CELL_LIST: cell_list.gather,
+    CLUSTER_TILE: cluster_tile.gather,
+    NEAREST_WALK: nearest_walk.gather,
+}
 SITE_FIELDS = ("x", "y", "z", "codes")
 _UINT32 = np.dtype(np.uint32)
 _NO_BLOCK = np.empty(0, _UINT32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
 _MAX_IDLE_SEARCHES = 8
+_SUBTREES, _LEAST_SUBTREE_ATOMS = 12, 1024  # the parts of a large tree that threads share
 
 # Rough nanoseconds per item, which only decide whether a phase is worth more threads.
 _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4
-_KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE = 6, 5, 10, 3
+_KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE, _TREE_ATOM = 6, 5, 10, 3, 30
 
 _NO_REQUEST = Request({"positions": [], "cutoff": 1.0})
 _idle: list["CpuSearch"] = []
@@ -43,12 +60,13 @@ class CpuSearch(Workspace):
     request: Request
     scan_kernel: Kernel
     cutoffs: list[float] | tuple[float, ...]  # in descending order; a cutoff index refers to this
+    listed_fraction: float  # the `pair_fraction` of the request's `CutoffClasses`
+    least_radius: float  # of the searched systems, if the rounds of `nearest` give each its own
 
     def __init__(self) -> None:
         super().__init__()
         self.job.weights[:] = _weights()  # type: ignore[index, assignment]
-        self.job.hilbert_steps[:] = _HILBERT_STEPS  # type: ignore[index, assignment]
-        self.any_faulty = False
+        self.request, self.any_faulty = _NO_REQUEST, False
         self._system_capacity = self._atom_capacity = self._image_capacity = self._methods_ready = 0
         self._blocks: list[np.ndarray] = []
 
@@ -61,11 +79,7 @@ class CpuSearch(Workspace):
             search = CpuSearch()
         search.most_threads, search.longest_phase = 0, 0.0
         search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
-        search.scan_kernel, search.job.pair_values.sum_kernel, search.job.shell_sorter = (
-            scan.scan,
-            0,
-            0,
-        )
+        search.scan_kernel, search.job.sum_kernel, search.job.shell_sorter = scan.scan, 0, 0
         return search
 
     @staticmethod
@@ -97,14 +111,28 @@ class CpuSearch(Workspace):
         return self.buffer(self.job, "hits")["count"][: shape[0] * shape[1]].reshape(shape)
 
     def survey(
-        self, request: Request, radius: float, searched: np.ndarray | None, rows: int
+        self,
+        request: Request,
+        radius: float,
+        searched: np.ndarray | None,
+        rows: int,
+        radii: np.ndarray | None = None,
+        methods: np.ndarray | None = None,
     ) -> int:
         """Survey the systems flagged in `searched`, for `rows` rows and cutoffs up to `radius`.
 
-        Returns the first system with a fault, or -1.
+        `radii` and `methods` replace the radius and the request's method for each system. Returns
+        the first system with a fault, or -1.
         """
-        self.set_request(request, radius, searched, rows)
+        rule, is_new = request.pair_cutoffs, request is not self.request
+        by_system = None if rule is None else rule.by_system
+        radii = by_system if radii is None else radii
+        self.set_request(request, radius, searched, rows, radii, methods)
         atoms, count = len(request.batch.positions), request.batch.num_systems
+        if by_system is not None:  # each system's own cutoff leaves nothing for the rule to remove
+            self.job.selects = bool(request.nearest or request.exclusions)
+        if is_new:
+            self._set_classes(rule is not None and by_system is None and atoms >= SAMPLE_FROM_ATOMS)
         threads = self.split_into_tasks(count, _SURVEY_SYSTEM * count + _SURVEY_ATOM * atoms)
         if atoms >= SAMPLE_FROM_ATOMS:
             for worker in self.workers[:threads]:
@@ -113,8 +141,25 @@ class CpuSearch(Workspace):
         faulty: int = survey.assign_offsets.run(self.address)
         return faulty
 
+    def _set_classes(self, is_worthwhile: bool) -> None:
+        job, request = self.job, self.request
+        job.class_count, job.pair_fraction, self.listed_fraction = 1, 1.0, 1.0
+        if is_worthwhile and request.batch.sizes().max() >= SAMPLE_FROM_ATOMS:
+            classes, cutoffs, self.listed_fraction = classify(request)
+            self.attach(job, "classes", classes)
+            self.attach(job, "class_cutoffs", cutoffs)
+            job.class_count = len(cutoffs)
+            if not request.nearest:  # whose rounds have radii of their own
+                job.pair_fraction = self.listed_fraction
+
     def set_request(
-        self, request: Request, radius: float, searched: np.ndarray | None, rows: int
+        self,
+        request: Request,
+        radius: float,
+        searched: np.ndarray | None,
+        rows: int,
+        radii: np.ndarray | None = None,
+        methods: np.ndarray | None = None,
     ) -> None:
         """Copy the request's options and systems into the records."""
         job, batch = self.job, request.batch
@@ -134,16 +179,18 @@ class CpuSearch(Workspace):
             batch.offsets,
             batch.cells,
             batch.pbc,
-            request.methods,
+            request.methods if methods is None else methods,
             searched,
+            batch.query_begins,
+            radii,
         )
 
     def _set_options(self, request: Request, radius: float) -> None:
-        job, self.request, self.cutoffs = self.job, request, (radius,)
+        job, self.request, self.cutoffs, self.least_radius = self.job, request, (radius,), radius
         if request.has_many_cutoffs:
             self.cutoffs = sorted((min(cutoff, radius) for cutoff in request.cutoffs), reverse=True)
         job.cutoff, job.half, job.self_pairs = radius, request.half, request.self_pairs
-        job.sorts = request.sort or request.nearest > 0
+        job.nearest, job.sorts = request.nearest, request.sort or request.nearest > 0
         job.selects = bool(request.nearest or request.pair_cutoffs or request.exclusions)
         job.bytes_per_pair = request.bytes_per_pair
 
@@ -161,7 +208,7 @@ class CpuSearch(Workspace):
 
     def build_index(self, for_subsets: bool) -> None:
         """Sort the atoms and make their sites. `for_subsets` allows scans of only some atoms."""
-        job, request = self.job, self.request
+        job = self.job
         atoms, images, methods = job.atom_count, job.image_total, job.methods_used
         self.longest_phase = max(self.longest_phase, job.expected_cost)
         if atoms > self._atom_capacity:
@@ -185,23 +232,47 @@ class CpuSearch(Workspace):
             self.run(
                 index.sort_atoms, self.split_into_tasks(job.system_count, _SORT_ATOM * sorted_atoms)
             )
-        cost = _PLACE_ATOM * job.searched_atoms + _PLACE_IMAGE * images
-        self.run(index.place_sites, self.split_into_tasks(atoms, cost))
         if methods >> CLUSTER_TILE & 1:
-            self.reserve(job, job.box_total, "boxes")
-            self.run(
-                cluster_tile.build_boxes,
-                self.split_into_tasks(job.system_count, _SORT_ATOM * sorted_atoms),
-            )
-        if job.any_reduced and (request.half or job.sorts):
-            index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
+            self._build_trees()
+        else:
+            self._place_sites()
+        self.order_images()
         self.bind_options(keeps_excesses=True)
+
+    def _place_sites(self) -> None:
+        cost = _PLACE_ATOM * self.job.searched_atoms + _PLACE_IMAGE * self.job.image_total
+        self.run(index.place_sites, self.split_into_tasks(self.job.atom_count, cost))
+
+    def _build_trees(self) -> None:
+        """Place the sites and the points, and split them. Few trees need the most nodes."""
+        job = self.job
+        atoms, cost = job.sorted_atoms, _TREE_ATOM * job.sorted_atoms
+        self.reserve(job.points, job.atom_count + LANES, "x", "y", "z")
+        self.reserve(job, job.atom_count, "leaf_ends", "split_values")
+        for nodes in (atoms // 3 + 64, 2 * atoms):
+            self.reserve(job, job.root_total + nodes, "nodes")
+            self._place_sites()
+            job.node_count[0] = job.root_total
+            job.subtree_atoms = max(atoms // _SUBTREES, _LEAST_SUBTREE_ATOMS)
+            self.run(tree.plant, self.split_into_tasks(job.system_count, cost))
+            if job.node_count[0] <= job.nodes.size:
+                self.run(tree.grow_subtrees, self.split_into_tasks(job.node_count[0], cost))
+            if job.node_count[0] <= job.nodes.size:
+                break
+        if job.stores_sorted_indices:
+            tree.store_sorted_indices.run(self.address)
+
+    def order_images(self) -> None:
+        """Make codes compare as `(j, S)` does, if this request relies on that."""
+        request, job = self.request, self.job
+        if job.any_reduced and (request.half or job.sorts or request.sort_by_distance):
+            index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
 
     def bind_options(self, keeps_excesses: bool) -> None:
         """Give the scan the kernels and tables that this request uses. No others are compiled."""
         job = self.job
         if job.methods_used & ~self._methods_ready:
-            for method, gather in enumerate(_GATHER_KERNELS):
+            for method, gather in _GATHER_KERNELS.items():
                 if job.methods_used >> method & 1:
                     job.gather_kernels[method] = gather.address
             self._methods_ready |= job.methods_used
@@ -210,9 +281,14 @@ class CpuSearch(Workspace):
             job.smaller_cutoff_kernel = row_filter.filter_smaller_cutoff.address
             self.attach(job, "cutoffs", np.array(self.cutoffs))
             self.reserve(job, len(self.cutoffs) * job.atom_count, "hits")
-        job.sort_kernel = job.exact_select_kernel = 0
+        job.sort_kernel = job.exact_select_kernel = job.distance_sorter = 0
+        if self.request.sort_by_distance:
+            job.distance_sorter = distance_order.sort_by_distance.address
+        if job.selects or job.distance_sorter:
+            job.lengths_kernel = lengths.measure_row.address
         if job.selects:
             job.select_kernel = selection.select_row.address
+        if job.selects or self.request.pair_cutoffs:
             self._bind_rules()
         if job.selects and keeps_excesses and self._only_selects_nearest():
             job.exact_select_kernel = job.select_kernel
@@ -237,6 +313,7 @@ class CpuSearch(Workspace):
         self.job.rules = SelectionRules()
         rules = self.job.rules
         tables = request.pair_cutoffs._asdict() if request.pair_cutoffs else {}
+        tables.pop("by_system", None)
         if (by_type := tables.pop("table", None)) is not None:
             rules.type_count, tables["type_keys"], tables["type_lengths"] = by_type
         if request.exclusions:
@@ -244,7 +321,6 @@ class CpuSearch(Workspace):
         for field, table in tables.items():
             if table is not None:
                 self.attach(rules, field, np.ascontiguousarray(table))
-        rules.nearest = request.nearest
         rules.tie_tolerance = -1.0 if request.tie_tolerance is None else request.tie_tolerance
         if request.nearest:
             self.reserve(rules, self.job.atom_count, "kth_distances")
@@ -258,14 +334,17 @@ class CpuSearch(Workspace):
         job = self.job
         rows, cost = job.atom_count, job.expected_cost
         if atoms is not None and rows:
-            sorted_indices = np.sort(self.buffer(job, "sorted_indices")[atoms])
-            sorted_indices = sorted_indices[np.diff(sorted_indices, prepend=-1) > 0]
+            sorted_indices = _distinct(self.buffer(job, "sorted_indices")[atoms], rows)
             self.buffer(job, "queue")[: len(sorted_indices)] = sorted_indices
             rows, cost = (
                 len(sorted_indices),
                 cost * len(sorted_indices) / max(rows * job.row_fraction, 1),
             )
         job.count_only = count_only
+        needs_excesses = job.shell_sorter or job.exact_select_kernel or job.distance_sorter
+        job.stores_excesses = self.scan_kernel is scan.scan and bool(
+            needs_excesses or job.cutoff_count > 1
+        )
         self._blocks.clear()
         threads = self.split_into_tasks(rows, cost)
         for worker in self.workers[:threads]:
@@ -281,9 +360,9 @@ class CpuSearch(Workspace):
     def _prepare_worker(self, worker: Worker) -> None:
         job = self.job
         worker.found = worker.used = 0
-        if job.pair_values.sum_kernel:
+        if job.sum_kernel:
             self.reserve(worker, job.pair_values.scratch, "columns")
-        if job.sorts or job.selects or job.cutoff_count > 1 or job.shell_sorter:
+        if self._measures_rows() or job.sorts or job.stores_excesses:
             self.reserve_candidates(worker, worker.candidates.x.size)
 
     def _scan_on_thread(self, thread_index: int) -> None:
@@ -295,7 +374,7 @@ class CpuSearch(Workspace):
     def _supply(self, thread_index: int, status: int) -> None:
         worker = self.workers[thread_index]
         if status == scan.NEEDS_CANDIDATES:
-            size = worker.needed_size + worker.needed_size // 4 + candidates.STEP
+            size = worker.needed_size + worker.needed_size // 4 + STEP
             self.reserve_candidates(worker, max(size, _FEWEST_CANDIDATES))
         elif status == scan.NEEDS_BLOCK:
             self._add_block(worker)
@@ -306,15 +385,18 @@ class CpuSearch(Workspace):
         self.reserve(worker.candidates, size, *SITE_FIELDS)
         if self.scan_kernel is not scan.scan or job.shell_sorter:
             self.reserve(worker, size, "site_list", "image_list")
-        if job.methods_used >> CLUSTER_TILE & 1:
-            self.reserve(worker, size, "near_nodes")
-        if job.sorts:
+        size += STEP  # whole vectors are read and written past a row's hits
+        if job.sorts or job.distance_sorter:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
-        if job.cutoff_count > 1 or job.shell_sorter or job.exact_select_kernel:
+        if job.stores_excesses:
             self.reserve(worker, size, "excesses")
-        if job.selects:
+        if self._measures_rows():
             self.reserve(worker, size, "lengths", "heap")
+
+    def _measures_rows(self) -> bool:
+        job = self.job
+        return bool(job.selects or job.distance_sorter or job.sum_kernel)
 
     def _add_block(self, worker: Worker) -> None:
         """Give a worker a new block for hits. The old one is kept for the hits that it holds."""
@@ -330,3 +412,13 @@ class CpuSearch(Workspace):
         )
         self.attach(worker, "block", pool.empty((1 << (size - 1).bit_length(),), _UINT32))
         worker.used = 0
+
+
+def _distinct(values: np.ndarray, limit: int) -> np.ndarray:
+    """The distinct values in ascending order. All are below the limit."""
+    if 16 * len(values) > limit:  # then flags are faster than sorting
+        is_present = np.zeros(limit, bool)
+        is_present[values] = True
+        return is_present.nonzero()[0]
+    values = np.sort(values)
+    return values[np.diff(values, prepend=-1) > 0]

@@ -24,12 +24,6 @@ _NEARLY_ONE = 1.0 - 2.0**-50  # origin plus extent may round to just below the h
 
 
 @helper
-def exact_radius(system: SystemRecord, cutoff: float) -> float:
-    """The search radius for float64 coordinates: the cutoff in units, plus the error bound."""
-    return search_cell.outer_radius(cutoff, system.unit, system.error_bound)
-
-
-@helper
 def choose_basis(job: CpuJob, system: SystemRecord) -> int:
     """Set the unit and the search basis from `cell` and the periodic axes in `basis_to_cell`."""
     periodic, cell = system.periodic, system.cell
@@ -43,7 +37,7 @@ def choose_basis(job: CpuJob, system: SystemRecord) -> int:
         atom = system.begin + (system.end - system.begin) * third // 3
         size = min(size, norm(position(job, atom)))
     system.unit, system.inverse_cell, system.rotated_cell = search_cell.scale_search_cell(
-        search_cell.basis_of(system.basis_to_cell, cell), directions, periodic, job.cutoff, size
+        search_cell.basis_of(system.basis_to_cell, cell), directions, periodic, system.cutoff, size
     )
     return NO_FAULT
 
@@ -72,7 +66,22 @@ def measure_extents(job: CpuJob, system: SystemRecord) -> int:
     system.error_bound, system.largest_shift = search_cell.rounding_bounds(
         scales, system.basis_to_cell, system.cell, system.periodic, magnitude, (low, high)
     )
+    system.magnitude = magnitude
     return NO_FAULT if system.largest_shift < math.inf else TOO_FAR
+
+
+@helper
+def bound_periodic_error(system: SystemRecord) -> None:
+    """Set the error bound that the system would have if its atoms were at 0 on the open axes."""
+    scales, origin = (system.unit, system.inverse_cell, system.rotated_cell), (0.0, 0.0, 0.0)
+    system.periodic_error_bound, _ = search_cell.rounding_bounds(
+        scales,
+        system.basis_to_cell,
+        system.cell,
+        system.periodic,
+        system.magnitude,
+        (origin, origin),
+    )
 
 
 @helper

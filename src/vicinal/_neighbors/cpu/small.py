@@ -20,7 +20,7 @@ from .assemble import LIST_ARRAYS, call_record, empty_indices, with_call_record
 from .density import SAMPLE_FROM_ATOMS
 from .methods import naive
 from .phases import fill, index, measures, padding, scan, survey
-from .records import CpuJob, Worker
+from .records import NO_QUERIES, CpuJob, Worker
 from .search import SITE_FIELDS, CpuSearch
 
 _MAX_ATOMS = SAMPLE_FROM_ATOMS - 1
@@ -43,6 +43,7 @@ class _Phases:
     fill: int
     no_numbers: Span[np.int64]
     no_flags: Span[np.bool_]
+    no_lengths: Span[np.float64]
 
 
 @helper
@@ -75,8 +76,8 @@ def _search(
         half,
         bytes_per_pair,
     )
-    request = job, positions32, positions64, offsets, cells, pbc, phases.no_numbers, phases.no_flags
-    call(phases.bind_request, request)
+    unused = phases.no_numbers, phases.no_flags, phases.no_numbers, phases.no_lengths
+    call(phases.bind_request, (job, positions32, positions64, offsets, cells, pbc) + unused)  # noqa: RUF005
     _run_on_one_thread(phases.survey, job, worker, systems)
     if call(phases.assign_offsets, (job,)) >= 0 or job.methods_used != 1 << NAIVE:
         return _DECLINED
@@ -130,6 +131,7 @@ class _SmallSearch(CpuSearch):
         self.reserve(worker.candidates, _MAX_CANDIDATES, *SITE_FIELDS)
         self.reserve(worker, _BLOCK, "block")
         job.threads, job.cutoff_count, job.row_fraction, job.most_neighbors = 1, 1, 1.0, np.inf
+        job.class_count, job.pair_fraction, job.output.first_query = 1, 1.0, NO_QUERIES
         job.gather_kernels[NAIVE] = naive.gather.address
         for phase in (
             *(

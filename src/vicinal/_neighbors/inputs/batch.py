@@ -10,6 +10,7 @@ from ..._arrays.scalars import as_count
 from ..._runtime import memory
 from ...errors import InputError
 from . import messages
+from .messages import ATOMS, PointSet
 from .structures import is_atoms, refuse_own_parts
 
 MAX_ATOMS = 2**31 - 2
@@ -29,6 +30,27 @@ class Batch:
     offsets: np.ndarray | None  # (B + 1,); None for a lone system
     original_indices: np.ndarray | None  # if grouping moved atoms: the caller's index of each
     grouped_indices: np.ndarray | None  # and the reverse: where each of the caller's atoms went
+    interleaved: bool = False  # whether grouping moved any atom past another
+    # With queries, the fields above count them as atoms, as `queries.py` describes.
+    first_query: int | None = None  # the number that query 0 has in the caller's order
+    query_begins: np.ndarray | None = None  # (B,): each system's first query in `positions`
+
+    @property
+    def num_atoms(self) -> int:
+        """Not counting the queries."""
+        return len(self.positions) if self.first_query is None else self.first_query
+
+    def systems_of(self, atoms: np.ndarray) -> np.ndarray:
+        """The system of each of these places in `positions`."""
+        if self.offsets is None:
+            return np.zeros(len(atoms), np.int64)
+        return self.offsets.searchsorted(atoms, side="right") - 1
+
+    def atom_counts(self) -> np.ndarray:
+        """The sizes of the systems without their queries."""
+        if self.query_begins is None:
+            return self.sizes()
+        return self.query_begins if self.offsets is None else self.query_begins - self.offsets[:-1]
 
     def grouped(self, atoms: np.ndarray) -> np.ndarray:
         """The caller's atom numbers as places in `positions`."""
@@ -50,10 +72,14 @@ class Batch:
     def atom_name(self, atom: int) -> str:
         """An atom as the caller knows it, for messages."""
         label = atom if self.original_indices is None else self.original_indices[atom]
+        is_query = label >= self.num_atoms
+        points = messages.QUERIES if is_query else ATOMS
+        label -= self.num_atoms * is_query
         if self.offsets is None:
-            return messages.atom_name(label, None, 0)
-        system = int(np.searchsorted(self.offsets, atom, side="right")) - 1
-        return messages.atom_name(label, system, atom - self.offsets[system])
+            return messages.atom_name(label, None, 0, points)
+        system = int(self.systems_of(np.array([atom]))[0])
+        within = atom - self.offsets[system] - is_query * self.atom_counts()[system]
+        return messages.atom_name(label, system, within, points)
 
 
 def make_batch(
@@ -64,7 +90,7 @@ def make_batch(
         refuse_own_parts(given, "ase.Atoms")
         positions, cell, pbc, batch_ptr = _unpack_atoms(positions)
 
-    positions = _positions(positions)
+    positions = read_points("positions", positions)
     cells = None if cell is None else as_floats("cell", cell)
     if pbc is None:
         pbc = cells is not None
@@ -98,7 +124,10 @@ def make_batch(
         _check_stack("cell", cells, (3, 3), count, offsets)
     if pbc.shape != (3,):
         _check_stack("pbc", pbc, (3,), count, offsets)
-    return Batch(positions, cells, pbc, count, offsets, original_indices, grouped_indices)
+    interleaved = original_indices is not None
+    return Batch(
+        positions, cells, pbc, count, offsets, original_indices, grouped_indices, interleaved
+    )
 
 
 def rank(value: Any) -> int:
@@ -142,8 +171,8 @@ def _unpack_atoms(value: Any) -> tuple[Any, Any, Any, Any]:
     )
 
 
-def _positions(value: object) -> np.ndarray:
-    positions = as_floats("positions", value, True)
+def read_points(name: str, value: object) -> np.ndarray:
+    positions = as_floats(name, value, True)
     shape = positions.shape
     if len(shape) != 2 or shape[1] != 3:
         if shape == (0,):
@@ -151,10 +180,10 @@ def _positions(value: object) -> np.ndarray:
         remedy = (
             "for a batch, concatenate the systems and pass batch_ptr" if len(shape) == 3 else None
         )
-        raise InputError(f"positions must have shape (N, 3), got {shape}", remedy)
+        raise InputError(f"{name} must have shape (N, 3), got {shape}", remedy)
     if shape[0] > MAX_ATOMS:
         raise InputError(
-            f"positions has {shape[0]} atoms, too many for int32 indices", "split the batch"
+            f"{name} has {shape[0]} atoms, too many for int32 indices", "split the batch"
         )
     return positions
 
@@ -187,26 +216,29 @@ def _offsets(value: object, atoms: int) -> np.ndarray:
     return offsets.copy()  # the result remembers it
 
 
-def check_offsets(offsets: np.ndarray, atoms: int) -> None:
+def check_offsets(offsets: np.ndarray, atoms: int, points: PointSet = ATOMS) -> None:
     if offsets.ndim != 1 or not offsets.size:
-        raise InputError(f"batch_ptr must have shape (systems + 1,), got {offsets.shape}")
+        raise InputError(f"{points.ptr} must have shape (systems + 1,), got {offsets.shape}")
     if offsets[0] != 0 or offsets[-1] != atoms:
-        raise messages.batch_ptr_ends(offsets[0], offsets[-1], atoms)
+        raise messages.batch_ptr_ends(offsets[0], offsets[-1], atoms, points)
     falls = offsets[1:] < offsets[:-1]
     if falls.any():
         system = int(falls.argmax())
-        raise messages.batch_ptr_falls(system, offsets[system], offsets[system + 1])
+        raise messages.batch_ptr_falls(system, offsets[system], offsets[system + 1], points)
 
 
-def check_labels(systems: np.ndarray, atoms: int, count: int | None) -> None:
+def check_labels(
+    systems: np.ndarray, atoms: int, count: int | None, points: PointSet = ATOMS
+) -> None:
     if systems.shape != (atoms,):
         raise InputError(
-            f"batch_idx must have shape ({atoms},), a label per atom; got {systems.shape}"
+            f"{points.idx} must have shape ({atoms},), a label per {points.one}; "
+            f"got {systems.shape}"
         )
     limit = atoms + MAX_EMPTY_SYSTEMS_WITHOUT_COUNT if count is None else count
     if atoms and (systems.min() < 0 or systems.max() >= limit):
         atom = int(((systems < 0) | (systems >= limit)).argmax())
-        raise messages.batch_idx_range(atom, systems[atom], count)
+        raise messages.batch_idx_range(atom, systems[atom], count, points)
 
 
 def _group(value: object, atoms: int, count: int | None) -> tuple[np.ndarray, np.ndarray | None]:

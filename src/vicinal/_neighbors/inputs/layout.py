@@ -238,7 +238,7 @@ def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 
 
 def _check_same_rows(out: Any, asked: Layout, request: Request) -> None:
-    batch, atoms = request.batch, len(request.batch.positions)
+    batch, atoms = request.batch, request.batch.num_atoms
     labels = out._labels
     if batch.original_indices is None and labels is not None and (labels[1:] > labels[:-1]).all():
         labels = None  # a pytree keeps them even if no atom was moved

@@ -9,10 +9,10 @@ from ..._arrays.framework import Array
 from ..._arrays.host import INT32, INT64
 from ..results.fields import FIELDS
 from ..results.lists import NeighborList, NeighborMatrix
-from .cutoffs import Radii, TypeCutoffs
+from .cutoffs import RULES, Radii, SystemCutoffs, TypeCutoffs
 
 PLAIN_TYPES = (float, bool, int, str, type(None))
-CONTAINERS = (tuple, list, dict, Radii, TypeCutoffs)
+CONTAINERS = (tuple, list, dict, *RULES)
 _INDEX_FIELDS = frozenset(name for name, (_, kind) in FIELDS.items() if kind == "index")
 
 
@@ -27,9 +27,12 @@ def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: map_leaves(each, convert) for key, each in value.items()}
     if isinstance(value, Radii):
-        return Radii(map_leaves(value.radii, convert))
+        return Radii(*map_leaves((value.radii, value.query_radii), convert))
     if isinstance(value, TypeCutoffs):
-        return TypeCutoffs(*map_leaves((value.types, value.cutoffs, value.default), convert))
+        parts = value.types, value.cutoffs, value.default, value.query_types
+        return TypeCutoffs(*map_leaves(parts, convert))
+    if isinstance(value, SystemCutoffs):
+        return SystemCutoffs(map_leaves(value.cutoffs, convert))
     return convert(value)
 
 

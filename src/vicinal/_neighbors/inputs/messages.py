@@ -1,7 +1,7 @@
 """The error messages about an argument's values, worded once for the CPU and the GPU."""
 
 import functools
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +12,22 @@ CODE_BITS = 32  # of the number that names an atom and its image
 UNITS = "check the units of the positions, the cell and the cutoff"
 
 
-def atom_name(atom: int, system: int | None, within: int) -> str:
-    return f"atom {atom}" + ("" if system is None else f" (system {system}, its atom {within})")
+class PointSet(NamedTuple):
+    """The words for one of a call's two sets of points, and for the arguments that divide it."""
+
+    one: str
+    many: str
+    ptr: str
+    idx: str
+
+
+ATOMS = PointSet("atom", "atoms", "batch_ptr", "batch_idx")
+QUERIES = PointSet("query", "queries", "query_ptr", "query_idx")
+
+
+def atom_name(atom: int, system: int | None, within: int, points: PointSet = ATOMS) -> str:
+    place = "" if system is None else f" (system {system}, its {points.one} {within})"
+    return f"{points.one} {atom}{place}"
 
 
 def of_system(system: int | None) -> str:
@@ -24,21 +38,29 @@ def pbc_without_cell() -> InputError:
     return InputError("pbc asks for periodic axes, but no cell is given", "pass one, or pbc=False")
 
 
-def batch_ptr_ends(first: int, last: int, atoms: int) -> InputError:
+def batch_ptr_ends(first: int, last: int, atoms: int, points: PointSet = ATOMS) -> InputError:
     return InputError(
-        f"batch_ptr must run from 0 to the number of atoms, {atoms}, but runs from "
+        f"{points.ptr} must run from 0 to the number of {points.many}, {atoms}, but runs from "
         f"{first} to {last}",
         "it holds offsets, as in [0, *numpy.cumsum(sizes)]",
     )
 
 
-def batch_ptr_falls(system: int, begin: int, end: int) -> InputError:
+def batch_ptr_falls(system: int, begin: int, end: int, points: PointSet = ATOMS) -> InputError:
     return InputError(
-        f"batch_ptr must not decrease, but system {system} runs from {begin} to {end}"
+        f"{points.ptr} must not decrease, but system {system} runs from {begin} to {end}"
     )
 
 
-def batch_idx_range(atom: int, label: int, systems: int | None) -> InputError:
+def batch_idx_range(
+    atom: int, label: int, systems: int | None, points: PointSet = ATOMS
+) -> InputError:
+    if points is QUERIES:
+        return InputError(
+            f"query_idx puts query {atom} in system {label}, but the positions hold {systems} "
+            "systems, numbered from 0",
+            "pass num_systems if the last systems of batch_idx have no atoms",
+        )
     hint = " (pass num_systems if most are empty)" * (systems is None)
     return InputError(batch_idx_range_cause(atom, label, systems) + hint)
 
@@ -53,10 +75,18 @@ def batch_idx_range_cause(atom: int, label: int, systems: int | None) -> str:
     return f"batch_idx puts atom {atom} in system {label}, but {rule}"
 
 
-def atom_range(name: str, place: list[int], atom: int, atoms: int) -> InputError:
+def atom_range(
+    name: str, place: list[int], atom: int, atoms: int, points: PointSet = ATOMS
+) -> InputError:
     return InputError(
         f"{name}{place} is {atom}, which is out of range: "
-        f"there are {atoms} atoms, numbered from 0 through the whole batch"
+        f"there are {atoms} {points.many}, numbered from 0 through the whole batch"
+    )
+
+
+def unusable_system_cutoff(system: int, cutoff: float) -> InputError:
+    return InputError(
+        f"SystemCutoffs must be finite and above zero, but system {system} has {cutoff}"
     )
 
 

@@ -7,7 +7,7 @@ alike are all derived from these classes. `neighbor_list` documents what each op
 import inspect
 import sys
 from collections.abc import Callable, Container, Mapping
-from typing import Annotated, Any, NamedTuple, Required, TypedDict, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Required, TypedDict, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,14 +41,12 @@ class _PairOptions(TypedDict, total=False):
     batch_idx: _Indices
     num_systems: _Count
     half: _Switch
-    sort: _Switch
+    sort: Annotated[bool | Literal["distance"], Option(False, static=True)]
     exclude: _Indices
     method: Annotated[str | Plan, Option("auto")]
 
 
-class SearchOptions(_PairOptions, total=False):
-    """Which pairs are wanted, and what is computed for each."""
-
+class _RowOptions(_PairOptions, total=False):
     self_pairs: _Switch
     targets: _Indices
     nearest: _Count
@@ -58,6 +56,14 @@ class SearchOptions(_PairOptions, total=False):
     index_dtype: Annotated[Any, Option(static=True)]
     pair_fn: Annotated[PairFunction | None, Option()]
     params: Annotated[ArrayLike | None, Option(array=True, real=True)]
+
+
+class SearchOptions(_RowOptions, total=False):
+    """Which pairs are wanted, and what is computed for each."""
+
+    queries: Annotated[Any, Option(array=True, real=True)]
+    query_ptr: _Indices
+    query_idx: _Indices
 
 
 class _ListSize(TypedDict, total=False):
@@ -91,7 +97,7 @@ class PlanOptions(ListOptions, MatrixOptions):
     """The keywords of `plan`."""
 
 
-class VerletOptions(SearchOptions, _ListSize, _MatrixSize, _Check):
+class VerletOptions(_RowOptions, _ListSize, _MatrixSize, _Check):
     """The keywords that `verlet_list` shares with a search."""
 
 

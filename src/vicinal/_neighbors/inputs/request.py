@@ -15,6 +15,7 @@ from .batch import make_batch
 from .cutoffs import read_cutoff
 from .options import DEFAULTS, LAYOUT_NAMES, SWITCHES, Arguments
 from .pair_functions import read_params
+from .queries import QUERY_NAMES, with_queries
 from .selection import Exclusions, read_exclusions, read_targets
 
 _BASIC_NAMES = LAYOUT_NAMES.union(
@@ -28,7 +29,8 @@ class Request:
     """Which pairs are wanted. Atoms are numbered as `batch` groups them, except in `targets`."""
 
     # The values for options that are not given. Small calls are faster for not setting each.
-    half = self_pairs = sort = vectors = distances = False
+    half = self_pairs = vectors = distances = False
+    sort = sort_by_distance = False  # the first is by `(j, S)`; at most one is true
     nearest = 0
     index_dtype: np.dtype = INT32
     tie_tolerance: float | None = None
@@ -50,6 +52,8 @@ class Request:
             arguments["positions"], get("cell"), get("pbc"),
             get("batch_ptr"), get("batch_idx"), get("num_systems"),
         )  # fmt: skip
+        if not QUERY_NAMES.isdisjoint(arguments):
+            batch = self.batch = with_queries(batch, arguments)
         self.has_many_cutoffs = isinstance(cutoff, tuple)
         self.cutoffs, self.pair_cutoffs = read_cutoff(
             cutoff, batch, "nearest" in arguments, has_values
@@ -57,7 +61,11 @@ class Request:
         self.rows, self.row_atoms = len(batch.positions), batch.grouped_indices
         has_other_options = False
         for name, value in arguments.items():
-            if name in _SWITCHES:
+            if name == "sort" and isinstance(value, str):
+                if value != "distance":
+                    raise InputError(f'sort must be True, False or "distance", got {value!r}')
+                self.sort_by_distance = True
+            elif name in _SWITCHES:
                 setattr(self, name, value is True or as_switch(name, value))
             elif name == "index_dtype":
                 self.index_dtype = INT64 if value == "int64" else INT32
@@ -78,6 +86,9 @@ class Request:
             self.pair_fn = given["pair_fn"]._current()
         if given["targets"] is not None:
             self.targets = read_targets(given["targets"], batch)
+        elif batch.first_query is not None:
+            self.targets = np.arange(batch.first_query, len(batch.positions))
+        if self.targets is not None:
             self.rows, self.row_atoms = len(self.targets), batch.grouped(self.targets)
         if nearest is not None:
             self.nearest = as_count("nearest", nearest, least=1)
@@ -91,12 +102,20 @@ class Request:
                 "not among those of j, so no half stands for the whole",
                 "pass half=False",
             )
+        if self.half and batch.first_query is not None:
+            raise InputError(
+                "half cannot be combined with queries: each pair of a query and an atom is listed "
+                "only once already",
+                "pass half=False",
+            )
 
     def is_plain(self) -> bool:
         """Whether no option is used beyond `half`, `vectors`, `distances` and `index_dtype`."""
         if self.has_many_cutoffs or self.pair_cutoffs or self.verlet_state:
             return False
-        if self.exclusions or self.nearest or self.pair_fn or self.self_pairs or self.sort:
+        if self.exclusions or self.nearest or self.pair_fn or self.self_pairs:
+            return False
+        if self.sort or self.sort_by_distance:
             return False
         return self.searched_atoms is None and self.methods is None
 
@@ -107,7 +126,8 @@ class Request:
         wider.pair_cutoffs = self.pair_cutoffs and self.pair_cutoffs.widened(skin)
         wider.has_many_cutoffs = wider.half = wider.vectors = wider.distances = False
         wider.exclusions = wider.pair_fn = wider.params = wider.verlet_state = None
-        wider.sort, wider.nearest, wider.tie_tolerance = sort, 0, None
+        wider.sort, wider.sort_by_distance = sort, False
+        wider.nearest, wider.tie_tolerance = 0, None
         return wider
 
     def search_only(self, systems: np.ndarray) -> None:

@@ -8,19 +8,20 @@ from ..._arrays.host import as_array, as_integers
 from ...errors import InputError
 from . import messages
 from .batch import Batch
+from .messages import ATOMS, QUERIES, PointSet
 
 
 class Exclusions(NamedTuple):
-    """Both directions of each excluded pair, for atoms grouped by system."""
+    """Both directions of each excluded pair, for atoms grouped by system. A query's has one."""
 
-    keys: np.ndarray  # i << 32 | j, sorted
+    keys: np.ndarray  # i << 32 | j, sorted; without shifts, each only once
     shifts: np.ndarray | None  # None excludes every image
 
 
-def check_atoms(name: str, atoms: np.ndarray, count: int) -> None:
+def check_atoms(name: str, atoms: np.ndarray, count: int, points: PointSet = ATOMS) -> None:
     if atoms.size and (atoms.min() < 0 or atoms.max() >= count):
         place = np.argwhere((atoms < 0) | (atoms >= count))[0].tolist()
-        raise messages.atom_range(name, place, atoms[tuple(place)], count)
+        raise messages.atom_range(name, place, atoms[tuple(place)], count, points)
 
 
 def read_targets(value: object, batch: Batch) -> np.ndarray:
@@ -32,8 +33,11 @@ def read_targets(value: object, batch: Batch) -> np.ndarray:
     targets = as_integers("targets", array)
     if targets.ndim != 1:
         raise InputError(f"targets must have shape (rows,), got {targets.shape}")
-    check_atoms("targets", targets, len(batch.positions))
-    return targets.copy()
+    if batch.first_query is None:
+        check_atoms("targets", targets, len(batch.positions))
+        return targets.copy()
+    check_atoms("targets", targets, len(batch.positions) - batch.first_query, QUERIES)
+    return targets + batch.first_query
 
 
 def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
@@ -45,10 +49,15 @@ def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
             "exclude must have shape (K, 2) for rows i, j, or (K, 5) for rows i, j and a shift; "
             f"got {pairs.shape}"
         )
-    check_atoms("exclude", pairs[:, :2], len(batch.positions))
-    i, j = batch.grouped(pairs[:, :2]).T
-    keys = np.concatenate([i << 32 | j, j << 32 | i])
+    if batch.first_query is None:
+        check_atoms("exclude", pairs[:, :2], len(batch.positions))
+        pairs = np.concatenate([pairs, np.column_stack([pairs[:, 1::-1], -pairs[:, 2:]])])
+    else:
+        check_atoms("exclude[:, 0]", pairs[:, 0], len(batch.positions) - batch.first_query, QUERIES)
+        check_atoms("exclude[:, 1]", pairs[:, 1], batch.first_query)
+    keys = batch.grouped(pairs[:, 0] + (batch.first_query or 0)) << 32 | batch.grouped(pairs[:, 1])
     if pairs.shape[1] == 2:
-        return Exclusions(np.sort(keys), None)
+        keys.sort()
+        return Exclusions(keys[np.diff(keys, prepend=-1) > 0], None)
     order = keys.argsort()
-    return Exclusions(keys[order], np.concatenate([pairs[:, 2:], -pairs[:, 2:]]).take(order, 0))
+    return Exclusions(keys[order], pairs[order, 2:])

@@ -32,10 +32,11 @@ def result_names(call: Call, segments: Any, out: Any) -> list[str]:
         for name in MEASURES
     ]
     segmented = segments is not None if out is None else out._segments_needed is not None
-    labelled = "batch_idx" in arguments
-    batched = labelled or "batch_ptr" in arguments
+    batched = "batch_idx" in arguments or "batch_ptr" in arguments
+    labelled = "batch_idx" in arguments or (batched and "queries" in arguments)
+    targeted = "targets" in arguments or "queries" in arguments
     floats = vectors, distances, "pair_fn" in arguments
-    return field_names(call.matrix, segmented, *floats, "targets" in arguments, batched, labelled)
+    return field_names(call.matrix, segmented, *floats, targeted, batched, labelled)
 
 
 def outs_fit(call: Call, request: Request, layouts: list[Layout]) -> bool:
@@ -44,7 +45,7 @@ def outs_fit(call: Call, request: Request, layouts: list[Layout]) -> bool:
         if layout.out is not None:
             names = result_names(call, None, layout.out)
             shapes = {name: array.shape for name, array in present_arrays(layout.out).items()}
-            same_atoms = layout.out._atom_count() == len(request.batch.positions)
+            same_atoms = layout.out._atom_count() == request.batch.num_atoms
             if shapes != field_shapes(names, extents_of(request, layout.size)) or not same_atoms:
                 return False
     return True

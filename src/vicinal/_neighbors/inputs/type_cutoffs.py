@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays.host import as_array
+from ..._arrays.host import as_array, as_integers
 from ..._arrays.scalars import as_length
 from ...errors import InputError, _quoted
 
@@ -59,8 +59,8 @@ def type_table(entries: Entries, default: object, rows: dict[Any, int]) -> TypeT
     return TypeTable(size, np.array(keys, np.int64), np.array([*map(named.get, keys), default]))
 
 
-def read_types(given: object) -> np.ndarray:
-    types = as_array("types", given)
+def read_types(given: object, name: str = "types") -> np.ndarray:
+    types = as_array(name, given)
     if types.dtype.kind in "OT":  # Python objects, as pandas has them, or NumPy 2 strings
         given = types.tolist()
     elif types.dtype.kind != "U" or isinstance(given, np.ndarray):
@@ -71,10 +71,29 @@ def read_types(given: object) -> np.ndarray:
         if wrong := [kind for kind in kinds if not issubclass(kind, (str, numbers.Integral))]:
             atom = next(k for k, each in enumerate(given) if type(each) in wrong)
             raise InputError(
-                f"types must hold integers or strings, but atom {atom} has {_quoted(given[atom])}",
+                f"{name} must hold integers or strings, but atom {atom} has {_quoted(given[atom])}",
                 "give every atom a type",
             )
-    return as_array("types", given)
+    return as_array(name, given)
+
+
+def read_query_types(given: object, of_atoms: np.ndarray) -> np.ndarray | None:
+    """They must be strings if the atoms' types are, and otherwise integers."""
+    if given is None:
+        return None
+    types = read_types(given, "query_types")
+    named = types.dtype.kind == "U"
+    if types.size and of_atoms.size and named != (of_atoms.dtype.kind == "U"):
+        raise InputError("types and query_types must both hold strings, or both integers")
+    return types if named else as_integers("query_types", types)
+
+
+def number_types(types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct types in order, and each atom's place among them."""
+    if types.dtype.kind == "i" and types.size and 0 <= types.min() <= types.max() < 2**12:
+        is_present = np.bincount(types) > 0  # ten times as fast as sorting
+        return is_present.nonzero()[0], (is_present.cumsum() - 1)[types]
+    return np.unique(types, return_inverse=True)
 
 
 def read_entries(cutoffs: object, named: bool | None) -> Entries:

@@ -64,7 +64,9 @@ class NeighborSearch(Operation):
 
     def result(self, framework: Framework, outputs: Outputs, traced: bool) -> Any:
         arguments, results = self.arguments, []
-        atoms = self.positions.shape[0] if "targets" in arguments else None
+        atoms = (
+            self.positions.shape[0] if "targets" in arguments or "queries" in arguments else None
+        )
         fill_value = arguments.get("fill_value")
         if fill_value is not None and not framework.is_recording():  # where it may be a symbol
             fill_value = read_fill_value(fill_value)

@@ -12,9 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from .compiler import helper
 from .native import INT64
 from .simd import (
     FIELD,
+    FLOAT_LANES,
     LANES,
     bit_fields,
     call_llvm,
@@ -87,6 +89,33 @@ def splat(_context: Any, value: Any) -> Any:
         return shuffle(builder, vector, vector, [0] * LANES)
 
     return _doubles(types.float64), emit
+
+
+@helper
+def splat_vector(vector: tuple[float, float, float]) -> Triple:
+    return splat(vector[0]), splat(vector[1]), splat(vector[2])
+
+
+@helper
+def splat_matrix(rows: Any) -> tuple[Triple, Triple, Triple]:
+    return splat_vector(rows[0]), splat_vector(rows[1]), splat_vector(rows[2])
+
+
+@intrinsic
+def load(_context: Any, span: Any, index: Any) -> Any:
+    """The eight elements of a span of float64, from `index` on."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(vector_pointer(context, builder, span, args, _DOUBLES), align=8)
+
+    return _doubles(span, types.int64), emit
+
+
+@intrinsic
+def as_floats(_context: Any, _lanes: Any) -> Any:
+    """The lanes, rounded to the float32 lanes of `simd.py`."""
+    floats = ir.VectorType(ir.FloatType(), LANES)
+    return FLOAT_LANES(_doubles), lambda _c, builder, _s, args: builder.fptrunc(args[0], floats)
 
 
 @intrinsic

@@ -1,7 +1,7 @@
 """Eight-lane vectors of float32 or int32, as portable LLVM IR.
 
-The filter's inner loop uses the `widest` vectors. Vectors support `+`, `-`, `&`, `|` and `>>`
-(logical). A mask is an ordinary integer with one bit per lane. Code for AVX2 or AVX-512 always has
+The filter's inner loop uses the `widest` vectors. Vectors support `+`, `-`, `*`, `&`, `|`, `<<`
+and `>>` (logical). A mask is an ordinary integer with one bit per lane. Code for AVX2 or AVX-512 always has
 a portable counterpart, for which LLVM falls back to narrower vectors or to scalars.
 """
 
@@ -40,12 +40,12 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-_float_lanes, _int_lanes = _LanesType(True), _LanesType(False)
+FLOAT_LANES, _int_lanes = _LanesType(True), _LanesType(False)
 _quads = _LanesType(False, 4 * LANES)  # four integers for each lane
 
 
 def _lanes_of(scalar: Any) -> _LanesType:
-    return _float_lanes if isinstance(scalar, types.Float) else _int_lanes
+    return FLOAT_LANES if isinstance(scalar, types.Float) else _int_lanes
 
 
 def _define_operator(symbol: Callable[..., Any], on_ints: str, on_floats: str = "") -> None:
@@ -62,6 +62,8 @@ _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
+_define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.lshift, "shl")
 _define_operator(operator.rshift, "lshr")
 
 
@@ -129,6 +131,12 @@ def splat(_context: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane_numbers(_context: Any) -> Any:
+    """The integer lanes 0 to 7."""
+    return _int_lanes(), lambda *_: _INTS(list(range(LANES)))
+
+
+@intrinsic
 def load(_context: Any, span: Any, index: Any) -> Any:
     """The eight 32-bit elements of `span` from `index` on."""
     lanes = _lanes_of(span.element)
@@ -142,15 +150,17 @@ def load(_context: Any, span: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
-    """Write all eight lanes to `span` from `index` on. They are widened for a span of int64."""
+    """Write all lanes to `span` from `index` on. They are widened for a span of int64."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         vector = args[2]
         if span.element == types.int64:
-            vector = builder.sext(vector, ir.VectorType(INT64, LANES))
+            vector = builder.sext(vector, ir.VectorType(INT64, lanes.count))
         builder.store(vector, vector_pointer(context, builder, span, args, vector.type), align=4)
 
-    return types.none(span, types.int64, _lanes_of(span.element)), emit
+    return types.none(
+        span, types.int64, _LanesType(_lanes_of(span.element).floating, lanes.count)
+    ), emit
 
 
 def _cpu_has(feature: str) -> bool:
@@ -261,6 +271,16 @@ def first_lane(_context: Any, mask: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def leading_zeros(_context: Any, value: Any) -> Any:
+    """How many of an integer's 64 bits lie above its highest set bit."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], cgutils.false_bit)
 
     return types.int64(types.int64), emit
 
@@ -394,7 +414,7 @@ def load_records(_context: Any, span: Any, numbers: Any, first: Any) -> Any:
                 fields.append(shuffle(builder, left, right, lanes))
         return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])
 
-    result = types.Tuple([_float_lanes] * 3 + [_int_lanes])
+    result = types.Tuple([FLOAT_LANES] * 3 + [_int_lanes])
     return result(span, numbers, types.int64), emit
 
 

@@ -5,14 +5,15 @@ the radius of the box become the group's candidates.
 """
 
 import math
+from typing import Any
 
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper
 from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ...core.geometry import EMPTY_BOX, Vector, combine, extend_box
+from ...core.search_cell import outer_radius
 from ..density import BALL_VOLUME
 from ..records import CpuJob, Sites, SystemRecord, Worker
-from ..search_cell import exact_radius
 
 GROUP_ROWS = 16  # for rows that are close in space: more widen the box, fewer share less work
 LARGEST_GROUP = 64  # for rows in the input order
@@ -40,15 +41,26 @@ def row_atom(job: CpuJob, system: SystemRecord, row: int) -> int:
 def begin_group(job: CpuJob, system: SystemRecord, worker: Worker, end: int) -> None:
     """Start a group of the queue's rows from `worker.next` to `end`: set its box and radius."""
     low, high = EMPTY_BOX
-    limit = 0.0 if job.rules.has_pair_cutoffs else job.cutoff
+    limit = 0.0 if job.rules.has_pair_cutoffs else system.cutoff
     for row in range(worker.next, end):
         low, high = extend_box(low, high, site(job.sites, job.queue[row]))
         if job.rules.has_pair_cutoffs:
             limit = max(limit, job.rules.limits[row_atom(job, system, row)])
-    worker.cutoff = min(limit, job.cutoff)
-    worker.exact_radius = exact_radius(system, worker.cutoff)
-    worker.radius = worker.exact_radius + system.filter_error_bound
+    set_cutoff(system, worker, min(limit, system.cutoff))
     worker.low, worker.high = low, high
+    clear_candidates(worker)
+
+
+@helper
+def set_cutoff(system: SystemRecord, worker: Worker, cutoff: float) -> None:
+    """Set a group's cutoff and radii, for sites that share the origin of their system."""
+    worker.cutoff, worker.error_bound = cutoff, system.error_bound + system.filter_error_bound
+    worker.exact_radius = outer_radius(cutoff, system.unit, system.error_bound)
+    worker.radius = worker.exact_radius + system.filter_error_bound
+
+
+@helper
+def clear_candidates(worker: Worker) -> None:
     # Even a group with no candidates needs space for `pad_candidates`.
     worker.candidate_count, worker.needed_size = 0, STEP * (worker.candidates.x.size < STEP)
 
@@ -60,25 +72,20 @@ def _gap(value: Lanes, low: float, high: float) -> Lanes:
 
 
 @helper
-def gather_run(
-    sites: Sites, begin: int, end: int, offset: Vector, image: int, worker: Worker
-) -> None:
-    """Add the sites of a run that lie within the radius of the box when moved by `offset`.
+def gather_sites(load: Any, source: Any, begin: int, end: int, image: int, worker: Worker) -> None:
+    """Add the sites of a run that lie within the radius of the box.
 
-    If the buffer may be too small, this only sets `worker.needed_size`.
+    `load(source, k)` gives the x, y, z and codes of eight. If the buffer may be too small, this
+    only sets `worker.needed_size`.
     """
     count, into = worker.candidate_count, worker.candidates
     if count + end - begin + STEP > into.x.size:
         worker.needed_size = max(worker.needed_size, count) + end - begin
         return
     low, high, limit = worker.low, worker.high, splat(-worker.radius * worker.radius)
-    from_x, from_y, from_z, from_codes = sites.x, sites.y, sites.z, sites.codes
     to_x, to_y, to_z, to_codes = into.x, into.y, into.z, into.codes
     while begin < end:
-        x = simd.load(from_x, begin) + splat(offset[0])
-        y = simd.load(from_y, begin) + splat(offset[1])
-        z = simd.load(from_z, begin) + splat(offset[2])
-        codes = simd.load(from_codes, begin) + splat(image)
+        x, y, z, codes = load(source, begin)
         excess = simd.add_square(limit, _gap(x, low[0], high[0]))
         excess = simd.add_square(excess, _gap(y, low[1], high[1]))
         excess = simd.add_square(excess, _gap(z, low[2], high[2]))
@@ -86,9 +93,35 @@ def gather_run(
         append(to_x, count, x, near)
         append(to_y, count, y, near)
         append(to_z, count, z, near)
-        count = append(to_codes, count, codes, near)
+        count = append(to_codes, count, codes + splat(image), near)
         begin += LANES
     worker.candidate_count = count
+
+
+@helper
+def _load_sites(source: Any, k: int) -> Any:
+    (xs, ys, zs, codes), (dx, dy, dz) = source
+    x, y, z = simd.load(xs, k) + dx, simd.load(ys, k) + dy, simd.load(zs, k) + dz
+    return x, y, z, simd.load(codes, k)
+
+
+@helper
+def gather_run(
+    sites: Sites, begin: int, end: int, offset: Vector, image: int, worker: Worker
+) -> None:
+    """Gather a run of sites that are moved by `offset`."""
+    move = splat(offset[0]), splat(offset[1]), splat(offset[2])
+    source = (sites.x, sites.y, sites.z, sites.codes), move
+    gather_sites(_load_sites, source, begin, end, image, worker)
+
+
+@helper
+def image_number(job: CpuJob, system: SystemRecord, image: tuple[int, int, int]) -> int:
+    """The number of the periodic image that is `image` cells away along the search basis."""
+    (a, b, c), axes = image, system.axes
+    place = (a + axes[0].images) * (2 * axes[1].images + 1) + b + axes[1].images
+    place = place * (2 * axes[2].images + 1) + c + axes[2].images
+    return job.images[4 * (system.images_begin + place) + 3]
 
 
 @helper
@@ -100,12 +133,7 @@ def gather_image(
     end: int,
     image: tuple[int, int, int],
 ) -> None:
-    """Gather a run in the periodic image that is `image` cells away along the search basis."""
+    """Gather a run in one periodic image."""
     a, b, c = image
-    axes = system.axes
-    place = ((a + axes[0].images) * (2 * axes[1].images + 1) + b + axes[1].images) * (
-        2 * axes[2].images + 1
-    ) + (c + axes[2].images)
-    number = job.images[4 * (system.images_begin + place) + 3]
     offset = combine((float(a), float(b), float(c)), system.rotated_cell)
-    gather_run(job.sites, begin, end, offset, number, worker)
+    gather_run(job.sites, begin, end, offset, image_number(job, system, image), worker)

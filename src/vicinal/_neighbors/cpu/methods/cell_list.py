@@ -11,6 +11,7 @@ from ...._runtime.numba.compiler import helper, kernel
 from ...core.bisection import lower_bound
 from ...core.geometry import Vector, scaled
 from ...core.search_cell import bit_length
+from ..access import atom_count
 from ..grid import MAX_BINS, bin_of, set_bins, set_key_bits
 from ..records import Axis, CpuJob, SystemRecord, Worker
 from .candidates import GROUP_ROWS, begin_group, gather_image, volume_near_box
@@ -33,7 +34,7 @@ def _column_width(system: SystemRecord) -> float:
 
 @helper
 def choose_grid(system: SystemRecord) -> None:
-    total, width = 1, _column_width(system)
+    total, width = 2 if system.queries_begin < system.end else 1, _column_width(system)
     for k in range(3):
         set_bins(system.axes[k], width / (_BINS_PER_WIDTH if k == 2 else 1))
         total *= system.axes[k].bins
@@ -51,16 +52,16 @@ def _axis_work(axis: Axis, own_bins: float) -> tuple[float, float, float]:
 
 
 @helper
-def estimate_work(system: SystemRecord, row_fraction: float) -> tuple[float, float, float]:
+def estimate_work(system: SystemRecord, rows_per_atom: float) -> tuple[float, float, float]:
     """The runs, sites and candidates that one row is expected to cost."""
     side_a, bins_a, length_a = _axis_work(system.axes[0], 1.0)
     side_b, bins_b, length_b = _axis_work(system.axes[1], 1.0)
     side_c, bins_c, length_c = _axis_work(system.axes[2], float(_GROUP_BINS - 1))
     runs = bins_a * bins_b * (1.0 + bins_c / system.axes[2].bins * (system.axes[2].images > 0))
     sites = length_a * length_b * length_c
-    atoms = float(system.end - system.begin)
+    atoms = atom_count(system)
     in_column = side_a * side_b * side_c
-    rows = max(1.0, min(min(in_column * system.density, atoms) * row_fraction, float(GROUP_ROWS)))
+    rows = max(1.0, min(min(in_column * system.density, atoms) * rows_per_atom, float(GROUP_ROWS)))
     near_box = volume_near_box(scaled((side_a, side_b, side_c), (rows - 1.0) / (rows + 1.0)))
     all_sites = atoms * system.image_count
     return (
@@ -71,9 +72,10 @@ def estimate_work(system: SystemRecord, row_fraction: float) -> tuple[float, flo
 
 
 @helper
-def key(system: SystemRecord, fractions: Vector) -> int:
+def key(system: SystemRecord, fractions: Vector, is_query: bool) -> int:
+    """The queries have a copy of the grid, behind that of the atoms."""
     a, b, c = system.axes[0], system.axes[1], system.axes[2]
-    column = bin_of(a, fractions[0]) * b.bins + bin_of(b, fractions[1])
+    column = (bin_of(a, fractions[0]) + a.bins * is_query) * b.bins + bin_of(b, fractions[1])
     return column * c.bins + bin_of(c, fractions[2])
 
 
@@ -127,6 +129,7 @@ def gather(job: CpuJob, system: SystemRecord, worker: Worker, limit: int) -> int
 
     own_a = column // axis_b.bins
     own_b = column - own_a * axis_b.bins
+    own_a -= axis_a.bins * (own_a >= axis_a.bins)
     begin_a, end_a = _bin_range(axis_a, own_a, own_a, worker.exact_radius)
     begin_b, end_b = _bin_range(axis_b, own_b, own_b, worker.exact_radius)
     begin_c, end_c = _bin_range(axis_c, first_key - bottom, last_key - bottom, worker.exact_radius)

@@ -11,8 +11,8 @@ from ...._runtime.numba.simd import LANES, splat
 from ...core.methods import NAIVE
 from ...core.verlet_criterion import put_vector
 from ..access import tasks
-from ..codes import decode
-from ..records import CpuJob, Hits, SystemRecord, Worker
+from ..codes import decode, eight_shifts, shift_tables
+from ..records import CpuJob, Hits, Output, SystemRecord, Worker
 
 RowPairs = tuple[int, Span[np.uint32], int]  # a row's atom, the codes of its hits, its first slot
 _ROWS_AHEAD, _SLOTS_AHEAD, _LINE_BYTES = 12, 96, 64
@@ -22,6 +22,18 @@ _CODES_AHEAD = 64  # how many codes of a later row to prefetch: at most five cac
 @helper
 def _row_atom(row_atoms: Span[np.int64], row: int) -> int:
     return row_atoms[row] if row_atoms.size else row
+
+
+@helper
+def _label(output: Output, atom: int) -> int:
+    return output.labels[atom] if output.labels.size else output.first_atom + atom
+
+
+@helper
+def _row_label(output: Output, atom: int) -> int:
+    """What `i` holds: the caller's number for the atom, or for the query."""
+    label = _label(output, atom)
+    return label if label < output.first_query else label - output.first_query
 
 
 @kernel
@@ -107,7 +119,7 @@ def write_rows(
                     _prefetch_codes(hits[_row_atom(row_atoms, min(row + _ROWS_AHEAD, end - 1))])
                 measures = begin_row(arrays, system, atom, start)
                 pairs = atom, codes, start
-                if count < LANES or output.labels.size:
+                if count < LANES or output.scattered:
                     _write_by_one(job, system, pairs, measures, measure_one)
                 elif system.unwrapped and not own.unshifted:  # a loop of its own is a tenth faster
                     _write_by_eight(job, system, pairs, False, True, measures, measure_eight)
@@ -147,26 +159,20 @@ def _write_by_eight(
     atom, codes, start = pairs
     count, output = codes.size, job.output
     i, j, shifts = output.i, output.j, window(output.shifts, 3 * start, 3 * count)
-    images = window(job.images, 4 * system.images_begin, 4 * system.image_count)
-    begin, bits, mask = system.begin, system.image_bits, (1 << system.image_bits) - 1
-    wraps = window(job.wraps, 4 * begin * unwrapped, 4 * (system.end - begin) * unwrapped)
-    own_wrap = simd.load_quad(job.wraps, 4 * atom) if unwrapped else splat(0)
-    first, k = output.first_atom, 0
+    tables, bits = shift_tables(job, system, atom, unwrapped), system.image_bits
+    own_label, first_label, k = _row_label(output, atom), _label(output, system.begin), 0
     while k < count:
         k = min(k, count - LANES)  # the last eight overlap those before
         slot, neighbors, cells = start + k, (k, bits, -1), simd.repeat_quad(splat(0))
         if not unshifted:
-            cells = simd.gather_quads(images, codes, (k, 0, mask))
-            if unwrapped:
-                moved = simd.repeat_quad(own_wrap) - simd.gather_quads(wraps, codes, neighbors)
-                cells = cells + moved
+            cells = eight_shifts(tables, codes, k, unwrapped)
         measure(measures, codes, neighbors, cells)
-        found = (simd.load(codes, k) >> splat(bits)) + splat(first + begin)
+        found = (simd.load(codes, k) >> splat(bits)) + splat(first_label)
         if j.size:
-            simd.store(i, slot, splat(first + atom))
+            simd.store(i, slot, splat(own_label))
             simd.store(j, slot, found)
         else:
-            simd.store(output.wide_i, slot, splat(first + atom))
+            simd.store(output.wide_i, slot, splat(own_label))
             simd.store(output.wide_j, slot, found)
         simd.store_triples(shifts, 3 * k, cells)
         prefetch_slots(shifts, k, 12)
@@ -181,11 +187,11 @@ def _write_by_one(
     measures: Any,
     measure: Any,
 ) -> None:
-    (atom, codes, start), output, labels = pairs, job.output, job.output.labels
-    own_label = labels[atom] if labels.size else output.first_atom + atom
+    (atom, codes, start), output = pairs, job.output
+    own_label = _row_label(output, atom)
     for k in range(codes.size):
         slot, (neighbor, shift) = start + k, decode(job, system, atom, codes[k])
-        label = labels[neighbor] if labels.size else output.first_atom + neighbor
+        label = _label(output, neighbor)
         if output.j.size:
             output.i[slot], output.j[slot] = own_label, label
         else:

@@ -6,7 +6,7 @@ from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span, window
 from ...core.geometry import Vector, combine, minus
-from ...core.methods import CELL_LIST, NAIVE
+from ...core.methods import CELL_LIST, CLUSTER_TILE, NAIVE
 from ..access import (
     position,
     position_address,
@@ -16,7 +16,7 @@ from ..access import (
     wrap_point,
     wrapping_of,
 )
-from ..methods import cell_list, cluster_tile
+from ..methods import cell_list, tree
 from ..records import POINT_BATCH, SKIPPED, CpuJob, SystemRecord, Worker
 from .sorting import sort_by_key
 
@@ -29,11 +29,11 @@ def assign_keys(job: CpuJob, worker: Worker) -> None:
         system = job.systems[index]
         if system.method > NAIVE:
             for atom in range(begin, end):
-                _, fractions = wrap_atom(job, system, atom)
                 if system.method == CELL_LIST:
-                    job.keys[atom] = cell_list.key(system, fractions)
+                    _, fractions = wrap_atom(job, system, atom)
+                    job.keys[atom] = cell_list.key(system, fractions, atom >= system.queries_begin)
                 else:
-                    job.keys[atom] = cluster_tile.key(job, system, fractions)
+                    job.keys[atom] = tree.key(job, system, atom)
 
 
 @kernel
@@ -67,7 +67,11 @@ def place_sites(job: CpuJob, worker: Worker) -> None:
             for first in range(begin, end, POINT_BATCH):
                 stop = min(first + POINT_BATCH, end)
                 _load_positions(job, system, worker, first, stop, end - 1)
-                _write_sites(job, system, worker, first, stop)
+                if system.method == CLUSTER_TILE:
+                    for k in range(first, stop):
+                        tree.place_point(job, system, k, _point(worker.points, k - first))
+                else:
+                    _write_sites(job, system, worker, first, stop)
                 if system.unwrapped:
                     _store_wraps(job, system, worker, first, stop)
         elif job.stores_sorted_indices:

@@ -49,16 +49,10 @@ def bind(job: int, vectors: np.ndarray | None, distances: np.ndarray | None) -> 
 @helper
 def _begin_row(arrays: Arrays, system: SystemRecord, atom: int, start: int) -> Any:
     """The arrays, the first slot, and the geometry for one pair at a time and for eight."""
-    cell = system.cell
-    in_lanes = _in_lanes(cell[0]), _in_lanes(cell[1]), _in_lanes(cell[2])
+    cell, in_lanes = system.cell, doubles.splat_matrix(system.cell)
     own = window(arrays[0], 3 * system.begin, 3 * (system.end - system.begin))
     origin = vector_at(arrays[0], 3 * atom)
-    return arrays, start, (origin, cell), (_in_lanes(origin), in_lanes, own)
-
-
-@helper
-def _in_lanes(vector: Vector) -> doubles.Triple:
-    return doubles.splat(vector[0]), doubles.splat(vector[1]), doubles.splat(vector[2])
+    return arrays, start, (origin, cell), (doubles.splat_vector(origin), in_lanes, own)
 
 
 @helper

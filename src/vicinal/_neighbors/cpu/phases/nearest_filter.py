@@ -10,7 +10,7 @@ from ...._runtime.numba.compiler import call, helper, kernel
 from ...._runtime.numba.native import Span, window
 from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ..records import CpuJob, SystemRecord, Worker
-from .row_filter import EXCESS_ERROR
+from .row_filter import excess_margin
 from .sorting import sort_codes
 
 MAX_NEAREST = 64
@@ -23,9 +23,9 @@ def select_nearest(
     job: CpuJob, system: SystemRecord, worker: Worker, atom: int, first: int, end: int
 ) -> int:
     """Stands in for `select_row` if `nearest` is the only rule. Returns the new end of the hits."""
-    k = job.rules.nearest
+    k = job.nearest
     if k < end - first <= _MAX_RANKED:
-        end = _drop_farther(system, worker, k, first, end)
+        end = _drop_farther(worker, k, first, end)
     if end - first <= _MAX_RANKED:
         _sort_by_rank(worker, first, end - first)
     else:
@@ -50,7 +50,7 @@ def _ranks(values: Span[np.int32], count: int, own: Lanes) -> Lanes:
 
 
 @helper
-def _drop_farther(system: SystemRecord, worker: Worker, k: int, first: int, end: int) -> int:
+def _drop_farther(worker: Worker, k: int, first: int, end: int) -> int:
     """Drop the hits that are surely farther than k others. The nearer has the greater integer."""
     excesses, block, count, lowest = worker.excesses, worker.block, end - first, splat(_HIGHEST)
     simd.store(excesses, count, splat(_LOWEST))
@@ -61,10 +61,7 @@ def _drop_farther(system: SystemRecord, worker: Worker, k: int, first: int, end:
         lowest = simd.minimum(lowest, (own & is_near) | (splat(_HIGHEST) & is_far))
     kth = simd.lowest_as_float(lowest)
 
-    # Two lengths may each be off by the error bounds, and two excesses by their own rounding.
-    radius, error = worker.radius, system.error_bound + system.filter_error_bound
-    margin = 4.0 * error * radius + 3.0 * EXCESS_ERROR * radius * radius
-    limit, new_end = simd.bits(splat(-max(-kth - margin, 0.0))), first
+    limit, new_end = simd.bits(splat(-max(-kth - excess_margin(worker), 0.0))), first
     for place in range(0, count, LANES):
         farther = simd.negative(simd.less(simd.load(excesses, place), limit))
         kept = ~farther & ((1 << min(count - place, LANES)) - 1)

@@ -16,11 +16,10 @@ from ...._runtime.numba.native import Span
 from ...._runtime.numba.simd import LANES, Lanes, append, splat, widest
 from ...core.geometry import distance
 from ...core.methods import NAIVE
-from ...core.search_cell import inner_radius
+from ...core.search_cell import inner_radius, outer_radius
 from ..codes import pair_vector
 from ..methods.candidates import STEP, site
 from ..records import CpuJob, SystemRecord, Worker
-from ..search_cell import exact_radius
 
 FAR_AWAY = 1e18
 _SIGN = 2**31
@@ -41,9 +40,16 @@ def pad_candidates(worker: Worker) -> None:
 @helper
 def borderline_excess(system: SystemRecord, worker: Worker, cutoff: float, margin: float) -> Lanes:
     """A hit is borderline if its excess, as an integer, is below this."""
-    inner = inner_radius(cutoff, system.unit, system.error_bound) - system.filter_error_bound
+    inner = inner_radius(cutoff, system.unit, worker.error_bound)
     outer = worker.radius * worker.radius
     return simd.bits(splat(inner * inner - outer - margin if inner > 0.0 else -2.0 * outer))
+
+
+@helper
+def excess_margin(worker: Worker) -> float:
+    """Two hits whose excesses differ by more than this have exact lengths in the same order."""
+    # Two lengths may each be off by the error bound, and two excesses by their own rounding.
+    return worker.radius * (4.0 * worker.error_bound + 3.0 * EXCESS_ERROR * worker.radius)
 
 
 @helper
@@ -135,7 +141,7 @@ def filter_row(
 ) -> int:
     """Write the codes of one row's neighbors to the block, from `first` on. Returns their end.
 
-    For smaller cutoffs, for shells and for `select_nearest`, the excesses go to `worker.excesses`.
+    If `job.stores_excesses`, theirs go to `worker.excesses`.
     """
     candidates, block, count = worker.candidates, worker.block, worker.candidate_count
     points, codes = (candidates.x, candidates.y, candidates.z), candidates.codes
@@ -144,7 +150,7 @@ def filter_row(
     own = job.sites.codes[sorted_index] + (system.image_count >> 1)
     limit, code_limits = splat(-worker.radius * worker.radius), code_limits_for(job, own)
     excesses = worker.excesses
-    stores_excesses = job.cutoff_count > 1 or (job.shell_sorter | job.exact_select_kernel) != 0
+    stores_excesses = job.stores_excesses
 
     wide_centre = widest(centre[0]), widest(centre[1]), widest(centre[2])
     tests = (
@@ -191,7 +197,8 @@ def filter_smaller_cutoff(
 ) -> int:
     """Append the hits of `first:end` that are within a smaller cutoff to the block at `used`."""
     block, excesses, outer = worker.block, worker.excesses, worker.radius * worker.radius
-    radius = exact_radius(system, cutoff) + system.filter_error_bound
+    cutoff = min(cutoff, worker.cutoff)
+    radius = outer_radius(cutoff, system.unit, worker.error_bound)
     margin = EXCESS_ERROR * outer  # an excess is rounded on the scale of the larger radius
     beyond = simd.bits(splat(-max(outer - radius * radius - margin, 0.0)))
     borderline = borderline_excess(system, worker, cutoff, margin)

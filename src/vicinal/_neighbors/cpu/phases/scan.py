@@ -9,7 +9,7 @@ from ...core.bisection import lower_bound
 from ...core.methods import NAIVE
 from ..access import claim_task, system_index
 from ..methods.candidates import row_atom
-from ..records import SKIPPED, CpuJob, Hits, Worker
+from ..records import NEAREST_WALK, SKIPPED, CpuJob, Hits, Worker
 from .row_filter import borderline_excess, filter_row, pad_candidates
 
 DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
@@ -20,14 +20,15 @@ _HITS_BYTES = ctypes.sizeof(Hits)  # type: ignore[arg-type]
 @kernel
 def scan(job: CpuJob, worker: Worker) -> int:
     """Scan until no task is left, or until Python must act. The next call continues from there."""
-    tests, index, worker.near_nodes_index = 0, -1, -1
+    tests, index = 0, -1
     while True:
         index, limit = next_rows(job, worker, index)
         if index < 0:
             return DONE
         system = job.systems[index]
         while worker.next < limit:
-            end = call(job.gather_kernels[system.method], (job, system, worker, limit))
+            gather = job.gather_kernels[NEAREST_WALK if system.walks else system.method]
+            end = call(gather, (job, system, worker, limit))
             if worker.needed_size:
                 return NEEDS_CANDIDATES
             most_hits = (end - worker.next) * worker.candidate_count * job.cutoff_count + 2 * LANES
@@ -38,7 +39,7 @@ def scan(job: CpuJob, worker: Worker) -> int:
                 call(job.sort_kernel, (job, system, worker))
             _scan_group(job, index, worker, end)
             worker.next = end
-            tests += most_hits + (system.end - system.begin) * (system.method == NAIVE)
+            tests += most_hits + (system.queries_begin - system.begin) * (system.method == NAIVE)
             if tests > _TESTS_BETWEEN_PAUSES:
                 return PAUSED
 
@@ -111,12 +112,15 @@ def record_hits(
     end: int,
     unshifted: bool,
 ) -> int:
-    """Apply the selection rules to a row's hits, and store where they are. Returns their end."""
+    """Select and order a row's hits, and store where they are. Returns their end."""
     if job.selects:
         end = call(job.select_kernel, (job, job.systems[index], worker, atom, first, end))
+    if job.distance_sorter and end - first > 1:
+        has_excesses = job.stores_excesses and not (job.selects or cutoff_index)
+        call(job.distance_sorter, (job, job.systems[index], worker, atom, first, end, has_excesses))
     hits = job.hits[cutoff_index * job.atom_count + atom]
     hits.address, hits.count, hits.system = worker.block.address + 4 * first, end - first, index
     hits.unshifted = unshifted
-    if job.pair_values.sum_kernel:
-        call(job.pair_values.sum_kernel, (job, job.systems[index], worker, atom, hits))
+    if job.sum_kernel:
+        call(job.sum_kernel, (job, job.systems[index], worker, atom, hits))
     return end

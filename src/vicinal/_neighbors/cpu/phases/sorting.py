@@ -64,6 +64,8 @@ def sort_codes(system: SystemRecord, worker: Worker, codes: Span[np.uint32]) -> 
 def sort_candidates(job: CpuJob, system: SystemRecord, worker: Worker) -> int:
     """Sort a group's candidates by code. The hits of all its rows then come out sorted."""
     count, candidates = worker.candidate_count, worker.candidates
+    if count < 2:
+        return 0
     keys, order = worker.keys, sort_codes(system, worker, window(candidates.codes, 0, count))
     for place in range(count):
         candidates.codes[place] = keys[order[place]]

@@ -8,17 +8,18 @@ from ...core.geometry import Vector
 from ...core.lattice import periodic_axes_first
 from ...core.methods import AUTO, CELL_LIST, CLUSTER_TILE, METHODS, NAIVE, TERMS
 from ...core.search_cell import NO_FAULT
-from ..access import tasks
+from ..access import atom_count, tasks
 from ..density import estimate_density
-from ..methods import cell_list, cluster_tile, naive
+from ..methods import cell_list, cluster_tile, naive, nearest_walk, tree
 from ..methods.candidates import GROUP_ROWS, LARGEST_GROUP
-from ..records import SKIPPED, CpuJob, SystemRecord, Worker
-from ..search_cell import choose_basis, count_images, measure_extents
+from ..records import NEAREST_WALK, SKIPPED, CpuJob, SystemRecord, Worker
+from ..search_cell import bound_periodic_error, choose_basis, count_images, measure_extents
 
 _METHOD_COUNT = len(METHODS)
 # The nanoseconds that Python spends per call on the sorting phases. It is set by hand, because it
 # is too small for the fit of the weights to measure.
 _SORTING_CALL = 15_000.0
+_SHARP_FILTER = 0.125  # the largest rounding of the float32 filter that costs little, in cutoffs
 
 
 @kernel
@@ -31,10 +32,13 @@ def bind_request(
     pbc: Span[np.bool_],
     methods: Span[np.int64],
     searched: Span[np.bool_],
+    query_begins: Span[np.int64],
+    cutoffs: Span[np.float64],
 ) -> None:
     """Fill in the systems' records.
 
     Without offsets there is one system. A single cell, pbc or method applies to all systems.
+    Any `cutoffs` of the systems replace that of the job.
     """
     job.positions32, job.positions64 = positions32, positions64
     for index in range(job.system_count):
@@ -42,7 +46,12 @@ def bind_request(
         system.begin = offsets[index] if offsets.size else 0
         system.end = offsets[index + 1] if offsets.size else job.atom_count
         job.system_ends[index] = system.end
+        system.queries_begin = query_begins[index] if query_begins.size else system.end
+        system.cutoff = min(cutoffs[index], job.cutoff) if cutoffs.size else job.cutoff
         system.method = methods[index * (methods.size > 1)] if methods.size else AUTO
+        system.walks = system.method == NEAREST_WALK
+        if system.walks:
+            system.method = CLUSTER_TILE
         if system.end == system.begin or (searched.size > 0 and not searched[index]):
             system.method = SKIPPED
         flags, first = 3 * index * (pbc.size > 3), 9 * index * (cells.size > 9)
@@ -81,10 +90,15 @@ def survey(job: CpuJob, worker: Worker) -> None:
 @helper
 def _choose_method(job: CpuJob, system: SystemRecord) -> None:
     """Estimate each method's cost. For `auto`, take the cheapest."""
-    atoms, row_fraction = float(system.end - system.begin), job.row_fraction
-    rows = atoms * row_fraction
-    pairs = rows * system.neighbors * (0.5 if job.half else 1.0)
-    best = 0
+    atoms = float(system.end - system.begin)
+    rows = atoms * job.row_fraction
+    rows_per_atom = rows / atom_count(system)
+    in_cutoff = rows * system.neighbors * (0.5 if job.half else 1.0)
+    pairs = in_cutoff * job.pair_fraction
+    # The other methods have one origin for float32. If that blurs the cutoff, they may have to give
+    # every pair the exact test.
+    blurred = (system.filter_error_bound > _SHARP_FILTER) * rows * atoms * system.image_count
+    best, walks = 0, system.walks or nearest_walk.pays(job, system)
     for method in range(_METHOD_COUNT):
         # For a molecule the estimates take as long as the scan, so skip methods that cannot win.
         weights = window(job.weights, method * TERMS, TERMS)
@@ -98,13 +112,18 @@ def _choose_method(job: CpuJob, system: SystemRecord) -> None:
             and least_cost > system.costs[best]
         ):
             continue
+        exact_tests = job.selects * in_cutoff + blurred
         if method == NAIVE:
-            runs, sites, candidates = naive.estimate_work(system, row_fraction)
+            runs, sites, candidates = naive.estimate_work(system, rows_per_atom)
         elif method == CELL_LIST:
             cell_list.choose_grid(system)
-            runs, sites, candidates = cell_list.estimate_work(system, row_fraction)
+            runs, sites, candidates = cell_list.estimate_work(system, rows_per_atom)
+        elif walks:
+            runs, sites, candidates = nearest_walk.estimate_work(job, system)
+            exact_tests = rows * candidates
         else:
-            runs, sites, candidates = cluster_tile.estimate_work(system, row_fraction)
+            runs, sites, candidates = cluster_tile.estimate_work(job, system, rows_per_atom)
+            exact_tests = job.selects * pairs
         group_rows = LARGEST_GROUP if method == NAIVE else GROUP_ROWS
         amounts = (
             1.0,
@@ -113,8 +132,8 @@ def _choose_method(job: CpuJob, system: SystemRecord) -> None:
             rows * runs,
             rows * sites,
             rows * candidates,
-            job.sorts * rows * candidates / max(1.0, row_fraction * group_rows),
-            job.selects * pairs,
+            job.sorts * rows * candidates / max(1.0, min(rows_per_atom, 1.0) * group_rows),
+            exact_tests,
             job.bytes_per_pair * pairs,
         )
         for term in range(TERMS):
@@ -125,7 +144,9 @@ def _choose_method(job: CpuJob, system: SystemRecord) -> None:
     if system.method == AUTO:
         system.method = best
     if system.method == CLUSTER_TILE:
-        cluster_tile.choose_grid(system)
+        system.walks = walks
+        tree.set_keys(job, system)
+        bound_periodic_error(system)
     system.pairs = pairs
 
 
@@ -136,7 +157,7 @@ def assign_offsets(job: CpuJob) -> int:
     Returns the first system with a fault, or -1.
     """
     job.methods_used = job.searched_atoms = job.sorted_atoms = 0
-    job.image_total = job.table_total = job.box_total = 0
+    job.image_total = job.table_total = job.root_total = 0
     job.expected_pairs = job.expected_cost = job.largest_shift = 0.0
     job.any_unwrapped = job.any_reduced = False
     faulty = -1
@@ -146,14 +167,14 @@ def assign_offsets(job: CpuJob) -> int:
             faulty = index
         if system.method != SKIPPED:
             system.images_begin, system.table_begin = job.image_total, job.table_total
-            system.boxes_begin = job.box_total
+            system.roots_begin = job.root_total
             job.searched_atoms += system.end - system.begin
             job.image_total += system.image_count
             if system.method != NAIVE:
                 job.sorted_atoms += system.end - system.begin
                 job.table_total += system.table_size
-                job.box_total += system.box_floats * (system.method == CLUSTER_TILE)
-            job.methods_used |= 1 << system.method
+                job.root_total += (system.method == CLUSTER_TILE) << system.key_bits
+            job.methods_used |= 1 << system.method | system.walks << NEAREST_WALK
             job.expected_pairs += system.pairs
             writing = job.weights[system.method * TERMS + TERMS - 1] * job.bytes_per_pair
             job.expected_cost += system.costs[system.method] - writing * system.pairs

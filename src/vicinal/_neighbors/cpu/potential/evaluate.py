@@ -43,7 +43,7 @@ def sums(request: Request, search: CpuSearch, differentiated: int) -> dict[str, 
     search.reserve(pair_values, size * atoms, "atoms")
     search.reserve(pair_values, 4 * job.image_total, "offsets")
     search.run(summing.tabulate, search.split_into_tasks(atoms, _PER_ATOM * atoms), size)
-    pair_values.sum_kernel, pair_values.scratch = sum_kernel.address, summing.scratch_size(size)
+    job.sum_kernel, pair_values.scratch = sum_kernel.address, summing.scratch_size(size)
     job.expected_cost += _PER_PAIR * job.expected_pairs
     search.scan(None, True)
 

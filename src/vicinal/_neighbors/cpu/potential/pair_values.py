@@ -13,8 +13,8 @@ from ...inputs.pair_compiler import explaining, for_host
 from ...inputs.pair_functions import PairFunction, evaluator, named_for, row_reader
 from ...inputs.request import Request
 from ..codes import decode, pair_vector
-from ..phases.selection import pair_cutoff
 from ..records import CpuJob, SystemRecord
+from ..rules import pair_cutoff
 
 
 def _read(row: tuple[Span[np.float64], int, int], column: int) -> float:

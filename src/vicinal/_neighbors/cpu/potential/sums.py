@@ -21,8 +21,8 @@ from ...inputs.pair_compiler import for_host
 from ...inputs.pair_functions import PairFunction, evaluator
 from ..access import position, system_index, system_parts, tasks
 from ..codes import as_int32
-from ..phases.selection import pair_cutoff
 from ..records import SKIPPED, CpuJob, Hits, SystemRecord, Worker
+from ..rules import pair_cutoff
 from .pair_values import compiled_with, host_reader
 
 # A row's atom, some of its codes, and whether all shifts are zero.

@@ -10,11 +10,10 @@ from ...._runtime.numba.native import Span, window
 from ...._runtime.numba.simd import LANES, Lanes, append, splat
 from ...core.geometry import Vector
 from ...core.verlet_criterion import entry_range, vector_at
-from ..methods.candidates import begin_group, gather_run
+from ..methods.candidates import begin_group, gather_run, set_cutoff
 from ..phases.row_filter import borderline_excess, code_limits_for, rejected_by_exact_test
 from ..phases.scan import DONE, NEEDS_BLOCK, NEEDS_CANDIDATES, next_rows, record_hits
 from ..records import CpuJob, SystemRecord, Worker
-from ..search_cell import exact_radius
 from .shells import ShellLimits, entries_to_test, shell_limits_for
 
 FilterLimits = tuple[Lanes, Lanes, ShellLimits]
@@ -55,7 +54,7 @@ def gather(job: CpuJob, system: SystemRecord, worker: Worker, limit: int) -> int
 def filter_limits_for(job: CpuJob, index: int, worker: Worker, cutoff: float) -> FilterLimits:
     """For `filter_row`: minus the squared radius, the borderline excess, and the shell limits."""
     system = job.systems[index]
-    worker.cutoff, worker.radius = cutoff, exact_radius(system, cutoff) + system.filter_error_bound
+    set_cutoff(system, worker, cutoff)
     borderline = borderline_excess(system, worker, cutoff, 0.0)
     shell_limits = shell_limits_for(job, system, index, cutoff)
     return splat(-worker.radius * worker.radius), borderline, shell_limits

@@ -16,7 +16,6 @@ from ...core.verlet_state import (
 )
 from ...inputs.request import Request
 from .. import faults
-from ..phases import index
 from ..records import VERLET_SCAN, VerletArrays
 from ..search import SITE_FIELDS, CpuSearch
 from . import build, check, scan, shells
@@ -42,8 +41,7 @@ def verlet_search(request: Request) -> CpuSearch | None:
 def _ready_to_scan(search: CpuSearch, state: Arrays) -> CpuSearch:
     request = search.request
     job, atoms = search.job, len(request.batch.positions)
-    if job.any_reduced and (request.half or job.sorts):
-        index.number_images_by_shift(search.systems(), search.buffer(job, "images"))
+    search.order_images()
     check.place_images.run(search.address)
     job.expected_cost = _TEST_ENTRY * job.expected_pairs
     job.row_fraction, job.methods_used = request.rows / max(atoms, request.rows, 1), 0
