@@ -16,6 +16,7 @@ from tests.helpers.support import (
     table,
     to_numpy,
 )
+from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
 
 FIXED_LAYOUTS = ("capacity", "segments", "width")
 LAYOUTS = ("exact", "matrix", "chunks", *FIXED_LAYOUTS)
@@ -26,7 +27,7 @@ WIDEST = 4.0
 class Scene:
     """A batch in the caller's atom order, with every pair out to WIDEST, self pairs included."""
 
-    def __init__(self, parts, labelled, order):
+    def __init__(self, parts, labelled, order, is_query=None):
         self.arguments = as_batch(parts)
         self.systems = np.arange(len(parts)).repeat(np.diff(self.arguments["batch_ptr"]))[order]
         self.arguments["positions"] = self.arguments["positions"][order]
@@ -44,21 +45,39 @@ class Scene:
         vectors = np.concatenate([s.vectors(p) for s, p in zip(parts, references, strict=True)])
         sorting = np.lexsort(pairs.T[::-1])
         self.pairs, self.vectors = pairs[sorting], vectors[sorting]
+        self.num_systems, self.first_query, self.row_systems = len(parts), 0, self.systems
+        if is_query is not None:
+            self._split_off(is_query, labelled)
         self.distances = lengths(self.vectors)
+
+    def _split_off(self, is_query, labelled):
+        """Make some atoms queries. `systems` then lists the other atoms, and after them these."""
+        points, systems = self.arguments["positions"], self.systems
+        self.arguments |= {"positions": points[~is_query], "queries": points[is_query]}
+        for name, own in (("batch", systems[~is_query]), ("query", systems[is_query])):
+            offsets = np.searchsorted(own, np.arange(self.num_systems + 1))
+            self.arguments |= {f"{name}_idx": own} if labelled else {f"{name}_ptr": offsets}
+        self.first_query, self.row_systems = int((~is_query).sum()), systems[is_query]
+        self.systems = np.concatenate([systems[~is_query], self.row_systems])
+        kept = is_query[self.pairs[:, 0]] & ~is_query[self.pairs[:, 1]]
+        self.pairs, self.vectors = self.pairs[kept], self.vectors[kept]
+        numbers = np.where(is_query, is_query.cumsum(), (~is_query).cumsum()) - 1
+        self.pairs[:, :2] = numbers[self.pairs[:, :2]]
 
     def rows(self, limits, options):
         """For each row, the places in `self.pairs` that it should hold."""
         pairs, distances = self.pairs, self.distances
-        keep = distances < limits(pairs[:, 0], pairs[:, 1])
-        if not options["self_pairs"]:
+        has_queries = "queries" in self.arguments
+        keep = distances < limits(pairs[:, 0] + self.first_query, pairs[:, 1])
+        if not (options["self_pairs"] or has_queries):
             keep &= (pairs[:, 0] != pairs[:, 1]) | pairs[:, 2:].any(axis=1)
         if options["half"]:
             keep &= first_half(pairs)
         for row in options.get("exclude", []):
-            for excluded in (row, [row[1], row[0], *-row[2:]]):
+            for excluded in [row] if has_queries else (row, [row[1], row[0], *-row[2:]]):
                 keep &= (pairs[:, : len(row)] != excluded).any(axis=1)
         rows = []
-        for atom in options.get("targets", range(len(self.systems))):
+        for atom in options.get("targets", range(len(self.row_systems))):
             places = np.flatnonzero(keep & (pairs[:, 0] == atom))
             if len(places) > options.get("nearest", np.inf):
                 closest = places[np.argsort(distances[places], kind="stable")[: options["nearest"]]]
@@ -71,28 +90,41 @@ class Scene:
         return rows
 
 
-def draw_cutoff(draw, random, atoms):
+def draw_cutoff(draw, random, scene):
     """The argument, and for each result a function from i and j to their cutoff."""
-    kind = draw(st.sampled_from(["number", "tuple", "radii", "types"]))
+    kind = draw(st.sampled_from(["number", "tuple", "radii", "types", "systems"]))
+    atoms = len(scene.systems)
+
+    def split(values):
+        return (
+            np.split(values, [scene.first_query])
+            if "queries" in scene.arguments
+            else [values, None]
+        )
+
+    if kind == "systems":
+        cutoffs = random.choice([1.5, 2.2, WIDEST], scene.num_systems)
+        return SystemCutoffs(cutoffs), [lambda i, j: cutoffs[scene.systems[i]]]
     if kind == "radii":
         radii = random.choice([0.0, 0.75, 1.5, 2.0], atoms)
-        return vicinal.Radii(radii), [lambda i, j: radii[i] + radii[j]]
+        return vicinal.Radii(*split(radii)), [lambda i, j: radii[i] + radii[j]]
     if kind == "types":
         types, default = random.choice([1, 6, 8], atoms), draw(st.sampled_from([0.0, 2.0]))
         limits = np.full((9, 9), default)
         limits[1, 8] = limits[8, 1] = 3.0
         limits[8, 8] = 1.5
-        rule = vicinal.TypeCutoffs(types, {(8, 1): 3.0, (8, 8): 1.5, (7, 7): 99.0}, default)
+        entries, (of_atoms, of_queries) = {(8, 1): 3.0, (8, 8): 1.5, (7, 7): 99.0}, split(types)
+        rule = vicinal.TypeCutoffs(of_atoms, entries, default, of_queries)
         return rule, [lambda i, j: limits[types[i], types[j]]]
     values = random.choice([1.5, 2.2, 3.0, WIDEST], 1 if kind == "number" else 3).tolist()
     return values[0] if kind == "number" else tuple(values), [lambda i, j, v=v: v for v in values]
 
 
 def draw_options(draw, random, scene):
-    atoms = len(scene.systems)
-    options = {
-        name: draw(st.booleans()) for name in ("half", "self_pairs", "sort", "vectors", "distances")
-    }
+    atoms = len(scene.row_systems)
+    options = {name: draw(st.booleans()) for name in ("half", "self_pairs", "vectors", "distances")}
+    options["half"] &= "queries" not in scene.arguments
+    options["sort"] = draw(st.sampled_from([False, True, "distance"]))
     options["method"] = draw(
         st.sampled_from([*METHODS, "auto"]) | st.sampled_from([*METHODS, *FINER])
     )
@@ -100,7 +132,7 @@ def draw_options(draw, random, scene):
         options["index_dtype"] = "int64"
     if draw(st.booleans()):
         options["targets"] = random.choice(atoms, random.integers(0, 2 * atoms + 1))
-    if atoms and draw(st.booleans()):
+    if len(scene.pairs) and draw(st.booleans()):
         options["exclude"] = random.choice(scene.pairs, 12)[:, : draw(st.sampled_from([2, 5]))]
     if not options["half"] and draw(st.booleans()):
         options["nearest"] = draw(st.sampled_from([1, 2, 5, 12, 40]))
@@ -122,14 +154,16 @@ def check_rows(result, rows, scenes, options):
     assert ok.all() and num_pairs == sum(map(len, rows))
     found, slots = table(result), row_slots(result)
     order = np.lexsort([*found.T[::-1], np.arange(len(rows)).repeat(result.counts)])
-    if options["sort"]:
-        np.testing.assert_array_equal(order, np.arange(len(found)))
 
     def expected(field, tail):
         parts = [getattr(scene, field)[places] for scene, places in zip(scenes, rows, strict=True)]
         return np.concatenate([np.empty((0, *tail)), *parts])
 
     np.testing.assert_array_equal(found[order], expected("pairs", [5]))
+    if options["sort"]:
+        lengths_first = expected("distances", []) * (options["sort"] == "distance")
+        in_rows = np.lexsort([lengths_first, np.arange(len(rows)).repeat(result.counts)])
+        np.testing.assert_array_equal(order[in_rows], np.arange(len(found)))
     np.testing.assert_array_equal(np.flatnonzero(result.mask), np.sort(slots))
     assert not result.shifts[~result.mask].any()
     for field, tail in (("vectors", [3]), ("distances", [])):
@@ -150,15 +184,16 @@ def check_any_combination(draw, call, layouts=LAYOUTS, dtypes=(np.float64, np.fl
     parts = draw(st.lists(structures(dtype=dtype), min_size=1, max_size=3))
     atoms, labelled = sum(len(s.positions) for s in parts), draw(st.booleans())
     order = random.permutation(atoms) if labelled else np.arange(atoms)
-    scene = Scene(parts, labelled, order)
-    cutoff, limits = draw_cutoff(draw, random, atoms)
+    is_query = random.random(atoms) < 0.5 if random.random() < 0.3 else None
+    scene = Scene(parts, labelled, order, is_query)
+    cutoff, limits = draw_cutoff(draw, random, scene)
     options, layout = draw_options(draw, random, scene), draw(st.sampled_from(layouts))
 
     def results_of(returned):
         assert isinstance(returned, tuple) == isinstance(cutoff, tuple)
         return returned if isinstance(cutoff, tuple) else [returned]
 
-    row_systems = scene.systems[options.get("targets", slice(None))]
+    row_systems = scene.row_systems[options.get("targets", slice(None))]
     before = [scene.rows(each, options) for each in limits]
     if layout == "chunks":
         most, first = draw(st.sampled_from([1, 50, 10**6])), 0
@@ -174,7 +209,7 @@ def check_any_combination(draw, call, layouts=LAYOUTS, dtypes=(np.float64, np.fl
         return
 
     moved = [s._replace(positions=np.roll(s.positions, 1, axis=0) * dtype(0.95)) for s in parts]
-    later, flags = Scene(moved, labelled, order), random.random(len(parts)) < 0.6
+    later, flags = Scene(moved, labelled, order, is_query), random.random(len(parts)) < 0.6
     after = [later.rows(each, options) for each in limits]
     counts = [
         np.array([max(map(len, both)) for both in zip(*rows, strict=True)], int)

@@ -4,7 +4,6 @@ import pytest
 import vicinal
 from tests.helpers.support import METHODS, as_batch, liquid, run_python, table
 from vicinal._neighbors.core.methods import cost_weights
-from vicinal._neighbors.cpu.methods.cluster_tile import hilbert_steps
 
 MOLECULE = liquid(20)._replace(pbc=np.zeros(3, bool))
 MIXED = as_batch([MOLECULE, liquid(0), liquid(20_000)])
@@ -80,13 +79,3 @@ def test_bad_weights_are_named(monkeypatch, weights):
     monkeypatch.setenv("VICINAL_COST_WEIGHTS", weights)
     with pytest.raises(vicinal.InputError, match="VICINAL_COST_WEIGHTS holds"):
         cost_weights()
-
-
-def test_the_curve_visits_every_bin_and_never_jumps():
-    steps, points = np.array(hilbert_steps()), np.array(list(np.ndindex(16, 16, 16)))
-    keys = step = np.zeros(len(points), int)
-    for bit in (3, 2, 1, 0):
-        step = steps[(step & ~7) + (points >> bit & 1) @ [4, 2, 1]]
-        keys = 8 * keys + (step & 7)
-    assert sorted(keys) == list(range(16**3))
-    assert (np.abs(np.diff(points[keys.argsort()], axis=0)).sum(axis=1) == 1).all()

@@ -45,10 +45,7 @@ def assemble(request: Request, layouts: list[Layout], searches: list[CpuSearch])
         ]
         return tuple(lists) if request.has_many_cutoffs else lists[0]
 
-    usable = np.ones(request.batch.num_systems, bool)
-    for search in searches:
-        if search.any_faulty:
-            usable &= search.systems()["fault"] == NO_FAULT
+    usable = usable_systems(searches)
     counted = [count_rows(request, searches, cutoff_index) for cutoff_index in cutoff_indices]
     placements = [
         place(request, layout, found, usable)
@@ -69,6 +66,15 @@ def assemble(request: Request, layouts: list[Layout], searches: list[CpuSearch])
         for k in range(len(cutoffs))
     ]
     return tuple(results) if request.has_many_cutoffs else results[0]
+
+
+def usable_systems(searches: list[CpuSearch]) -> np.ndarray:
+    """Flags the systems in which none of these searches found a fault."""
+    usable = np.ones(searches[0].job.system_count, bool)
+    for search in searches:
+        if search.any_faulty:
+            usable &= search.systems()["fault"] == NO_FAULT
+    return usable
 
 
 def count_rows(

@@ -12,7 +12,8 @@ from ..inputs.messages import explains_memory_errors
 from ..inputs.request import Request
 from ..results.plan import Plan, make_plan
 from . import faults, nearest, pieces, small
-from .assemble import assemble, count_rows
+from .assemble import assemble, count_rows, usable_systems
+from .histogram import LengthCounter
 from .potential import evaluate, pair_values
 from .sampling import sampled_pairs
 from .search import CpuSearch
@@ -55,7 +56,7 @@ def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None
         and not (request.nearest and nearest.bounds_the_result(request))
     ):
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
-    atoms = None if request.targets is None else request.searched_atoms
+    atoms = _searched_subset(request)
     if fresh:
         search.build_index(atoms is not None)
     searches = _scan([search], atoms, False)
@@ -73,6 +74,61 @@ def sum_potential(request: Request, differentiated: int) -> dict[str, np.ndarray
         faults.refuse_if_too_slow(request, search.job.expected_pairs)
         search.build_index(False)
     return evaluate.sums(request, search, differentiated)
+
+
+@explains_memory_errors
+def count_neighbors(request: Request) -> tuple[list[np.ndarray], np.ndarray]:
+    """The pairs of each row for each cutoff, and which systems could be searched."""
+    searches = _scan([_indexed_for_counting(request)], _searched_subset(request), True)
+    descending = sorted(request.cutoffs, reverse=True)
+    counts = [count_rows(request, searches, descending.index(each))[0] for each in request.cutoffs]
+    return counts, _released(searches)
+
+
+@explains_memory_errors
+def count_lengths(
+    request: Request, edges: np.ndarray, types: np.ndarray | None, type_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `(types, types, bins)` histogram of one cutoff, and which systems could be searched.
+
+    `edges` run evenly from 0 to at least the cutoff. `types` are numbered from 0, and grouped as
+    the atoms and queries of `request.batch` are.
+    """
+    counter, atoms = LengthCounter(edges, types, type_count), _searched_subset(request)
+    is_mirrored = atoms is None and not (request.half or request.nearest or request.self_pairs)
+    if is_mirrored:
+        request = copy.copy(request)
+        request.half = True
+    searches = [_indexed_for_counting(request)]
+    if request.nearest:
+        searches = _scan(searches, atoms, False)
+        for search in searches:
+            counter.count_stored(search, np.arange(request.rows) if atoms is None else atoms)
+    else:
+        counter.count_during_scan(searches[0], atoms)
+    counts = counter.total()
+    return counts + counts.transpose(1, 0, 2) if is_mirrored else counts, _released(searches)
+
+
+def _indexed_for_counting(request: Request) -> CpuSearch:
+    search = _surveyed(request)
+    if not (request.nearest and nearest.bounds_the_result(request)):
+        faults.refuse_if_too_slow(request, search.job.expected_pairs)
+    search.build_index(request.targets is not None)
+    return search
+
+
+def _searched_subset(request: Request) -> np.ndarray | None:
+    """The atoms to scan, or `None` for all atoms of the searched systems."""
+    return None if request.targets is None else request.searched_atoms
+
+
+def _released(searches: list[CpuSearch]) -> np.ndarray:
+    """Release them, and return which systems had no fault."""
+    usable = usable_systems(searches)
+    for search in searches:
+        search.release()
+    return usable
 
 
 def compile_potential(request: Request) -> None:

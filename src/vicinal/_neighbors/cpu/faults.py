@@ -112,8 +112,8 @@ def refuse_if_too_large(request: Request, systems: np.ndarray, expected: float) 
 
 
 def refuse_if_too_slow(request: Request, expected: float) -> None:
-    """Catch wrong units. A potential stores no pairs, so it would run for days and not fail."""
-    neighbors = expected / max(len(request.batch.positions), 1)
+    """Catch wrong units. A sum or a count stores no pairs, so it would just run for days."""
+    neighbors = expected / max(request.rows, 1)
     if neighbors > _MAX_SUMMED_NEIGHBORS:
         raise messages.too_many_neighbors(max(request.cutoffs), neighbors)
     is_slow = neighbors > _SUSPICIOUS_NEIGHBORS and expected > _SLOW_PAIRS

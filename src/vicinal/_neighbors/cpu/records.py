@@ -13,13 +13,18 @@ Queries count as atoms that have rows, but are no candidates. They come last in 
 Every radius and error bound is in units of `SystemRecord.unit`.
 """
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from ..._runtime.numba.native import Span, struct
 from ..core.geometry import Matrix, Vector
 from ..core.methods import METHODS, TERMS
+
+if TYPE_CHECKING:  # kernels read and write narrow fields as plain integers
+    Int16 = Int32 = int
+else:
+    Int16, Int32 = np.int16, np.int32
 
 SKIPPED = -2  # the method of a system that is empty, has a fault, or is not searched
 VERLET_SCAN = len(METHODS)  # the method of a system whose candidates come from a Verlet list
@@ -93,8 +98,8 @@ class Hits:
     """Where the scan left the codes of one atom's neighbors."""
 
     address: int
-    count: np.int32
-    system: np.int32
+    count: Int32
+    system: Int32
     unshifted: bool  # whether all their shifts are known to be zero
 
 
@@ -123,10 +128,10 @@ class Node:
 
     low: Vector
     high: Vector
-    begin: np.int32
-    end: np.int32
-    children: np.int32  # the first of two adjacent nodes; 0 for a leaf
-    depth: np.int16
+    begin: Int32
+    end: Int32
+    children: Int32  # the first of two adjacent nodes; 0 for a leaf
+    depth: Int16
     coincident: bool  # if so, all have one position, and the first child has the lower numbers
 
 

@@ -195,7 +195,7 @@ def _radii(cutoff: Radii, batch: Batch) -> PairCutoffs:
         atom = int(unusable.argmax())
         raise messages.unusable_radius(batch.atom_name(atom), radii[atom])
     sizes = batch.sizes()[batch.sizes() > 0]
-    is_atom = True
+    is_atom: Any = True
     if batch.query_begins is not None:
         is_atom = np.arange(len(radii)) < batch.query_begins.repeat(batch.sizes())
     with np.errstate(over="ignore"):

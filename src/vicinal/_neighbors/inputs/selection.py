@@ -37,7 +37,7 @@ def read_targets(value: object, batch: Batch) -> np.ndarray:
         check_atoms("targets", targets, len(batch.positions))
         return targets.copy()
     check_atoms("targets", targets, len(batch.positions) - batch.first_query, QUERIES)
-    return targets + batch.first_query
+    return np.asarray(targets + batch.first_query)
 
 
 def read_exclusions(value: object, batch: Batch) -> Exclusions | None:

@@ -48,7 +48,9 @@ def _merge_lanes(_context: Any, lanes: Any) -> Any:
 @intrinsic
 def _reversed(_context: Any, lanes: Any) -> Any:
     order = list(range(lanes.count))[::-1]
-    return lanes(lanes), lambda _c, builder, _s, args: simd.shuffle(builder, *args, *args, order)
+    return lanes(lanes), lambda _c, builder, _s, args: simd.shuffle(
+        builder, args[0], args[0], order
+    )
 
 
 @helper

@@ -1,8 +1,8 @@
 """Eight-lane vectors of float32 or int32, as portable LLVM IR.
 
 The filter's inner loop uses the `widest` vectors. Vectors support `+`, `-`, `*`, `&`, `|`, `<<`
-and `>>` (logical). A mask is an ordinary integer with one bit per lane. Code for AVX2 or AVX-512 always has
-a portable counterpart, for which LLVM falls back to narrower vectors or to scalars.
+and `>>` (logical). A mask is an ordinary integer with one bit per lane. Code for AVX2 or AVX-512
+always has a portable counterpart, for which LLVM falls back to narrower vectors or to scalars.
 """
 
 import operator

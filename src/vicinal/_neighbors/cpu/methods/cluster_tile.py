@@ -17,7 +17,7 @@ from .candidates import clear_candidates, gather_sites, image_number, volume_nea
 from .tree import LEAF_ATOMS, error_bound_in, point_at, squared_gap
 
 _MEAN_LEAF_ATOMS = 0.7 * LEAF_ATOMS
-_RUN_ATOMS = 8 * LEAF_ATOMS  # a node this small is tested faster as a whole than by its children
+_RUN_ATOMS = 2 * LEAF_ATOMS  # a node this small is tested faster as a whole than by its children
 _WIDEST_FRAME = 2.0**50  # beyond this, float32 would overflow in the filter
 
 

@@ -18,7 +18,7 @@ from ..access import position, system_index, tasks
 from ..grid import set_key_bits
 from ..records import MAX_DEPTH, CpuJob, Node, Points, SystemRecord, Worker
 
-LEAF_ATOMS = 16
+LEAF_ATOMS = 32
 _FARTHEST = 2.0**400  # coordinates are clamped here, so that their squares are finite
 _RELATIVE_ERROR = 2.0**-45  # `rounding_bounds` allows less for a whole system's open axes
 _DEPTH_FOR_NUMBERS = MAX_DEPTH - 34  # from here on, halving the atoms' numbers ends every branch

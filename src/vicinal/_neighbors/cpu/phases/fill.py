@@ -133,7 +133,7 @@ def write_rows(
 
 @helper
 def _prefetch_codes(hits: Hits) -> None:
-    length = 4 * min(int(hits.count), _CODES_AHEAD)
+    length = 4 * min(hits.count, _CODES_AHEAD)
     for quarter in range(5):
         simd.prefetch(hits.address + (quarter * length >> 2))
 
