@@ -22,7 +22,8 @@ from ..core.geometry import Matrix, Vector
 from ..core.methods import METHODS, TERMS
 
 if TYPE_CHECKING:  # kernels read and write narrow fields as plain integers
-    Int16 = Int32 = int
+    Int16 = int
+    Int32 = int
 else:
     Int16, Int32 = np.int16, np.int32
 
