@@ -62,6 +62,11 @@ def nearest(workload: str, cutoff: float):
     return ours, tree
 
 
+def sorted_by_distance(workload: str):
+    arguments = arguments_of(workload) | {"distances": True}
+    return list_call(arguments, sort="distance"), list_call(arguments)
+
+
 def reused_buffers(workload: str):
     arguments = arguments_of(workload)
     pairs = vicinal.neighbor_list(**arguments).num_pairs
@@ -100,6 +105,10 @@ CASES = [
     *[
         (f"`nearest=12` within {c} Å", "SciPy `cKDTree`", "nearest", "liquid-100k", c)
         for c in (5, 50)
+    ],
+    *[
+        ('`sort="distance"`', "unsorted, with distances", "sorted_by_distance", name)
+        for name in ("batch-molecules", "batch-crystals", *LARGE)
     ],
     *[("`out=`, 5% spare", "vesin, `copy=False`", "reused_buffers", name) for name in LARGE],
 ]

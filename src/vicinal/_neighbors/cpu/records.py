@@ -311,6 +311,7 @@ class CpuJob:
     nodes: Span[Node]
     node_count: Annotated[Span[np.int64], 1]
     subtree_atoms: int
+    cluster_atoms: int  # if not 0, each block of so many sorted atoms must be compact
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     # An image has a "place" in the loops over the three axes, and a "number" that codes hold. They
     # differ only in a reduced cell. Entry `n` has four values: the shift of the image with number

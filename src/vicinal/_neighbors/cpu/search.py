@@ -79,6 +79,7 @@ class CpuSearch(Workspace):
             search = CpuSearch()
         search.most_threads, search.longest_phase = 0, 0.0
         search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
+        search.job.cluster_atoms = 0
         search.scan_kernel, search.job.sum_kernel, search.job.shell_sorter = scan.scan, 0, 0
         return search
 

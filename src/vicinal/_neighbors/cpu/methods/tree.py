@@ -21,6 +21,7 @@ from ..records import MAX_DEPTH, CpuJob, Node, Points, SystemRecord, Worker
 LEAF_ATOMS = 32
 _FARTHEST = 2.0**400  # coordinates are clamped here, so that their squares are finite
 _RELATIVE_ERROR = 2.0**-45  # `rounding_bounds` allows less for a whole system's open axes
+_MAX_HALVINGS = 12  # any left over only make the boxes of two nodes overlap a little
 _DEPTH_FOR_NUMBERS = MAX_DEPTH - 34  # from here on, halving the atoms' numbers ends every branch
 
 
@@ -94,6 +95,7 @@ def plant(job: CpuJob, worker: Worker) -> None:
                 entry, root = system.table_begin + tree, job.nodes[system.roots_begin + tree]
                 first, stop = system.begin + job.table[entry], system.begin + job.table[entry + 1]
                 _make_node(job, root, first, stop, 0, False)
+                _mark_leaf(job, root)
                 _grow(job, worker, system.roots_begin + tree, job.subtree_atoms)
 
 
@@ -103,7 +105,7 @@ def grow_subtrees(job: CpuJob, worker: Worker) -> None:
     for begin, end in tasks(job, worker):
         for node in range(begin, end):
             if not job.nodes[node].children:
-                _grow(job, worker, node, LEAF_ATOMS)
+                _grow(job, worker, node, job.cluster_atoms or LEAF_ATOMS)
 
 
 @helper
@@ -113,8 +115,13 @@ def _make_node(job: CpuJob, node: Node, begin: int, end: int, depth: int, coinci
         low, high = extend_box(low, high, point_at(points, sorted_index))
     node.low, node.high, node.begin, node.end = low, high, begin, end
     node.children, node.depth, node.coincident = 0, depth, coincident
-    for sorted_index in range(begin, end if end - begin <= LEAF_ATOMS else begin):
-        job.leaf_ends[sorted_index] = end
+
+
+@helper
+def _mark_leaf(job: CpuJob, node: Node) -> None:
+    """Make a node a group of rows, if it is small enough."""
+    for k in range(node.begin, node.end if node.end - node.begin <= LEAF_ATOMS else 0):
+        job.leaf_ends[k] = node.end
 
 
 @helper
@@ -130,11 +137,12 @@ def _grow(job: CpuJob, worker: Worker, root: int, most_atoms: int) -> None:
             if children + 2 > job.nodes.size:
                 return
             middle = _split(job, node)
-            for child in range(2):
-                begin, end = (middle, node.end) if child else (node.begin, middle)
-                _make_node(
-                    job, job.nodes[children + child], begin, end, node.depth + 1, node.coincident
-                )
+            for side in range(2):
+                begin, end = (middle, node.end) if side else (node.begin, middle)
+                child = job.nodes[children + side]
+                _make_node(job, child, begin, end, node.depth + 1, node.coincident)
+                if node.end - node.begin > LEAF_ATOMS:
+                    _mark_leaf(job, child)
             node.children, stack[pending], stack[pending + 1] = children, children + 1, children
             pending += 2
 
@@ -157,8 +165,30 @@ def _split(job: CpuJob, node: Node) -> int:
     else:
         values = points.x if axis == 0 else points.y if axis == 1 else points.z
         low, high = node.low[axis], node.high[axis]
+    begin, end, middle = node.begin, node.end, _halfway(low, high)
+    split = _partition(job, values, begin, end, middle)
+    if not job.cluster_atoms or values.address == job.split_values.address:
+        return split
+
+    # Move the split to the nearest boundary of two clusters, by halving the part that holds it.
+    size, first = job.cluster_atoms, job.systems[system_index(job, begin, -1)].begin
+    target = first + (split - first + size // 2) // size * size
+    target += size * (target <= begin) - size * (target >= end)
+    for _ in range(_MAX_HALVINGS):
+        if split == target:
+            break
+        begin, end, low, high = (
+            (split, end, middle, high) if split < target else (begin, split, low, middle)
+        )
+        middle = _halfway(low, high)
+        split = _partition(job, values, begin, end, middle)
+    return target
+
+
+@helper
+def _halfway(low: float, high: float) -> float:
     middle = 0.5 * low + 0.5 * high
-    return _partition(job, values, node.begin, node.end, middle if low <= middle < high else low)
+    return middle if low <= middle < high else low
 
 
 @helper

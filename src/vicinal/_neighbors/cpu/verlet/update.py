@@ -137,6 +137,7 @@ def _rebuilt(
     job, atoms = search.job, len(batch.positions)
     new = {name: state[name].copy() for name in state.keys() - _LAST_UPDATE_KEYS - {"entries"}}
     _attach(search, state | new)
+    job.cluster_atoms = clustered << build.CLUSTER_BITS
     search.build_index(clustered or wider.targets is not None)
     if wider.targets is not None:
         search.hit_counts().fill(0)
