@@ -11,9 +11,9 @@ from numba.extending import intrinsic
 
 from . import simd
 from .compiler import helper
-from .native import Span
+from .native import Span, window
 
-PADDING = 2 * simd.LANES  # a sort reads and writes up to this many elements past the last
+_LINE_BYTES = 64
 
 
 def _exchanged(builder: Any, vector: Any, flips: list[int]) -> Any:
@@ -54,8 +54,16 @@ def _reversed(_context: Any, lanes: Any) -> Any:
 
 
 @helper
+def aligned(values: Span[np.int32]) -> Span[np.int32]:
+    """All but up to 15 of the values, so that no vector straddles two cache lines."""
+    skipped = (-values.address & (_LINE_BYTES - 1)) >> 2
+    return window(values, skipped, values.size - skipped)
+
+
+@helper
 def sort(values: Span[np.int32], count: int) -> None:
-    """Sort the first `count` values. Every step is ascending, so missing vectors need no step."""
+    """Sort the first `count` values, and overwrite up to 16 more."""
+    # Every step orders upward, so the vectors that a power of two would add need no step.
     like = simd.widest(simd.splat(2**31 - 1))
     width = simd.width_of(like)
     simd.store(values, count, like)
@@ -69,15 +77,15 @@ def sort(values: Span[np.int32], count: int) -> None:
                 a, b = simd.load_like(values, mirror, like), simd.load_like(values, k, like)
                 simd.store(values, mirror, simd.minimum(a, _reversed(b)))
                 simd.store(values, k, simd.maximum(_reversed(a), b))
-        gap = size >> 1
-        while gap >= width:
+        gap, stop = size >> 1, count if (count - 1) & size else (count - 1) & -size
+        while gap >= width:  # a last block with no second half is sorted already
             k = gap
-            while k < count:
+            while k < stop:
                 a, b = simd.load_like(values, k - gap, like), simd.load_like(values, k, like)
                 simd.store(values, k - gap, simd.minimum(a, b))
                 simd.store(values, k, simd.maximum(a, b))
                 k = (k + width) | gap
             gap >>= 1
-        for k in range(0, count, width):
+        for k in range(0, stop, width):
             simd.store(values, k, _merge_lanes(simd.load_like(values, k, like)))
         size *= 2

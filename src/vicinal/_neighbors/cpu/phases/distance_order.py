@@ -29,7 +29,8 @@ def sort_by_distance(
     has_excesses: bool,
 ) -> None:
     """`has_excesses` tells whether `worker.excesses` are still those of these hits."""
-    codes, keys, given = window(worker.block, first, end - first), worker.order, worker.spare_order
+    codes, given = window(worker.block, first, end - first), worker.spare_order
+    keys = bitonic.aligned(worker.order)
     excesses = span_at(worker.spare_values, worker.excesses.address, worker.excesses.size)
     span, margin = worker.radius * worker.radius, excess_margin(worker)
     if not has_excesses:
