@@ -1,4 +1,4 @@
-"""Bins along the search basis. The methods that sort atoms make their keys from these."""
+"""Bins along the search basis. The cell list makes its keys from these."""
 
 from ..._runtime.numba.compiler import helper
 from ..core.search_cell import bit_length

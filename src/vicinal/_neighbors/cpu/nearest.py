@@ -25,7 +25,7 @@ _TOLERATED_EXCESS = 1.6
 _MAX_SHRINKING_STEPS = 40
 _SIZE_SAMPLES = 63
 _TOLERATED_WORK = 8.0  # of a later round, over that of the first
-_FEW_PARTNERS = 1 / 16
+_FEW_PARTNERS = 1 / 16  # of the nearby atoms, if the rules allow no more the first round leaps
 _LEAP = 2.0**30  # leaves the rounding of a length far below the radius of the round before
 
 
@@ -52,7 +52,7 @@ def survey_first_round(request: Request, search: CpuSearch) -> int:
     # The rules leave few of the atoms within that radius, so it would finish hardly any row.
     systems = search.systems()
     searched = systems["method"] != SKIPPED
-    if not searched.any():
+    if not (searched.any() and _k_fits(request)):
         return faulty
     search.job.most_neighbors = _desired_neighbors(request)
     return _survey_wider(request, search, systems, 1.0, searched, searched, request.rows)
@@ -147,8 +147,10 @@ def _may_find_more(search: CpuSearch, atoms: np.ndarray, kth_distances: np.ndarr
     radii, begins, ends = (systems[name][own] for name in ("cutoff", "begin", "queries_begin"))
     limits = request.pair_cutoffs.limits[atoms] if request.pair_cutoffs else max(request.cutoffs)
     may_find = (systems["method"][own] != SKIPPED) & (kth_distances >= radii) & (limits > radii)
-    sizes = systems["axes"]["extent"][own].max(axis=1)
-    may_find &= (systems["periodic"][own] > 0) | (sizes >= 0.5 * (radii / systems["unit"][own]))
+    # A cube with half the radius as its side lies within reach of all its points.
+    with np.errstate(all="ignore"):  # the records of skipped systems may hold anything
+        is_wide = systems["axes"]["extent"][own].max(axis=1) >= 0.5 * radii / systems["unit"][own]
+    may_find &= is_wide | (systems["periodic"][own] > 0)
     partners = ends - begins
     if request.exclusions and request.exclusions.shifts is None:
         keys = request.exclusions.keys

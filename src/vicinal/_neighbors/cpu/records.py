@@ -301,7 +301,7 @@ class CpuJob:
     spare_order: Span[np.int32]
     table: Span[np.int32]  # by leading key bits: the first sorted index within the system
     sorted_keys: Span[np.int64]
-    sites: Sites  # by sorted index
+    sites: Sites  # by sorted index; a tree's rows get theirs, relative to their group, in the scan
     stores_sorted_indices: bool
     sorted_indices: Span[np.int64]  # by atom
     # The trees of `cluster_tile`. The spans but `nodes` are by sorted index.

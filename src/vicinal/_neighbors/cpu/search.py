@@ -15,7 +15,8 @@ from ..inputs.request import Request
 from . import faults
 from .cutoff_classes import classify
 from .density import SAMPLE_FROM_ATOMS, SAMPLE_TABLE_SIZE
-from .methods import cell_list, cluster_tile, naive, nearest_walk, tree
+from .indexing import index_atoms
+from .methods import cell_list, cluster_tile, naive, nearest_walk
 from .methods.candidates import STEP
 from .phases import (
     distance_order,
@@ -43,11 +44,9 @@ _NO_BLOCK = np.empty(0, _UINT32)
 _FEWEST_CANDIDATES = 2**11
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**15, 2**22
 _MAX_IDLE_SEARCHES = 8
-_SUBTREES, _LEAST_SUBTREE_ATOMS = 12, 1024  # the parts of a large tree that threads share
 
 # Rough nanoseconds per item, which only decide whether a phase is worth more threads.
 _SURVEY_SYSTEM, _SURVEY_ATOM = 500, 4
-_KEY_ATOM, _SORT_ATOM, _PLACE_ATOM, _PLACE_IMAGE, _TREE_ATOM = 6, 5, 10, 3, 30
 
 _NO_REQUEST = Request({"positions": [], "cutoff": 1.0})
 _idle: list["CpuSearch"] = []
@@ -210,7 +209,7 @@ class CpuSearch(Workspace):
     def build_index(self, for_subsets: bool) -> None:
         """Sort the atoms and make their sites. `for_subsets` allows scans of only some atoms."""
         job = self.job
-        atoms, images, methods = job.atom_count, job.image_total, job.methods_used
+        atoms, images = job.atom_count, job.image_total
         self.longest_phase = max(self.longest_phase, job.expected_cost)
         if atoms > self._atom_capacity:
             self.reserve(job.sites, atoms + LANES, *SITE_FIELDS)
@@ -224,44 +223,9 @@ class CpuSearch(Workspace):
         job.stores_sorted_indices = for_subsets
         if for_subsets:
             self.reserve(job, atoms, "sorted_indices")
-
-        sorted_atoms = job.sorted_atoms
-        if methods & ~(1 << NAIVE):
-            self.reserve(job, atoms, "keys", "order", "spare_order", "sorted_keys")
-            self.reserve(job, job.table_total, "table")
-            self.run(index.assign_keys, self.split_into_tasks(atoms, _KEY_ATOM * sorted_atoms))
-            self.run(
-                index.sort_atoms, self.split_into_tasks(job.system_count, _SORT_ATOM * sorted_atoms)
-            )
-        if methods >> CLUSTER_TILE & 1:
-            self._build_trees()
-        else:
-            self._place_sites()
+        index_atoms(self)
         self.order_images()
         self.bind_options(keeps_excesses=True)
-
-    def _place_sites(self) -> None:
-        cost = _PLACE_ATOM * self.job.searched_atoms + _PLACE_IMAGE * self.job.image_total
-        self.run(index.place_sites, self.split_into_tasks(self.job.atom_count, cost))
-
-    def _build_trees(self) -> None:
-        """Place the sites and the points, and split them. Few trees need the most nodes."""
-        job = self.job
-        atoms, cost = job.sorted_atoms, _TREE_ATOM * job.sorted_atoms
-        self.reserve(job.points, job.atom_count + LANES, "x", "y", "z")
-        self.reserve(job, job.atom_count, "leaf_ends", "split_values")
-        for nodes in (atoms // 3 + 64, 2 * atoms):
-            self.reserve(job, job.root_total + nodes, "nodes")
-            self._place_sites()
-            job.node_count[0] = job.root_total
-            job.subtree_atoms = max(atoms // _SUBTREES, _LEAST_SUBTREE_ATOMS)
-            self.run(tree.plant, self.split_into_tasks(job.system_count, cost))
-            if job.node_count[0] <= job.nodes.size:
-                self.run(tree.grow_subtrees, self.split_into_tasks(job.node_count[0], cost))
-            if job.node_count[0] <= job.nodes.size:
-                break
-        if job.stores_sorted_indices:
-            tree.store_sorted_indices.run(self.address)
 
     def order_images(self) -> None:
         """Make codes compare as `(j, S)` does, if this request relies on that."""
