@@ -112,7 +112,7 @@ def by_way_of_the_gpu(function, move, strategies):
             if isinstance(arguments[name], list | range) and np.size(arguments[name]):
                 arguments[name] = np.array(arguments[name])
         if isinstance(rule := arguments["cutoff"], vicinal.Radii):
-            arguments["cutoff"] = vicinal.Radii(np.array(rule.radii))
+            arguments["cutoff"] = vicinal.Radii(np.array(rule.radii), rule.query_radii)
         if isinstance(arguments.get("method"), str):
             arguments["method"] = strategies.get(arguments["method"], arguments["method"])
         out = arguments.pop("out", None)
@@ -135,6 +135,9 @@ _ARRAY_NAMES = {
     "pbc",
     "batch_ptr",
     "batch_idx",
+    "queries",
+    "query_ptr",
+    "query_idx",
     "targets",
     "exclude",
     "rebuild",

@@ -5,9 +5,13 @@ import numpy as np
 
 import vicinal
 from tests.helpers.support import liquid
+from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
 
 POSITIONS, CELL, _ = STRUCTURE = liquid(12)
 CUBE = 3.0 * np.eye(3)
+FRAMES, QUERIES = POSITIONS.reshape(2, 6, 3), POSITIONS[:5] + 0.5
+PROBED = {"queries": QUERIES}
+HALVES = PROBED | {"batch_ptr": [0, 6, 12]}
 
 
 def with_value(array, index, value):
@@ -33,8 +37,13 @@ BAD_INPUT = [
         r"atom 7 \(system 0",
     ),
     ({"positions": with_value(POSITIONS, 0, np.nan), "nearest": 3}, "atom 0 is at .*nan"),
-    ({"positions": POSITIONS[:, :2]}, r"positions must have shape \(N, 3\), got \(12, 2\)"),
-    ({"positions": POSITIONS.reshape(2, 6, 3)}, "pass batch_ptr"),
+    ({"positions": POSITIONS[:, :2]}, r"shape \(N, 3\), got \(12, 2\).* add a column of zeros"),
+    ({"positions": FRAMES, "batch_ptr": [0, 12]}, "batch_ptr cannot be passed with frames"),
+    ({"positions": FRAMES[..., :2]}, r"got \(2, 6, 2\).* add a column of zeros"),
+    ({"positions": FRAMES[None]}, r"positions must have shape \(N, 3\)"),
+    ({"positions": FRAMES, "queries": FRAMES[:1]}, "queries has 1 frames, but positions has 2"),
+    ({"positions": FRAMES, "cutoff": vicinal.Radii(np.ones((6, 2)))}, "radii must have shape"),
+    ({"positions": FRAMES, "cell": np.ones((2, 3))}, "add three angles of 90"),
     ({"positions": [[0, 0, 0], [1, 1]]}, "positions is not a rectangular array"),
     ({"positions": POSITIONS.astype(np.float16)}, "positions must hold .*float16"),
     ({"positions": POSITIONS + 1j}, "complex"),
@@ -74,7 +83,12 @@ BAD_INPUT = [
     ),
     ({"cell": [CELL, 0 * CELL], "batch_ptr": [0, 6, 12]}, "vectors of system 1 are zero"),
     ({"cell": with_value(CELL, (1, 2), np.nan)}, "cell is not finite.* vector 1"),
-    ({"cell": [5, 5, 5]}, "numpy.diag"),
+    ({"cell": [5, -5, 5]}, "lengths of the cell must be 0 or more|lengths and angles that no"),
+    *[
+        ({"cell": [5, 5, 5, *angles]}, "cannot have the angles|lengths and angles that no cell")
+        for angles in ([120] * 3, [30, 40, 70], [90, 90, 0], [90, 90, 180], [90, np.nan, 90])
+    ],
+    ({"cell": [5, 5, 5, 90]}, "cell must have shape"),
     ({"cell": [CELL, CELL]}, "pass batch_ptr or batch_idx"),
     ({"cell": [CELL] * 3, "batch_ptr": [0, 6, 12]}, r"for 2 systems, \(2, 3, 3\)"),
     ({"cell": None, "pbc": True}, "no cell is given"),
@@ -128,4 +142,35 @@ BAD_INPUT = [
     ({"segments": [-5]}, "must not be negative"),
     ({"cutoff": (2.0, 3.0), "capacity": (5, 5, 5)}, "each of the 2 cutoffs"),
     ({"rebuild": [True]}, "pass that as out"),
+    ({"sort": "length"}, 'sort must be True, False or "distance"'),
+    ({"cutoff": SystemCutoffs([3.0, 3.0])}, r"SystemCutoffs must have shape \(1,\)"),
+    ({"cutoff": SystemCutoffs(np.array([3, np.inf])), "batch_ptr": [0, 6, 12]}, "system 1 has inf"),
+    ({"queries": with_value(QUERIES, 3, np.nan)}, "queries must be finite.* query 3 is at .*nan"),
+    (
+        HALVES | {"queries": with_value(QUERIES, 3, np.inf), "query_idx": [1, 0, 0, 1, 0]},
+        r"query 3 \(system 1, its query 1\)",
+    ),
+    (
+        HALVES | {"positions": with_value(POSITIONS, 7, np.nan), "query_ptr": [0, 2, 5]},
+        r"atom 7 \(system 1, its atom 1\)",
+    ),
+    ({"queries": with_value(QUERIES, (3, 0), 1e30)}, "query 3 .*shifts must fit int32"),
+    ({"queries": QUERIES[0]}, r"queries must have shape \(M, 3\).* for one point"),
+    ({"query_ptr": [0, 5]}, "queries is not given"),
+    (PROBED | {"half": True}, "half cannot be combined with queries"),
+    (PROBED | {"query_idx": [0, 0, 0, 1, 0]}, "query_idx puts query 3 in system 1"),
+    (PROBED | {"targets": [4, 5]}, r"targets\[1\] is 5.* 5 queries"),
+    (PROBED | {"exclude": [[4, 11], [5, 0]]}, r"exclude\[1, 0\] is 5.* 5 queries"),
+    (PROBED | {"exclude": [[4, 11], [0, 12]]}, r"exclude\[1, 1\] is 12.* 12 atoms"),
+    (PROBED | {"cutoff": vicinal.Radii(np.ones(12))}, "pass query_radii"),
+    (PROBED | {"cutoff": vicinal.Radii(np.ones(12), np.ones(4))}, r"query_radii must have shape"),
+    (PROBED | {"cutoff": vicinal.Radii(np.ones(12), 2.0 - np.arange(5))}, "query 3 has -1"),
+    (PROBED | {"cutoff": vicinal.TypeCutoffs([1] * 12, {}, 1.0, "X")}, "both hold strings"),
+    ({"cutoff": vicinal.Radii(np.ones(12), 1.0)}, "query_radii is given, but queries is not"),
+    (HALVES, "pass query_ptr or query_idx"),
+    (HALVES | {"query_ptr": [0, 2, 4]}, "query_ptr must run from 0 to the number of queries, 5"),
+    (HALVES | {"query_ptr": [0, 7, 5]}, "query_ptr must not decrease.* system 1 runs from 7 to 5"),
+    (HALVES | {"query_ptr": [0, 5]}, "query_ptr describes 1 systems"),
+    (HALVES | {"query_ptr": [0, 2, 5], "batch_ptr": [0, 6, 11]}, "number of atoms, 12"),
+    (HALVES | {"query_ptr": [0, 2, 5], "query_idx": [0] * 5}, "only one"),
 ]

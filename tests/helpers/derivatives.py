@@ -4,6 +4,7 @@ import numpy as np
 
 import vicinal
 from tests.helpers.support import as_batch, liquid, to_numpy
+from tests.helpers.walks import soft
 
 CUTOFF = 2.9
 _parts = [liquid(5, seed=3), liquid(0), liquid(4, seed=4)]
@@ -48,6 +49,54 @@ def energy_function(name, measures=("vectors", "distances")):
         return energy_of(search(positions, CUTOFF, cell, **options, **asked))
 
     return energy, POSITIONS, CELLS if stacked else CELLS[0]
+
+
+QUERIES = np.random.default_rng(6).uniform(0, 4, (4, 3))
+BOXES = np.array(
+    [[4.0, 4.5, 5.0, 80, 90, 105], [4.2, 4.2, 4.2, 90, 90, 90], [5, 4, 4, 90, 90, 120]]
+)
+# The function, the positions, the cell and the options of calls with `QUERIES`.
+QUERY_CALLS = {
+    "one system": (vicinal.neighbor_list, POSITIONS, CELLS[0], {"capacity": 200}),
+    "segments": (
+        vicinal.neighbor_list,
+        POSITIONS,
+        CELLS,
+        LABELLED | {"query_idx": [2, 0, 1, 2], "segments": [90, 3, 70], "sort": "distance"},
+    ),
+    "matrix": (
+        vicinal.neighbor_matrix,
+        POSITIONS,
+        CELLS,
+        BATCH | {"query_ptr": [0, 1, 1, 4], "targets": [3, 0, 3], "width": 24},
+    ),
+    "frames": (vicinal.neighbor_list, POSITIONS.reshape(3, 3, 3), BOXES, {"capacity": 200}),
+    "pair_fn": (
+        vicinal.neighbor_list,
+        POSITIONS,
+        CELLS[0],
+        {"capacity": 200, "pair_fn": soft, "params": np.linspace([1, 2], [2, 1], 13)},
+    ),
+}
+
+
+def query_energy_function(name):
+    """A function of positions, queries and cell, and NumPy's values for these."""
+    search, positions, cell, options = QUERY_CALLS[name]
+
+    def energy(positions, queries, cell):
+        asked = {} if "pair_fn" in options else {"vectors": True, "distances": True}
+        result = search(positions, CUTOFF, cell, queries=queries, **options, **asked)
+        return energy_of(result) if asked else result.pair_energies.sum()
+
+    return energy, (positions, QUERIES, cell)
+
+
+def slopes_in_each(function, point):
+    return [
+        slopes(lambda value, k=k: function(*point[:k], value, *point[k + 1 :]), point[k])
+        for k in range(len(point))
+    ]
 
 
 def slopes(function, point, step=1e-5):

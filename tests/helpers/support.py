@@ -11,6 +11,7 @@ import numpy as np
 
 import vicinal
 from tests.helpers.oracle import reference_pairs
+from vicinal._neighbors.inputs.cutoffs import RULES
 
 ROOT = Path(__file__).parents[2]
 METHODS = ("naive", "cell_list", "cluster_tile")
@@ -123,10 +124,8 @@ def converted(arguments, convert, keep=()):
     """A call's arguments with `convert` applied to NumPy's arrays, but for those named."""
 
     def visit(value):
-        if isinstance(value, vicinal.Radii):
-            return vicinal.Radii(visit(value.radii))
-        if isinstance(value, vicinal.TypeCutoffs):
-            return vicinal.TypeCutoffs(visit(value.types), value.cutoffs, value.default)
+        if isinstance(value, RULES):
+            return type(value)(*map(visit, vars(value).values()))
         if isinstance(value, tuple):
             return tuple(map(visit, value))
         return convert(value) if isinstance(value, np.ndarray) else value

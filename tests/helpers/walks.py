@@ -18,6 +18,7 @@ from tests.helpers.support import (
     table,
     to_numpy,
 )
+from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
 
 SEARCHES = {"pairs": vicinal.neighbor_list, "matrix": vicinal.neighbor_matrix}
 
@@ -47,7 +48,10 @@ def systems_of(call):
     return call.get("batch_idx", np.zeros(len(call["positions"]), int))
 
 
-def pair_cutoffs(cutoff, i, j):
+def pair_cutoffs(call, i, j):
+    cutoff = call["cutoff"]
+    if isinstance(cutoff, SystemCutoffs):
+        return cutoff.cutoffs[systems_of(call)[i]]
     if isinstance(cutoff, vicinal.Radii):
         return cutoff.radii[i] + cutoff.radii[j]
     if isinstance(cutoff, vicinal.TypeCutoffs):
@@ -65,7 +69,7 @@ def soft_sums(call, params):
     i, j, r, systems = pairs.i, pairs.j, lengths(pairs.vectors), systems_of(call)
     height, gap = (
         (params[i, 0] + 2 * params[j, 1]) / 9,
-        pair_cutoffs(call["cutoff"], i, j) ** 2 - r * r,
+        pair_cutoffs(call, i, j) ** 2 - r * r,
     )
     energies, slopes = (height * gap**2 + np.cos(r)) / 2, (-4 * height * gap * r - np.sin(r)) / 2
     pulls = pairs.vectors * (slopes / np.where(r > 0, r, np.inf))[:, None]
@@ -90,14 +94,12 @@ def assert_sums(result, expected, tolerance=1e-9):
         np.testing.assert_allclose(found, values, rtol=0, atol=near, err_msg=name)
 
 
-def assert_tilted(result, cutoff, params):
+def assert_tilted(result, call, params):
     """The values of a result that has float64 vectors."""
     result = on_host(result)
     (i, j), slots = table(result).T[:2], row_slots(result)
     vector = result.vectors.reshape(-1, 3)[slots].T
-    expected = tilted(
-        vector, lengths(vector.T), params[i].T, params[j].T, pair_cutoffs(cutoff, i, j)
-    )
+    expected = tilted(vector, lengths(vector.T), params[i].T, params[j].T, pair_cutoffs(call, i, j))
     np.testing.assert_allclose(result.pair_energies.ravel()[slots], expected[0], 1e-12, 1e-12)
     forces = result.pair_forces.reshape(-1, 3)[slots]
     np.testing.assert_allclose(forces.T, expected[1], 1e-12, 1e-12)
@@ -137,6 +139,7 @@ def draw_call(data, random, methods, dtype):
     rules = {
         "one": 3.0,
         "several": (2.0, 3.0),
+        "systems": SystemCutoffs(random.choice([1.5, 3.0], len(parts))),
         "radii": vicinal.Radii(random.choice([0.0, 1.0, 1.5], atoms)),
         "types": vicinal.TypeCutoffs(random.integers(0, 3, atoms), {(0, 1): 3.0, (2, 2): 0.0}, 2.0),
     }
@@ -178,6 +181,8 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
         for name in ("sort", "self_pairs", "vectors", "distances")
         if random.random() < 0.3
     }
+    if random.random() < 0.2:
+        call["sort"] = "distance"
     if random.random() < 0.25:
         call |= {"nearest": 3} | ({"tie_tolerance": 0.3} if random.random() < 0.5 else {})
     elif random.random() < 0.3:
@@ -245,6 +250,6 @@ def check_pair_values(data, move=lambda array: array, methods=("auto", *METHODS)
         flags = move(random.random(len(call["cell"])) < 0.5)
         results = SEARCHES[layout](**converted(call, move), out=results, rebuild=flags)
     for result, cutoff in zip(_each(results), _each(call["cutoff"]), strict=True):
-        assert_tilted(result, cutoff, call["params"])
+        assert_tilted(result, call | {"cutoff": cutoff}, call["params"])
         other = result.to_matrix() if layout == "pairs" else result.to_pairs()
-        assert_tilted(other, cutoff, call["params"])
+        assert_tilted(other, call | {"cutoff": cutoff}, call["params"])

@@ -10,13 +10,13 @@ import torch_geometric.nn
 import torch_geometric.transforms
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import SchNet, SimpleConv
+from torch_geometric.nn import PointNetConv, SchNet, SimpleConv, knn_interpolate
 from torch_geometric.nn.models import schnet
 
 import vicinal
 from tests.helpers.snippets import run_page
 from tests.helpers.support import Structure
-from vicinal.integrations.pyg import RadiusGraph, RadiusInteractionGraph, radius_graph
+from vicinal.integrations.pyg import RadiusGraph, RadiusInteractionGraph, knn, radius, radius_graph
 
 CUTOFF = 3.0
 CELL = np.array([[4.0, 0.3, -0.5], [1.1, 2.2, 0.4], [-0.7, 0.9, 5.0]])
@@ -212,6 +212,70 @@ def test_unusable_data_is_refused():
     one_flag_each.pbc = torch.tensor([True, True, False])
     with pytest.raises(vicinal.InputError, match="three flags for each cell"):
         transform(one_flag_each)
+
+
+X, Y = torch.tensor(RANDOM.uniform(0, 5, (90, 3))), torch.tensor(RANDOM.uniform(0, 5, (12, 3)))
+# The last graph has points only in `Y`, and the one before it has only two in `X`.
+BATCH_X, BATCH_Y = torch.arange(90) // 44, torch.arange(12) // 3
+APART = torch.cdist(Y, X).where(BATCH_Y[:, None] == BATCH_X, np.inf)
+
+
+def test_radius_and_knn_have_pygs_parameters():
+    def defaults(function):
+        return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+
+    for ours, theirs in ((radius, torch_geometric.nn.radius), (knn, torch_geometric.nn.knn)):
+        expected = [(n, None if n == "max_num_neighbors" else v) for n, v in defaults(theirs)]
+        assert defaults(ours)[: len(expected)] == expected
+
+
+def test_radius_feeds_a_set_abstraction_of_pointnet():
+    found, right = radius(X, Y, CUTOFF, BATCH_X, BATCH_Y), (APART < CUTOFF).nonzero().T
+    assert found.dtype == torch.int64 and rows(found) == rows(right)
+    features = [PointNetConv(add_self_loops=False)(None, (X, Y), e.flip(0)) for e in (found, right)]
+    torch.testing.assert_close(*features)
+
+
+def test_knn_gives_the_nearest_first_and_radius_keeps_the_same():
+    lengths, order = APART.sort()
+    right = torch.stack([torch.arange(12)[:, None].expand(12, 4), order[:, :4]])
+    right = right[:, lengths[:, :4] < np.inf]
+    assert torch.equal(knn(X, Y, 4, BATCH_X, BATCH_Y), right)
+    assert rows(radius(X, Y, 99.0, BATCH_X, BATCH_Y, 4, batch_size=5)) == rows(right)
+
+
+def test_knn_serves_pygs_interpolation(monkeypatch):
+    monkeypatch.setattr(sys.modules[knn_interpolate.__module__], "knn", knn)
+    lengths, nearest = torch.cdist(Y, X).topk(3, largest=False)
+    weights = torch.nn.functional.normalize(lengths**-2, p=1)
+    expected = (weights[..., None] * X[nearest].sin()).sum(1)
+    torch.testing.assert_close(knn_interpolate(X.sin(), X, Y), expected)
+
+
+def test_cosine_compares_directions():
+    similar = torch.cosine_similarity(Y[:, None, :2], X[None, :, :2], dim=2).topk(3).indices
+    assert torch.equal(knn(X[:, :2], Y[:, :2], 3, cosine=True)[1], similar.ravel())
+
+
+def test_a_set_against_itself_gives_its_periodic_graph():
+    batch = collate(STRUCTURES)
+    given = {"cell": batch.cell, "pbc": batch.pbc, "return_shifts": True}
+    both = batch.pos, batch.pos, CUTOFF, batch.batch, batch.batch
+    edge_index, shifts = radius(*both, ignore_same_index=True, **given)
+    assert rows(edge_index.flip(0), shifts) == reference(STRUCTURES)
+
+
+def test_empty_and_unusable_sets():
+    assert knn(X[:0], Y, 2).shape == radius(X, Y[:0], 1.0, BATCH_X, BATCH_Y[:0]).shape == (2, 0)
+    for keywords, message in (
+        ({"y": Y[:, :2]}, "same dimensions"),
+        ({"k": 0}, "from 1"),
+        ({"cosine": True, "cell": CELL}, "cosine"),
+        ({"batch_x": BATCH_X}, "each query must belong to one"),
+        ({"batch_y": BATCH_Y}, "query 3 in system 1"),
+    ):
+        with pytest.raises(vicinal.InputError, match=message):
+            knn(**{"x": X, "y": Y, "k": 2, **keywords})
 
 
 def test_the_manuals_examples_run():

@@ -6,6 +6,7 @@ import pytest
 
 import vicinal
 from tests.helpers.support import table
+from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
 from vicinal.potentials import lennard_jones
 
 pint = pytest.importorskip("pint")
@@ -32,6 +33,7 @@ def test_each_length_is_converted_to_the_unit_of_the_positions(units):
             vicinal.Radii([other(1.5), own(1.5)] * 128),
             vicinal.TypeCutoffs(COPPER.numbers, {(29, 29): other(3.0)}),
             vicinal.TypeCutoffs(COPPER.numbers, {}, default=other(3.0)),
+            SystemCutoffs(other(np.array([3.0]))),
         ]
         for cutoff in cutoffs:
             assert vicinal.neighbor_list(own(POSITIONS), cutoff, other(CELL)).num_pairs == PAIRS
@@ -40,6 +42,22 @@ def test_each_length_is_converted_to_the_unit_of_the_positions(units):
         assert set(near.counts) == {12} and set(far.counts) == {18}
         tied = {"nearest": 1, "tie_tolerance": other(0.5)}
         assert vicinal.neighbor_list(own(POSITIONS), own(9.0), own(CELL), **tied).num_pairs == PAIRS
+
+
+def test_queries_and_the_lengths_of_a_box_are_converted(units):
+    angstroms, nm = units
+    rules = (
+        3.0,
+        vicinal.Radii(np.ones(256), nm(np.full(5, 2.0))),
+        vicinal.TypeCutoffs(COPPER.numbers, {(0, 29): nm(3.0)}, query_types=0),
+    )
+    for cutoff in rules:
+        assert vicinal.neighbor_list(COPPER, cutoff, queries=nm(POSITIONS[:5])).num_pairs == 5 * 13
+    frames, lengths = angstroms(POSITIONS[None]), CELL.diagonal()
+    for box in (nm(lengths), [*map(nm, lengths.tolist()), 90, 90, 90]):
+        assert vicinal.neighbor_list(frames, angstroms(3.0), box).num_pairs == PAIRS
+    with pytest.raises(vicinal.InputError, match="three plain angles"):
+        vicinal.neighbor_list(frames, angstroms(3.0), nm(COPPER.cell.cellpar()))
 
 
 def test_plain_numbers_and_results_are_in_the_unit_of_the_positions(units):

@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError, VicinalError
 from .framework import Array, Framework
 from .host import as_floats, is_foreign, joined_rows
+from .quantities import refuse_quantity
 
 _NOT_JAX = frozenset((np.ndarray, float, bool, int, str))  # the usual arguments, told quickly
 _unregistered: tuple[str, ...] = ("torch", "jax")
@@ -72,6 +73,23 @@ def promoted_to_jax(positions: Any, others: Iterable[Any]) -> Any:
             if framework is not None and framework.name == "JAX":
                 return framework.xp.asarray(as_floats("positions", positions, True))
     return positions
+
+
+def in_framework(framework: Framework, name: str, value: Any, positions: Array) -> Array:
+    """Real numbers as an array beside the positions. Python's numbers count as float64."""
+    if is_foreign(value):
+        check_together(framework, name, value, positions)
+        return value
+    if not framework.is_recording():
+        return framework.asarray(as_floats(name, value, True), positions)
+    refuse_quantity(name, value)
+    if isinstance(value, (list, tuple)):  # PyTorch would round these to float32
+        if len(value) > 0 and is_foreign(value[0]):
+            raise InputError(
+                f"{name} is a list of arrays, whose gradients would be lost", "stack it"
+            )
+        return framework.xp.asarray(value, dtype=framework.real_dtype(), device=positions.device)
+    return framework.asarray(value, positions)
 
 
 def framework_or_numpy(array: Array) -> Framework:

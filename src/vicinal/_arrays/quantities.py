@@ -64,6 +64,11 @@ def in_unit(name: str, value: Any, unit: str) -> Any:
         raise InputError(f"{name} cannot be converted: {error.cause}", error.remedy) from None
     if scale == 1.0:
         return magnitude
+    if name == "cell" and np.shape(magnitude)[-1:] == (6,):
+        raise InputError(
+            f"cell holds lengths and angles, which cannot all be in {own}",
+            "pass a list of three quantities and three plain angles",
+        )
     if isinstance(magnitude, tuple):  # it may be a tuple of cutoffs
         return tuple(np.multiply(magnitude, scale))
     return np.multiply(magnitude, scale) if isinstance(magnitude, list) else magnitude * scale

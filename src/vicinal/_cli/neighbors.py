@@ -10,15 +10,17 @@ import typer
 
 from .._datasets.files import atomic_write, check_not_an_input
 from .._datasets.jobs.neighbors import ChunkPairs, NeighborJob, histogram
+from .._datasets.jobs.query_file import QueryFile
 from .._datasets.jobs.runner import JobRunner
 from .._neighbors.inputs.options import SWITCHES
 from . import options, plots
-from .printing import print_json, print_summary, run_report, run_summary
+from .printing import print_json, print_summary, run_report, run_summary, warn
 
 NPZ_FORMAT_VERSION = 1
 _LIST_FIELDS = ("i", "j", "shifts", "ptr", "counts")
 _MATRIX_FIELDS = ("indices", "shifts", "counts")
 _MAX_TARGET_RANGE = 10**7
+_BY_DISTANCE = Path("distance")
 
 
 def _pair_option(help_text: str, *flags: str, **more: Any) -> Any:
@@ -36,6 +38,10 @@ def neighbors(
     pair_cutoff: Annotated[
         list[str] | None,
         _pair_option("A cutoff for two elements; --cutoff serves any others.", metavar="O-H=1.2"),
+    ] = None,
+    queries: Annotated[
+        Path | None,
+        _pair_option("Find the neighbors of this file's atoms instead.", metavar="FILE"),
     ] = None,
     half: Annotated[bool, _pair_option("List each pair once.", "--half")] = False,
     self_pairs: Annotated[
@@ -55,7 +61,10 @@ def neighbors(
             "--output", "-o", help="Save to NAME.npz, or stream to a folder NAME.parquet."
         ),
     ] = None,
-    sort: Annotated[bool, typer.Option("--sort", help="Order each row by j and shift.")] = False,
+    sort: Annotated[
+        bool,
+        typer.Option("--sort", help="Order each row by j and shift; or write --sort distance."),
+    ] = False,
     vectors: Annotated[bool, typer.Option("--vectors", help="Save pair vectors too.")] = False,
     distances: Annotated[bool, typer.Option("--distances", help="Save distances too.")] = False,
     matrix: Annotated[bool, typer.Option("--matrix", help="Save a padded matrix to .npz.")] = False,
@@ -80,6 +89,10 @@ def neighbors(
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz --plot rdf.png
     """
     arguments = dict(locals())
+    # `--sort` takes no value, so that a file may follow it. The word thus arrives among the files.
+    if sort and _BY_DISTANCE in files and len(files) > 1 and not _BY_DISTANCE.exists():
+        arguments["sort"] = _BY_DISTANCE.name
+        files.remove(_BY_DISTANCE)
     options.check_output(output, ".npz")
     archive = None if options.is_dataset(output) else output
     if not (cutoff or pair_cutoff or radii is not None):
@@ -99,8 +112,10 @@ def neighbors(
         "exclude": exclude and _parse_exclude(exclude),
     }
     read_options = options.read_options(file_format, cell, pbc)
+    query_file = None if queries is None else _read_queries(queries, [output, plot])
+    is_one_batch = explain or archive is not None
     job = NeighborJob(
-        cutoff, search_options, read_options, plot is not None, explain or archive is not None
+        cutoff, search_options, read_options, plot is not None, is_one_batch, query_file
     )
     if plot is not None:
         plots.check_name(plot)
@@ -127,6 +142,15 @@ def neighbors(
         print_summary(_summary(job, runner) | run_summary(runner, output) | {"plot": plot})
         if explain:
             typer.echo(f"\n{found[0].plan}")
+
+
+def _read_queries(path: Path, outputs: list[Path | None]) -> QueryFile:
+    query_file = QueryFile(path)
+    for output in outputs:
+        check_not_an_input(output, [path])
+    for doubt in query_file.doubts:
+        warn(str(doubt))
+    return query_file
 
 
 def _parse_pair_cutoff(text: str) -> tuple[tuple[str, str], float]:
@@ -157,6 +181,8 @@ def _write_npz(file: IO[bytes], found: ChunkPairs, job: NeighborJob, matrix: boo
     arrays = {"batch_ptr": found.offsets, "half": settings["half"]}
     arrays["frames"] = np.array([structure.frame for structure in found.structures])
     arrays["files"] = np.array([structure.file for structure in found.structures])
+    if job.queries is not None:
+        arrays["query_ptr"] = found.row_offsets
     names = [*(_MATRIX_FIELDS if matrix else _LIST_FIELDS)]
     names += [name for name in ("vectors", "distances") if settings[name]]
     names += ["row_atoms"] * (settings["targets"] is not None)
@@ -200,6 +226,7 @@ def _summary(job: NeighborJob, runner: JobRunner) -> dict[str, Any]:
     return {
         "structures": f"{report['structures']:,} ({report['periodic']:,} periodic)",
         "atoms": f"{report['atoms']:,}",
+        "queries": f"{runner.totals['queries']:,}" if "queries" in runner.totals else None,
         "pairs": next_line.join(pairs),
         "coordination": next_line.join(spreads),
         "method": ", ".join(methods) or "none needed",

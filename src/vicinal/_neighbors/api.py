@@ -59,22 +59,29 @@ def neighbor_list(
 
     Args:
         positions: `(N, 3)`, wrapped or not, from NumPy, PyTorch, JAX or any array-API library.
-            Or a `System`, an `ase.Atoms`, or a list of them, which bring their own cell and pbc.
+            Or `(T, N, 3)` frames, which are a batch of `T` systems. Or a `System`, an `ase.Atoms`,
+            a `Structure` or `Molecule` of pymatgen, or a list of them, which bring their own cell.
             If they have a unit, other lengths may be quantities of Pint or OpenMM in any unit.
-        cutoff: a length in the unit of the positions, `Radii`, `TypeCutoffs`, or a tuple of
-            lengths. It may be longer than the cell. The number of pairs grows with its cube.
-        cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows.
+        cutoff: a length in the unit of the positions, `Radii`, `TypeCutoffs`, `SystemCutoffs`, or
+            a tuple of lengths. It may be longer than the cell. The pairs grow with its cube.
+        cell: `(3, 3)` or `(B, 3, 3)`, with the cell vectors as rows. Or 3 lengths; or `(6,)` or
+            `(B, 6)` lengths and then angles in degrees, as in ASE and MDAnalysis.
         pbc: a bool, `(3,)` or `(B, 3)`. By default every axis is periodic if a cell is given.
 
     Keyword Args:
         batch_ptr (array): `(B + 1,)` offsets of the systems in `positions`.
         batch_idx (array): or `(N,)`, the system of each atom, in any order.
         num_systems (int): `B`. Pass it if the last systems of `batch_idx` are empty.
+        queries (array): `(M, 3)` or `(T, M, 3)` points to make the rows for. `i` then indexes
+            these, and `D = positions[j] - queries[i] + S @ cell`.
+        query_ptr (array): in a batch, `(B + 1,)` offsets of the systems in `queries`.
+        query_idx (array): or `(M,)`, the system of each query, in any order.
         half (bool): list each pair once: `i < j`, and for `i == j` the shift whose first non-zero
             entry is positive. Use it for pair potentials; message passing needs the full list.
         self_pairs (bool): also list `(i, i, 0)`.
-        sort (bool): order each row by `(j, S)`. Otherwise the order depends on the method.
-        targets (array): make rows for these atoms only, in this order.
+        sort (bool | str): order each row by `(j, S)`, or with `"distance"` by `(distance, j, S)`.
+            Otherwise the order depends on the method.
+        targets (array): make rows for these atoms or queries only, in this order.
         exclude (array): `(K, 2)` pairs to leave out in every image, or `(K, 5)` with a shift each.
         nearest (int): keep each row's k nearest pairs; ties go to the lower `(j, S)`. The cutoff
             may then be `math.inf`.
@@ -85,7 +92,8 @@ def neighbor_list(
         index_dtype (str): `"int32"`, the default, or `"int64"` for `i` and `j`. With int64 they
             are the rows of `edge_index`, which then costs no copy.
         pair_fn (PairFunction): a function whose energy and force are stored for each pair.
-        params (array): its `(N, K)` table of per-atom numbers, or `(1, K)` for all atoms.
+        params (array): its `(N, K)` table of per-atom numbers, or `(1, K)` for all atoms. With
+            `queries`, their rows follow those of the atoms.
         capacity (int): a fixed number of slots, or one for each cutoff. `jax.jit` and CUDA graphs
             need it. A quarter more than the `required` of an earlier result is a good start.
         segments (array): or `(B,)` fixed slots for each system.
@@ -114,6 +122,13 @@ def neighbor_list(
         ([0, 1], [1, 0], [1.0, 1.0])
         >>> pairs.shifts.tolist()
         [[-1, 0, 0], [1, 0, 0]]
+
+        The atoms around a point, the nearest first:
+
+        >>> box, probe = [10, 10, 10], [[9.0, 0.0, 0.0]]
+        >>> near = vicinal.neighbor_list(positions, 3.0, box, queries=probe, sort="distance")
+        >>> near.j.tolist()
+        [1, 0]
     """
     search = ListSearch(_LIST_KEYWORDS.collect(positions, cutoff, cell, pbc, options))
     pairs: NeighborList | tuple[NeighborList, ...] = dispatch.run(search)
@@ -144,7 +159,7 @@ def neighbor_matrix(
     pbc: ArrayLike | None = None,
     **options: Unpack[MatrixOptions],
 ) -> NeighborMatrix | tuple[NeighborMatrix, ...]:
-    """The pairs of `neighbor_list` as a padded matrix, with one row for each atom.
+    """The pairs of `neighbor_list` as a padded matrix, with one row for each atom or query.
 
     It suits code that works atom by atom, in systems of even density. It takes the options of
     `neighbor_list`, with these two in place of `capacity` and `segments`.

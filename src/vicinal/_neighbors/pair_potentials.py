@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from .bindings import dispatch
 from .inputs.cutoffs import Cutoff
+from .inputs.frames import params_of_frames
 from .inputs.options import (
     DEFAULTS,
     Keywords,
+    Params,
     PotentialOptions,
     shows_options,
     without,
@@ -22,7 +24,7 @@ from .operations.potential import PotentialSum
 from .results.potential import PotentialResult
 from .verlet import VerletList
 
-_KEYWORDS = Keywords("PairPotential.__call__", PotentialOptions)
+_KEYWORDS = Keywords("PairPotential.__call__", PotentialOptions, Params)
 _NO_EFFECT = ("half", "sort")
 _ONE_SIDED = {
     "nearest": "j may be among the nearest of i while i is not among those of j",
@@ -103,16 +105,14 @@ class PairPotential(PairFunction):
         """
         if isinstance(positions, VerletList):
             given = {"cutoff": cutoff, "cell": cell, "pbc": pbc, **options}
-            operation = _over_verlet_list(positions, given)
+            operation = _over_verlet_list(positions, given, params)
         else:
             given = without_defaults(options)
             _refuse_one_sided(given)
-            arguments = _KEYWORDS.collect(positions, cutoff, cell, pbc, given)
+            arguments = _KEYWORDS.collect(positions, cutoff, cell, pbc, given | {"params": params})
             operation = PotentialSum(without(arguments, _NO_EFFECT))
         arguments = operation.arguments
         arguments["pair_fn"] = self
-        if params is not None:
-            arguments["params"] = params
         cutoffs = arguments["cutoff"]
         if not (isinstance(cutoffs, tuple) and cutoffs):
             result: PotentialResult = dispatch.run(operation)
@@ -174,7 +174,7 @@ def _refuse_one_sided(options: Container[str]) -> None:
             )
 
 
-def _over_verlet_list(verlet: VerletList, given: dict[str, Any]) -> PotentialSum:
+def _over_verlet_list(verlet: VerletList, given: dict[str, Any], params: Any) -> PotentialSum:
     # Even the default of `check` is refused, since the list may have been made without checks.
     for name, value in given.items():
         if value is not (None if name == "check" else DEFAULTS.get(name)):
@@ -184,6 +184,10 @@ def _over_verlet_list(verlet: VerletList, given: dict[str, Any]) -> PotentialSum
     arguments = verlet._arguments(verlet._positions)
     _refuse_one_sided(arguments)
     wanted = "positions", "cutoff", "cell", "pbc", *_KEYWORDS.defaults
-    unused = [name for name in arguments if name not in wanted or name in _NO_EFFECT]
+    unused = [name for name in arguments if name not in wanted or name in (*_NO_EFFECT, "params")]
     state = verlet._state | {"valid": verlet.ok}
-    return PotentialSum(without(arguments, unused), state, differentiable_cell=verlet._cell)
+    arguments = without(arguments, unused)
+    if params is not None:
+        frames = verlet.ok.shape[0] if "has_frames" in dict(verlet._options) else 0
+        arguments["params"] = params_of_frames(params, frames, verlet._positions)
+    return PotentialSum(arguments, state, differentiable_cell=verlet._cell)

@@ -81,9 +81,9 @@ class VerletList:
         """The list for new positions. Only the systems that have moved too far are rebuilt.
 
         Args:
-            positions: `(N, 3)`, which may have been wrapped into the cell. Or systems or
-                `ase.Atoms`, as at the start.
-            cell: the new cell, if it has changed.
+            positions: `(N, 3)`, which may have been wrapped into the cell. Or frames, systems or
+                structures, as at the start.
+            cell: the new cell, in any of its forms, if it has changed.
             force: `True`, or `(B,)` flags, to rebuild those systems in any case.
             inplace: overwrite this list and return it, as the replay of a CUDA graph needs.
 
@@ -228,7 +228,7 @@ def verlet_list(
 
     It stores the candidates within `cutoff + skin`, and an update tests only those. A system is
     rebuilt when an atom has moved more than `skin / 2`. Straining the cell lowers that threshold.
-    The other options are those of `neighbor_list` and `neighbor_matrix`.
+    The other options are those of `neighbor_list` and `neighbor_matrix`, except `queries`.
 
     Args:
         skin: the extra distance kept beyond the cutoff. A larger one makes rebuilds rarer and each

@@ -152,12 +152,25 @@ class System(Structure):
             >>> system.pbc.tolist(), system.cell[2].tolist()
             ([True, True, False], [0.0, 0.0, 0.0])
         """
+        return cls._from_structures(atoms, "from_ase takes an ase.Atoms")
+
+    @classmethod
+    def from_pymatgen(cls, structure: Any) -> Self:
+        """Make a system from a `Structure` or a `Molecule` of pymatgen, or a batch from a list.
+
+        The types are the atomic numbers, so every site must be ordered. `pbc` is that of the
+        lattice, and the cell vectors of the other axes become zero.
+        """
+        return cls._from_structures(structure, "from_pymatgen takes a Structure or a Molecule")
+
+    @classmethod
+    def _from_structures(cls, atoms: Any, usage: str) -> Self:
         if isinstance(atoms, Iterable) and not is_atoms(atoms):
             atoms = list(atoms)
         if not (
             is_atoms(atoms) or (atoms and isinstance(atoms, list) and all(map(is_atoms, atoms)))
         ):
-            raise InputError("from_ase takes an ase.Atoms, or a list of one or more of them")
+            raise InputError(f"{usage}, or a list of one or more of them")
         parts = parts_of(atoms)
         # ASE changes `pbc` in place, which would no longer fit the rows that are zeroed here.
         parts["pbc"] = parts["pbc"].copy()

@@ -50,14 +50,16 @@ def validate(
 
     Args:
         types: `(N,)` integers. This and the next six arguments are those of `System`. Instead of
-            all seven, you may pass a `System`, an `ase.Atoms`, or a list of them.
+            all seven, you may pass a `System`, an `ase.Atoms`, a `Structure` or a `Molecule` of
+            pymatgen with ordered sites, or a list of them.
         overlap: warn of atoms that are closer than this length, in the system's unit. `True`
             means 0.5 Å; raise it if the structures have no hydrogen. This check costs a neighbor
             search, and `False` leaves it out.
         neighbors: a neighbor list to check against the system. Pass `(i, j, shifts, vectors,
             distances)`, where the last three may be left out or `None`; or a mapping with these
             names; or a result of vicinal. The pairs may be in any order. Remove padding first.
-        cutoff: the cutoff that `neighbors` was made with: a length, `Radii` or `TypeCutoffs`.
+        cutoff: the cutoff that `neighbors` was made with: a length, `Radii`, `TypeCutoffs` or
+            `SystemCutoffs`.
         half: whether `neighbors` should hold each pair only once, in either direction.
         limit: the most problems of one kind to list. One more problem then counts the rest.
             `None` lists them all.

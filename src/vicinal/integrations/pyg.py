@@ -1,7 +1,8 @@
-"""Radius graphs for PyTorch Geometric, open or periodic, with no limit on the neighbors."""
+"""Neighbor searches for PyTorch Geometric, open or periodic, with no limit on the neighbors."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch_geometric.transforms import BaseTransform
 
 import vicinal
 
-__all__ = ["RadiusGraph", "RadiusInteractionGraph", "radius_graph"]
+__all__ = ["RadiusGraph", "RadiusInteractionGraph", "knn", "radius", "radius_graph"]
 
 _FLOWS = ("source_to_target", "target_to_source")
 
@@ -85,6 +86,91 @@ def radius_graph(
     )
     edge_index = _edge_index(pairs, flow)
     return (edge_index, pairs.shifts.to(x.dtype)) if return_shifts else edge_index
+
+
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    max_num_neighbors: int | None = None,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    ignore_same_index: bool = False,
+    *,
+    cell: Any = None,
+    pbc: Any = None,
+    return_shifts: bool = False,
+) -> Any:
+    """For each point of `y`, those of `x` closer than `r`, in place of `torch_cluster.radius`.
+
+    The arguments that are not listed here are those of `radius_graph`.
+
+    Args:
+        x: `(N, 3)` points among which to search.
+        y: `(M, 3)` points whose neighbors are wanted.
+        batch_x: `(N,)`, the graph of each point of `x`.
+        batch_y: `(M,)`, the graph of each point of `y`.
+        ignore_same_index: leave out the unshifted pair of `y[k]` and `x[k]`.
+        return_shifts: also return the cell shifts `S`. The vector from a point to its neighbor is
+            `x[j] - y[i] + S @ cell`.
+
+    Returns:
+        A `(2, E)` int64 tensor. Its first row `i` indexes `y`, and its second row `j` indexes `x`.
+
+    Examples:
+        >>> import torch
+        >>> from vicinal.integrations.pyg import radius
+        >>> x, y = torch.tensor([0.0, 1.0, 5.0]), torch.tensor([4.5, 9.0])
+        >>> radius(x, y, 1.0).tolist()
+        [[0], [2]]
+    """
+    options = _query_options(x, y, batch_x, batch_y, batch_size, cell)
+    if ignore_same_index:
+        same = torch.arange(min(len(x), len(y)), device=x.device)
+        options["exclude"] = torch.nn.functional.pad(torch.stack([same, same], 1), (0, 3))
+    pairs = _search(x, r, batch_x, cell, pbc, max_num_neighbors, **options)
+    return (pairs.edge_index, pairs.shifts.to(x.dtype)) if return_shifts else pairs.edge_index
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    cell: Any = None,
+    pbc: Any = None,
+    return_shifts: bool = False,
+) -> Any:
+    """For each point of `y`, the `k` nearest of `x`, in place of `torch_cluster.knn`.
+
+    The nearest comes first, and of two that are equally near, the one with the lower index. The
+    result, and the arguments that are not listed here, are those of `radius`.
+
+    Args:
+        k: the number of neighbors. Without a cell, a graph with fewer points gives them all.
+        cosine: compare the points' directions from the origin. This takes no cell.
+
+    Examples:
+        >>> import torch
+        >>> from vicinal.integrations.pyg import knn
+        >>> x, y = torch.tensor([0.0, 1.0, 5.0]), torch.tensor([4.5])
+        >>> knn(x, y, 2).tolist()
+        [[0, 0], [2, 1]]
+    """
+    if cosine:
+        if cell is not None:
+            raise vicinal.InputError("cosine compares directions, which a cell does not repeat")
+        x, y = _directions(x, "x"), _directions(y, "y")
+    options = _query_options(x, y, batch_x, batch_y, batch_size, cell)
+    pairs = _search(x, math.inf, batch_x, cell, pbc, None, nearest=k, sort="distance", **options)
+    return (pairs.edge_index, pairs.shifts.to(x.dtype)) if return_shifts else pairs.edge_index
 
 
 class RadiusGraph(BaseTransform):  # type: ignore[misc]
@@ -206,19 +292,47 @@ def _search(
     if pbc is not None and (pbc := _as_array(pbc)).ndim == 1 and len(pbc) > 3:
         pbc = _split_by_graph(pbc)
     batch = None if batch is None else batch.to(x.device)
-    return vicinal.neighbor_list(x, r, cell, pbc, batch_idx=batch, **options)
+    return vicinal.neighbor_list(x, r, cell, pbc, batch_idx=batch, index_dtype="int64", **options)
+
+
+def _query_options(
+    x: Tensor,
+    y: Tensor,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    batch_size: int | None,
+    cell: Any,
+) -> dict[str, Any]:
+    if math.prod(x.shape[1:]) != math.prod(y.shape[1:]):
+        raise vicinal.InputError(
+            f"x and y must have the same dimensions, but have shapes {tuple(x.shape)} and "
+            f"{tuple(y.shape)}"
+        )
+    options: dict[str, Any] = {"queries": _in_three_dimensions(y, "y")}
+    if batch_y is not None:
+        options["query_idx"] = batch_y.to(x.device)
+    has_many_cells = cell is not None and math.prod(_as_array(cell).shape) > 9
+    if batch_size is None and batch_x is not None and batch_y is not None and not has_many_cells:
+        # The last graphs may have points only in `y`.
+        batch_size = 1 + max(int(each.max()) if len(each) else 0 for each in (batch_x, batch_y))
+    return options | {"num_systems": None if batch_x is None else batch_size}
+
+
+def _directions(points: Tensor, name: str) -> Tensor:
+    """Distances between unit vectors are in the order of the angles between them."""
+    points = _in_three_dimensions(points, name).detach().double()
+    return torch.nn.functional.normalize(points, eps=1e-300)
 
 
 def _edge_index(pairs: Any, flow: str) -> Tensor:
-    rows = [pairs.j, pairs.i] if flow == "source_to_target" else [pairs.i, pairs.j]
-    return torch.stack(rows).long()
+    return torch.stack([pairs.j, pairs.i]) if flow == "source_to_target" else pairs.edge_index
 
 
-def _in_three_dimensions(x: Tensor) -> Tensor:
+def _in_three_dimensions(x: Tensor, name: str = "x") -> Tensor:
     if x.ndim not in (1, 2) or (x.ndim == 2 and x.shape[1] > 3):
         raise vicinal.InputError(
-            f"x must hold points in at most 3 dimensions, but has shape {tuple(x.shape)}; "
-            "use torch_geometric.nn.radius_graph for a graph in feature space"
+            f"{name} must hold points in at most 3 dimensions, but has shape {tuple(x.shape)}; "
+            "use torch_geometric.nn for a graph in feature space"
         )
     x = x[:, None] if x.ndim == 1 else x
     return x if x.shape[1] == 3 else torch.nn.functional.pad(x, (0, 3 - x.shape[1]))

@@ -15,13 +15,16 @@ from tests.cuda.gpus import STRATEGIES, on_gpu, tensor
 from tests.helpers.support import as_batch, converted, liquid, on_host
 from vicinal._neighbors.bindings import dispatch, launch_plans
 from vicinal._neighbors.cuda.launch_plan import LaunchPlan
+from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
 from vicinal.potentials import lennard_jones
 
 ON_THE_HOST = ("cell", "pbc", "batch_ptr", "batch_idx", "targets", "exclude", "params")
+ON_THE_HOST += ("query_ptr", "query_idx")
 on_either_side = pytest.mark.parametrize("keep", [(), ON_THE_HOST], ids=["device", "host"])
 KINDS = (
     *("lone", "batch_ptr", "batch_idx", "uncounted", "exact", "matrix", "cutoffs", "rows"),
     *("radii", "types", "nearest", "potential", "one row of params"),
+    *("system cutoffs", "query_ptr", "query_idx"),
 )
 
 
@@ -54,6 +57,19 @@ def call_of(kind, sizes):
             arguments["cutoff"] = vicinal.Radii(np.linspace(1, 1.5, atoms))
         case "types":
             arguments["cutoff"] = vicinal.TypeCutoffs(np.arange(atoms) % 2, {(0, 1): 3.0})
+        case "system cutoffs":
+            arguments["cutoff"] = SystemCutoffs(np.linspace(2, 3, systems))
+        case "query_ptr":
+            arguments["queries"] = np.repeat(arguments["positions"] + 0.3, 2, axis=0)
+            arguments |= {"query_ptr": 2 * arguments["batch_ptr"], "vectors": True}
+            arguments["cutoff"] = vicinal.Radii(np.ones(atoms), np.linspace(1, 2, 2 * atoms))
+        case "query_idx":
+            arguments |= {
+                "queries": arguments["positions"][1:] + 0.3,
+                "query_idx": labels[:0:-1].copy(),
+            }
+            arguments["targets"] = np.arange(0, atoms - 1, 2)
+            arguments["exclude"] = np.arange(atoms // 2 * 2).reshape(-1, 2)
         case "nearest":
             arguments["nearest"] = 3
         case "potential" | "one row of params":
@@ -147,7 +163,10 @@ def test_values_on_the_host_may_change(plans_made):
 def _resized(value):
     """The same argument, one longer, one shorter, of length 1, and empty."""
     if isinstance(value, vicinal.Radii):
-        return map(vicinal.Radii, _resized(value.radii))
+        of_atoms = [vicinal.Radii(radii, value.query_radii) for radii in _resized(value.radii)]
+        return of_atoms + [vicinal.Radii(value.radii, each) for each in _resized(value.query_radii)]
+    if isinstance(value, SystemCutoffs):
+        return map(SystemCutoffs, [*_resized(value.cutoffs), -value.cutoffs])
     if isinstance(value, vicinal.TypeCutoffs):
         return [vicinal.TypeCutoffs(types, value.cutoffs) for types in _resized(value.types)]
     if isinstance(value, np.ndarray):

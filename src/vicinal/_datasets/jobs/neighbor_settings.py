@@ -4,7 +4,7 @@ The settings apply to every structure, so they name elements, or indices within 
 """
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from ..._arrays.host import as_integers
 from ..._arrays.scalars import as_count, as_length, as_switch
 from ..._neighbors.api import plan
-from ..._neighbors.inputs.cutoffs import INFINITE_CUTOFF, Radii, TypeCutoffs, read_length
+from ..._neighbors.inputs.cutoffs import INFINITE_CUTOFF, RULES, Radii, TypeCutoffs, read_length
+from ..._neighbors.inputs.messages import ATOMS, QUERIES, PointSet
 from ..._neighbors.inputs.options import SWITCHES
+from ..._neighbors.inputs.request import read_sort
 from ..._neighbors.inputs.structures import parts_of
 from ...errors import InputError
 from ..readers.elements import require_elements
@@ -35,16 +37,24 @@ def _atomic_number(element: Any) -> int:
     return int(atomic_numbers[element])
 
 
-def read_settings(cutoff: Any, options: dict[str, Any]) -> dict[str, Any]:
+def read_settings(
+    cutoff: Any, options: dict[str, Any], has_queries: bool = False
+) -> dict[str, Any]:
     """Check the settings before any file is read, and return them as data that JSON can store."""
     for name in options.keys() - _DEFAULTS.keys():
         raise TypeError(f"neighbors() got an unexpected keyword argument {name!r}")
+    if isinstance(cutoff, RULES):
+        raise InputError(
+            f"{type(cutoff).__name__} describes one batch, but a job reads any number of them",
+            "pass a length, radii= or pair_cutoffs=",
+        )
     settings: dict[str, Any] = _DEFAULTS | options
     cutoffs = [] if cutoff is None else cutoff if isinstance(cutoff, tuple | list) else [cutoff]
     settings["cutoffs"] = [
         read_length("cutoff", each, settings["nearest"] is not None) for each in cutoffs
     ]
-    settings |= {name: as_switch(name, settings[name]) for name in SWITCHES}
+    settings |= {name: as_switch(name, settings[name]) for name in SWITCHES if name != "sort"}
+    settings["sort"] = read_sort(settings["sort"])
     if settings["nearest"] is not None:
         settings["nearest"] = as_count("nearest", settings["nearest"], least=1)
     for name in ("radii", "tie_tolerance"):
@@ -67,7 +77,8 @@ def read_settings(cutoff: Any, options: dict[str, Any]) -> dict[str, Any]:
         settings["exclude"] = pairs.tolist()
     import ase
 
-    plan(**search_arguments([ase.Atoms()], settings | {"targets": None, "exclude": None}))
+    empty, unselected = [ase.Atoms()], settings | {"targets": None, "exclude": None}
+    plan(**search_arguments(empty, unselected, empty if has_queries else None))
     return settings
 
 
@@ -94,45 +105,60 @@ def result_cutoffs(settings: dict[str, Any]) -> list[float | None]:
     return [None if each == INFINITE_CUTOFF else each for each in settings["cutoffs"]]
 
 
-def search_arguments(structures: list[Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `neighbor_list` for a batch of `ase.Atoms`."""
-    from ase.data import covalent_radii
-
+def search_arguments(
+    structures: list[Any], settings: dict[str, Any], queries: list[Any] | None = None
+) -> dict[str, Any]:
+    """The arguments of `neighbor_list` for a batch of `ase.Atoms`, and for any queries of each."""
     arguments = parts_of(structures) | {name: settings[name] for name in _PASSED_ON}
     types, offsets, cutoffs = arguments.pop("types"), arguments["batch_ptr"], settings["cutoffs"]
-    if result_cutoffs(settings) == [None] or any(
-        isinstance(t, str) for t in settings["targets"] or ()
-    ):
-        require_elements(structures)
-    if settings["radii"]:
-        if types.size and not 0 <= types.min() <= types.max() < len(covalent_radii):
-            raise InputError("it has types that are no elements, and so have no radii")
-        arguments["cutoff"] = Radii(settings["radii"] * covalent_radii[types])
+    query_types, row_types, row_offsets, row_points = None, types, offsets, ATOMS
+    if queries is not None:
+        parts, row_points = parts_of(queries), QUERIES
+        query_types = row_types = parts["types"]
+        arguments["queries"] = parts["positions"]
+        arguments["query_ptr"] = row_offsets = parts["batch_ptr"]
+    if result_cutoffs(settings) == [None]:
+        require_elements([*structures, *(queries or ())])
+    elif any(isinstance(t, str) for t in settings["targets"] or ()):
+        require_elements(queries or structures)
+    if factor := settings["radii"]:
+        query_radii = None if query_types is None else factor * _covalent_radii(query_types)
+        arguments["cutoff"] = Radii(factor * _covalent_radii(types), query_radii)
     elif settings["pair_cutoffs"]:
         table = {(a, b): length for a, b, length in settings["pair_cutoffs"]}
-        arguments["cutoff"] = TypeCutoffs(types, table, cutoffs[0] if cutoffs else 0.0)
+        arguments["cutoff"] = TypeCutoffs(types, table, cutoffs[0] if cutoffs else 0.0, query_types)
     else:
         arguments["cutoff"] = tuple(cutoffs) if len(cutoffs) > 1 else cutoffs[0]
     if (targets := settings["targets"]) is not None:
-        chosen = np.isin(types, [_atomic_number(t) for t in targets if isinstance(t, str)])
-        chosen[
-            _batch_indices("targets", [t for t in targets if not isinstance(t, str)], offsets)
-        ] = True
+        chosen = np.isin(row_types, [_atomic_number(t) for t in targets if isinstance(t, str)])
+        indices = [t for t in targets if not isinstance(t, str)]
+        chosen[_batch_indices("targets", indices, row_offsets, row_points)] = True
         arguments["targets"] = np.flatnonzero(chosen)
     if settings["exclude"]:
-        arguments["exclude"] = _batch_indices("exclude", settings["exclude"], offsets).reshape(
-            -1, 2
-        )
+        firsts, seconds = zip(*settings["exclude"], strict=True)
+        rows = _batch_indices("exclude", firsts, row_offsets, row_points)
+        arguments["exclude"] = np.column_stack([rows, _batch_indices("exclude", seconds, offsets)])
     if len(structures) == 1:  # Then an error message does not mention a batch.
         arguments["batch_ptr"] = None
     return arguments
 
 
-def _batch_indices(name: str, indices: list[Any], offsets: np.ndarray) -> np.ndarray:
+def _covalent_radii(types: np.ndarray) -> Any:
+    from ase.data import covalent_radii
+
+    if types.size and not 0 <= types.min() <= types.max() < len(covalent_radii):
+        raise InputError("it has types that are no elements, and so have no radii")
+    return covalent_radii[types]
+
+
+def _batch_indices(
+    name: str, indices: Sequence[Any], offsets: np.ndarray, points: PointSet = ATOMS
+) -> np.ndarray:
     """Turn indices within a structure into indices in the batch, for every structure."""
-    local, fewest = np.array(indices, np.int64).ravel(), np.diff(offsets).min()
+    local, fewest = np.array(indices, np.int64), np.diff(offsets).min()
     if local.size and local.max() >= fewest:
         raise InputError(
-            f"{name} names atom {local.max()}, but it has {fewest} atoms, counted from 0"
+            f"{name} names {points.one} {local.max()}, but it has {fewest} {points.many}, "
+            "counted from 0"
         )
     return np.ravel(offsets[:-1, None] + local)

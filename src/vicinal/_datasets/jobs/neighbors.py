@@ -18,6 +18,7 @@ from ..files import BadRecord
 from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
 from .neighbor_settings import read_settings, result_cutoffs, search_arguments
+from .query_file import QueryFile
 from .runner import ChunkResult, Totals, add_totals
 from .structure_job import ReadOptions, StructureJob, first_doubts
 
@@ -30,6 +31,7 @@ class ChunkPairs(NamedTuple):
 
     structures: list[StructureRecord]
     offsets: np.ndarray
+    row_offsets: np.ndarray  # Those of the queries, or else the same.
     lists: list[NeighborList]  # One for each cutoff.
     plan: Plan
     seconds: float
@@ -51,8 +53,12 @@ class NeighborJob(StructureJob):
         read_options: ReadOptions,
         radial: bool = False,
         single_chunk: bool = False,
+        queries: QueryFile | None = None,
     ) -> None:
-        super().__init__(read_settings(cutoff, options), read_options, single_chunk)
+        settings, self.queries = read_settings(cutoff, options, queries is not None), queries
+        if queries is not None:
+            settings["queries"] = queries.digest()
+        super().__init__(settings, read_options, single_chunk)
         self._radial, self._single_chunk = radial, single_chunk
         self.cutoffs = result_cutoffs(self.settings)
         self.bin_widths = [
@@ -109,7 +115,8 @@ class NeighborJob(StructureJob):
 
     def _search(self, structures: list[StructureRecord], max_pairs: float) -> ChunkPairs | None:
         """Search the structures as one batch. Return `None` if too many pairs are expected."""
-        arguments = search_arguments([each.atoms for each in structures], self.settings)
+        queries = None if self.queries is None else list(map(self.queries.frame_for, structures))
+        arguments = search_arguments([each.atoms for each in structures], self.settings, queries)
         arguments["distances"] |= self._radial
         chosen = plan(**arguments)
         if chosen.expected_pairs > max_pairs:
@@ -119,7 +126,8 @@ class NeighborJob(StructureJob):
         start = time.perf_counter()
         lists = as_list(neighbor_list(**arguments))
         offsets = np.cumsum([0, *(len(each.atoms) for each in structures)])
-        return ChunkPairs(structures, offsets, lists, chosen, time.perf_counter() - start)
+        row_offsets, seconds = arguments.get("query_ptr", offsets), time.perf_counter() - start
+        return ChunkPairs(structures, offsets, row_offsets, lists, chosen, seconds)
 
     def _totals(self, found: ChunkPairs) -> Totals:
         pbc = np.array([each.atoms.pbc for each in found.structures])
@@ -138,6 +146,8 @@ class NeighborJob(StructureJob):
                 for k, pairs in enumerate(found.lists)
             },
         }
+        if self.queries is not None:
+            totals["queries"] = int(found.row_offsets[-1])
         if self._radial:
             totals["radial"] = self._radial_totals(found, pbc.all(axis=1))
         return totals
@@ -155,7 +165,7 @@ class NeighborJob(StructureJob):
 
     def _radial_totals(self, found: ChunkPairs, is_bulk: Any) -> Totals:
         """Count the distances in bins. `ideal` is the pairs per volume of an equally dense gas."""
-        rows = np.diff(found.lists[0].row_atoms.searchsorted(found.offsets))
+        rows = np.diff(found.lists[0].row_atoms.searchsorted(found.row_offsets))
         cells = np.array([each.atoms.cell.array for each in found.structures])[is_bulk]
         ideal = (rows * np.diff(found.offsets))[is_bulk] / np.abs(np.linalg.det(cells))
         totals: Totals = {"ideal": float(ideal.sum()), "bulk": int(is_bulk.sum())}
@@ -178,20 +188,21 @@ class NeighborJob(StructureJob):
             name: [v for v in values for _ in range(count)] for name, values in places.items()
         }
         columns["cutoff"] = self.cutoffs * len(files)
-        bounds = [p.ptr[p.row_atoms.searchsorted(found.offsets)] for p in found.lists]
+        bounds = [p.ptr[p.row_atoms.searchsorted(found.row_offsets)] for p in found.lists]
         sizes = np.column_stack([np.diff(each) for each in bounds])
         ends = np.concatenate([[0], sizes.cumsum()])
-        firsts = found.offsets[:-1].astype(np.int32).repeat(sizes.sum(axis=1))
+        offsets = {"i": found.row_offsets, "j": found.offsets}
         for name in ("i", "j", "shifts", "vectors", "distances"):
             if self.settings.get(name, True):
                 values = _interleave([getattr(pairs, name) for pairs in found.lists], bounds)
-                values = values - firsts if name in ("i", "j") else values
+                if name in offsets:
+                    values = values - offsets[name][:-1].astype(np.int32).repeat(sizes.sum(axis=1))
                 columns[name] = (ends * (3 if values.ndim == 2 else 1), values.ravel())
         return columns
 
 
 @functools.cache
-def _load_kernels(method: str, sort: bool, with_geometry: bool) -> None:
+def _load_kernels(method: str, sort: Any, with_geometry: bool) -> None:
     """Run a tiny search, so that loading the kernels does not count as search time."""
     neighbor_list(np.eye(3), 2.0, sort=sort, vectors=with_geometry, method=method)
 

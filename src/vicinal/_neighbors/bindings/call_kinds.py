@@ -19,11 +19,11 @@ from ..cuda.arguments import ARGUMENT_FIELDS, host_values
 from ..cuda.planner import name_of
 from ..inputs import messages
 from ..inputs.batch import MAX_ATOMS, SYSTEMS_THAT_SURELY_FIT, check_labels, check_offsets
-from ..inputs.cutoffs import Radii, TypeCutoffs
+from ..inputs.cutoffs import RULES, Radii, SystemCutoffs, TypeCutoffs, check_system_cutoffs
 from ..inputs.leaves import PLAIN_TYPES, is_result, present_arrays
 from ..inputs.options import SWITCHES
 from ..inputs.pair_functions import PairFunction
-from ..inputs.selection import check_atoms
+from ..inputs.selection import check_atoms, check_exclusions
 from ..operations.operation import Operation
 from ..results.plan import Plan
 
@@ -31,9 +31,15 @@ from ..results.plan import Plan
 _AXES = {
     "positions": (2, "atoms", 0),
     "batch_idx": (1, "atoms", 0),
-    "params": (2, "atoms", 0),
+    "params": (2, "points", 0),
     "radii": (1, "atoms", 0),
     "types": (1, "atoms", 0),
+    "queries": (2, "queries", 0),
+    "query_idx": (1, "queries", 0),
+    "query_radii": (1, "queries", 0),
+    "query_types": (1, "queries", 0),
+    "query_ptr": (1, "systems", 1),
+    "system_cutoffs": (1, "systems", 0),
     "cell": (3, "systems", 0),
     "pbc": (2, "systems", 0),
     "rebuild": (1, "systems", 0),
@@ -110,15 +116,18 @@ def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
         elif value_type in _CONSTANTS:
             kind.append((value_type, value))
         else:
-            is_length = name == "cutoff" and not isinstance(value, (Radii, TypeCutoffs))
+            is_length = name == "cutoff" and not isinstance(value, RULES)
             keeps_sizes |= not (is_length or name in _INDEPENDENT)
             kind.append(_frozen(value))
     kind += on_host
     values = _checked_values(on_host, sizes, operation) if on_host else on_host
     get = sizes.get
+    points = get("atoms", 0) + get("queries", 0)
     if (
         keeps_sizes
-        or not 0 < get("atoms", 0) <= MAX_ATOMS
+        or not 0 < get("atoms", 0) <= points <= MAX_ATOMS
+        or get("points", points) != points
+        or get("queries") == 0
         or not 0 < get("systems", 0) <= SYSTEMS_THAT_SURELY_FIT
         or get("rows") == 0
         or get("exclusions") == 0
@@ -128,12 +137,22 @@ def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
 
 
 def _split_cutoff(inputs: dict[str, Any]) -> None:
-    """Make a cutoff's array an input of its own, if it is on the device."""
+    """Make a cutoff's arrays inputs of their own. Radii and types must be on the device for it."""
     cutoff = inputs["cutoff"]
-    if isinstance(cutoff, Radii) and isinstance(cutoff.radii, DeviceArray):
-        inputs["cutoff"], inputs["radii"] = None, cutoff.radii
-    elif isinstance(cutoff, TypeCutoffs) and isinstance(cutoff.types, DeviceArray):
-        inputs["cutoff"], inputs["types"] = (cutoff.cutoffs, cutoff.default), cutoff.types
+    if isinstance(cutoff, Radii) and _are_on_device(cutoff.radii, cutoff.query_radii):
+        inputs.update(cutoff=None, radii=cutoff.radii, query_radii=cutoff.query_radii)
+    elif isinstance(cutoff, TypeCutoffs) and _are_on_device(cutoff.types, cutoff.query_types):
+        lengths = cutoff.cutoffs, cutoff.default
+        inputs.update(cutoff=lengths, types=cutoff.types, query_types=cutoff.query_types)
+    elif isinstance(cutoff, SystemCutoffs):
+        inputs.update(cutoff=None, system_cutoffs=cutoff.cutoffs)
+
+
+def _are_on_device(of_atoms: Any, of_queries: Any) -> bool:
+    is_constant = type(of_queries) in _CONSTANTS
+    return isinstance(of_atoms, DeviceArray) and (
+        is_constant or isinstance(of_queries, DeviceArray)
+    )
 
 
 def _are_usual(numbers: tuple[Any, ...]) -> bool:
@@ -144,7 +163,12 @@ def _checked_values(on_host: HostValues, sizes: Sizes, operation: Operation) -> 
     """Raises if a value is wrong. Where labels alone tell the systems, this adds that size."""
     if "atoms" not in sizes:
         raise _NoKindError
-    values, atoms = {}, sizes["atoms"]
+    values, arguments = {}, operation.arguments
+    atoms, queries = sizes["atoms"], sizes.get("queries")
+    # Where the labels decide the number of systems, no `query_ptr` or cutoff may overrule them.
+    is_uncounted = "batch_idx" in on_host and "num_systems" not in arguments
+    if is_uncounted and ("queries" in arguments or isinstance(arguments["cutoff"], SystemCutoffs)):
+        raise _NoKindError
     for name, given in on_host.items():
         field = ARGUMENT_FIELDS[name]
         array = values[field] = host_values(field, given)
@@ -153,8 +177,16 @@ def _checked_values(on_host: HostValues, sizes: Sizes, operation: Operation) -> 
         elif name == "batch_idx":
             check_labels(array, atoms, sizes.get("systems"))
             sizes.setdefault("systems", int(array.max(initial=-1)) + 1)
-        elif name in ("targets", "exclude"):
-            check_atoms(name, array[:, :2] if array.ndim == 2 else array, atoms)
+        elif name == "query_ptr":
+            check_offsets(array, queries or 0)
+        elif name == "query_idx":
+            check_labels(array, queries or 0, sizes.get("systems", 0))
+        elif name == "system_cutoffs":
+            check_system_cutoffs(array)
+        elif name == "targets":
+            check_atoms(name, array, atoms if queries is None else queries)
+        elif name == "exclude":
+            check_exclusions(array, atoms, queries)
         elif name == "pbc" and operation.cell is None and array.any():
             raise messages.pbc_without_cell()
     return values
@@ -173,7 +205,7 @@ def _frozen(value: Any) -> Any:
         return value_type, *map(_frozen, value)
     if isinstance(value, dict):
         return value_type, repr(list(value)), *map(_frozen, value.values())
-    if isinstance(value, (Radii, TypeCutoffs)):
+    if isinstance(value, RULES):
         return value_type, *map(_frozen, vars(value).values())
     if is_result(value):
         return value_type, _frozen(present_arrays(value)), _frozen(value._constants())

@@ -11,6 +11,7 @@ from .records import (
     BAD_INDEX_BITS,
     FIRST_BAD_INPUT,
     INTEGERS_SIZE,
+    QUERY_COUNT,
     REALS_SIZE,
     UNBOUNDED,
     Batch,
@@ -152,6 +153,25 @@ def first_row(batch: Batch, atom: int) -> int:
     return batch.rows - batch.first_rows[atom] if batch.targets.width else atom
 
 
+def first_query(batch: Batch) -> int:
+    """What the atom of a row exceeds the `i` of its pairs by."""
+    return batch.atoms - batch.queries if batch.queries else 0
+
+
+def is_query(batch: Batch, atom: int) -> bool:
+    return atom >= batch.atoms - batch.queries
+
+
+def candidates_end(systems: SystemRecords, system: int) -> int:
+    """The grouped or sorted index at which a system's queries begin, or else the system ends."""
+    return systems.offsets[system + 1] - integer(systems, system, QUERY_COUNT)
+
+
+def candidate_count(systems: SystemRecords, system: int) -> int:
+    """A system's atoms without its queries."""
+    return candidates_end(systems, system) - systems.offsets[system]
+
+
 def row_system(batch: Batch, row: int) -> int:
     return int64(batch.atom_systems[row_atom(batch, row)])
 
@@ -161,6 +181,7 @@ def grouped_atom(job: CudaJob, grouped_index: int) -> int:
 
 
 def grouped_index_of(job: CudaJob, system: int, atom: int) -> int:
+    """For an atom of another system, that of this system's next atom."""
     begin, end = job.systems.offsets[system], job.systems.offsets[system + 1]
     return lower_bound(job.lookup.labels, begin, end, atom) if job.batch.batch_idx.width else atom
 

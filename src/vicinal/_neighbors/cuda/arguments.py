@@ -11,7 +11,7 @@ from ..._runtime.cuda.parameters import Parameters, word_indices
 from ...errors import InputError
 from ..core.verlet_state import kernel_name, state_shapes
 from ..inputs.call import Call
-from ..inputs.cutoffs import Radii, TypeCutoffs
+from ..inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ..inputs.options import Arguments
 from ..inputs.type_cutoffs import read_entries, type_table, warn_of_unmatched
 from .records import CudaJob, EntryRanges
@@ -25,6 +25,13 @@ ARGUMENT_FIELDS = {name: f"batch.{name}" for name in _BATCH_ARGUMENTS} | {
     "segments": "out.segments",
 }
 _ABSENT = dict.fromkeys(ARGUMENT_FIELDS.values())
+# Those that begin with "queries." are fields of a `JoinJob`.
+ARGUMENT_FIELDS |= {
+    "system_cutoffs": "rules.system_cutoffs",
+    "queries": "queries.positions",
+    "query_ptr": "queries.ptr",
+    "query_idx": "queries.idx",
+}
 STATE_FIELDS = {
     key: f"verlet.ranges.{key}" if key in EntryRanges._fields else f"verlet.{kernel_name(key)}"
     for key in state_shapes(0, 0, 0)
@@ -32,22 +39,23 @@ STATE_FIELDS = {
 _READERS = {
     **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),
     **dict.fromkeys(("rules.tolerance", "out.cutoff", "pair_values.params"), as_floats),
+    **dict.fromkeys(("rules.system_cutoffs", "queries.positions", "queries.radii"), as_floats),
     **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
 }
 
 
 @functools.cache
-def words_of(field: str) -> tuple[tuple[int, ...], int | None]:
+def words_of(field: str, record: type = CudaJob) -> tuple[tuple[int, ...], int | None]:
     """The places of a field's pointers in a job, and of its width if it takes several dtypes."""
-    indices = word_indices(CudaJob)
+    indices = word_indices(record)
     names = [field, *(f"{field}.{part}" for part in ("single", "double", "words", "bytes"))]
     return tuple(indices[name] for name in names if name in indices), indices.get(f"{field}.width")
 
 
 def bind(job: Parameters, field: str, address: int, dtype: np.dtype) -> None:
     """Point a field at an array."""
-    (pointers, width), words = words_of(field), job.integers
-    for pointer in pointers or (word_indices(CudaJob)[field],):  # which raises for a wrong name
+    (pointers, width), words = words_of(field, job.kind), job.integers
+    for pointer in pointers or (word_indices(job.kind)[field],):  # which raises for a wrong name
         words[pointer] = address
     if width is not None:
         words[width] = dtype.itemsize
@@ -82,8 +90,12 @@ def fields_of(call: Call) -> list[dict[str, Any]]:
         ]
     if isinstance(cutoff, Radii):
         shared["rules.radii"], shared["out.cutoff"] = cutoff.radii, None
+        shared["queries.radii"] = cutoff.query_radii
     elif isinstance(cutoff, TypeCutoffs):
         shared["rules.types"], shared["out.cutoff"] = cutoff.types, None
+        shared["queries.types"] = cutoff.query_types
+    elif isinstance(cutoff, SystemCutoffs):
+        shared["rules.system_cutoffs"], shared["out.cutoff"] = cutoff.cutoffs, None
     return [shared]
 
 
@@ -104,12 +116,17 @@ def type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
     rows = {name: row for row, name in enumerate([*named_types, None])}
     table = type_table(lengths, cutoff.default, rows)
     tables = {"rules.type_lengths": table.lengths, "rules.type_keys": table.keys}
-    if isinstance(cutoff.types, DeviceArray):
+    if isinstance(cutoff.types, DeviceArray) or isinstance(cutoff.query_types, DeviceArray):
         return tables | {"rules.type_names": as_integers("the keys of TypeCutoffs", named_types)}
-    present, types = np.unique(as_array("types", cutoff.types), return_inverse=True)
-    warn_of_unmatched(lengths, present.tolist())
-    numbers = np.array([rows.get(name, len(named_types)) for name in present.tolist()], np.int64)
-    return tables | {"rules.type_names": np.arange(len(named_types)), "rules.types": numbers[types]}
+    found = []
+    for field, given in (("rules.types", cutoff.types), ("queries.types", cutoff.query_types)):
+        if given is not None:
+            present, types = np.unique(as_array("types", given).ravel(), return_inverse=True)
+            numbers = [rows.get(name, len(named_types)) for name in present.tolist()]
+            tables[field] = np.array(numbers, np.int64)[types]
+            found += present.tolist()
+    warn_of_unmatched(lengths, found)
+    return tables | {"rules.type_names": np.arange(len(named_types))}
 
 
 def host_values(field: str, value: Any) -> np.ndarray:

@@ -69,7 +69,7 @@ def plan_search(call: Call) -> LaunchPlan:
 
 def _check_same_rows(plan: LaunchPlan, request: Request, layouts: list[Layout]) -> None:
     """Check that a selective rebuild has the shapes of `out`. The kernels compare the values."""
-    atoms = len(request.batch.positions)
+    atoms = request.batch.num_atoms
     for layout in layouts:
         if layout.out._atom_count() != atoms:
             raise messages.other_rows("number of atoms")

@@ -6,6 +6,7 @@ from ..._runtime.cuda.intrinsics import divide, int32, int64, unsigned
 from ..core.geometry import Matrix, Vector, combine, displacement
 from ..core.search_cell import bit_length
 from .access import (
+    candidate_count,
     grouped_atom,
     integer,
     matrix,
@@ -54,11 +55,11 @@ def set_images(systems: SystemRecords, system: int, images: Image, basis_to_cell
             is_reordered |= bits > 0 and step != (k == axis)
     set_integer(systems, system, ALL_IMAGE_BITS, all_bits)
     set_integer(systems, system, IS_REORDERED, is_reordered)
-    return all_bits + bit_length(systems.offsets[system + 1] - systems.offsets[system])
+    return all_bits + bit_length(candidate_count(systems, system))
 
 
 def atom_code(systems: SystemRecords, system: int, grouped_index: int) -> int:
-    """The upper part of a code."""
+    """The upper part of a code. That of a query may overflow, as it is nobody's neighbor."""
     within = grouped_index - systems.offsets[system]
     return int32(within << (narrow(systems, system, ALL_IMAGE_BITS) & 31))
 

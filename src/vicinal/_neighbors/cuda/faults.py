@@ -1,6 +1,5 @@
 """Turning the faults that kernels flagged into errors. Only the values in a message are fetched."""
 
-import bisect
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from ..._arrays.scalars import as_length
 from ...errors import InputError
 from ..core.search_cell import DEPENDENT_CELL, NOT_FINITE, TOO_MANY_IMAGES
 from ..inputs import messages
+from ..inputs.messages import ATOMS, QUERIES, PointSet
 from . import records
 from .launch_plan import layout_code
 from .phases import placement
@@ -123,6 +123,8 @@ def _input_error(search: CudaSearch, kind: int, index: int) -> InputError:
     def value(field: str, place: int = index, cutoff_index: int = 0) -> Any:
         return search.peek(field, place, 1, cutoff_index)[0].item()
 
+    plan, atoms = search.launch_plan, search.atoms - search.launch_plan.queries
+    rows = (plan.queries, QUERIES) if plan.has_queries else (atoms, ATOMS)
     match kind:
         case records.BAD_PBC | records.BAD_REBUILD:
             name = "pbc" if kind == records.BAD_PBC else "rebuild"
@@ -133,24 +135,36 @@ def _input_error(search: CudaSearch, kind: int, index: int) -> InputError:
             return messages.pbc_without_cell()
         case records.BATCH_PTR_ENDS:
             first, last = value("batch.batch_ptr"), value("batch.batch_ptr", search.systems)
-            return messages.batch_ptr_ends(first, last, search.atoms)
+            return messages.batch_ptr_ends(first, last, atoms)
         case records.BATCH_PTR_FALLS:
             return messages.batch_ptr_falls(index, *search.peek("batch.batch_ptr", index, 2))
         case records.BAD_LABEL:
             return messages.batch_idx_range(index, value("batch.batch_idx"), search.systems)
+        case records.QUERY_PTR_ENDS:
+            first, last = value("queries.ptr"), value("queries.ptr", search.systems)
+            return messages.batch_ptr_ends(first, last, plan.queries, QUERIES)
+        case records.QUERY_PTR_FALLS:
+            begin, end = search.peek("queries.ptr", index, 2)
+            return messages.batch_ptr_falls(index, begin, end, QUERIES)
+        case records.BAD_QUERY_LABEL:
+            return messages.batch_idx_range(index, value("queries.idx"), search.systems, QUERIES)
+        case records.BAD_SYSTEM_CUTOFF:
+            return messages.unusable_system_cutoff(index, value("rules.system_cutoffs"))
         case records.BAD_CUTOFF:
-            name = f"cutoff[{index}]" if search.launch_plan.has_many_cutoffs else "cutoff"
+            name = f"cutoff[{index}]" if plan.has_many_cutoffs else "cutoff"
             as_length(name, value("out.cutoff", 0, index))
         case records.BAD_TOLERANCE:
             as_length("tie_tolerance", value("rules.tolerance"), zero_allowed=True)
         case records.BAD_RADIUS:
-            return messages.unusable_radius(_atom_name(search, index), value("rules.radii"))
+            radius = value("joined.radii" if plan.has_queries else "rules.radii")
+            return messages.unusable_radius(_atom_name(search, index), radius)
         case records.BAD_EXCLUSION:
             row, column = divmod(index, 2)
             atom = value("rules.exclude", row * search.jobs[0]["rules.exclusion_columns"] + column)
-            return messages.atom_range("exclude", [row, column], atom, search.atoms)
+            count, points = (atoms, ATOMS) if column else rows
+            return messages.atom_range("exclude", [row, column], atom, count, points)
         case records.BAD_TARGET:
-            return messages.atom_range("targets", [index], value("batch.targets"), search.atoms)
+            return messages.atom_range("targets", [index], value("batch.targets"), *rows)
         case records.NEGATIVE_SEGMENT:
             sizes = [
                 value("out.segments", index * job["out.segments_stride"], cutoff_index)
@@ -163,22 +177,21 @@ def _input_error(search: CudaSearch, kind: int, index: int) -> InputError:
     return messages.other_rows("batch" if kind == records.OTHER_BATCH else "targets")
 
 
-def _is_batched(search: CudaSearch) -> bool:
-    return bool(search.jobs[0]["batch.batch_ptr.width"] or search.jobs[0]["batch.batch_idx.width"])
+def _points_of(search: CudaSearch, atom: int) -> tuple[PointSet, int]:
+    """The set that an atom belongs to, and the number of that set's first."""
+    first_query = search.atoms - search.launch_plan.queries
+    return (ATOMS, 0) if atom < first_query else (QUERIES, first_query)
 
 
 def _atom_name(search: CudaSearch, atom: int) -> str:
-    if not _is_batched(search):
-        return messages.atom_name(atom, None, 0)
+    plan, (points, first) = search.launch_plan, _points_of(search, atom)
+    if not plan.is_batched:
+        return messages.atom_name(atom - first, None, 0, points)
     system = int(search.peek("batch.atom_systems", atom)[0])
-    begin, end = search.peek("systems.offsets", system, 2)
-    if not search.jobs[0]["batch.batch_idx.width"]:
-        return messages.atom_name(atom, system, atom - begin)
-    places = range(begin, end)
-    within = bisect.bisect_left(
-        places, atom, key=lambda place: search.peek("lookup.labels", place)[0]
-    )
-    return messages.atom_name(atom, system, within)
+    if not plan.has_labels:
+        return messages.atom_name(atom, system, atom - search.peek("systems.offsets", system)[0])
+    within = np.count_nonzero(search.peek("batch.atom_systems", first, atom - first) == system)
+    return messages.atom_name(atom - first, system, int(within), points)
 
 
 def _system_error(search: CudaSearch, system: int, cutoff: float) -> InputError:
@@ -186,7 +199,7 @@ def _system_error(search: CudaSearch, system: int, cutoff: float) -> InputError:
     integers = search.peek(
         "systems.integers", records.INTEGERS_SIZE * system, records.INTEGERS_SIZE
     )
-    which, fault = system if _is_batched(search) else None, integers[records.FAULT]
+    which, fault = system if search.launch_plan.is_batched else None, integers[records.FAULT]
     cell = reals[records.CELL :][:9].reshape(3, 3)
     if not np.isfinite(cell).all():
         return messages.cell_not_finite(which, cell)
@@ -206,10 +219,13 @@ def _system_error(search: CudaSearch, system: int, cutoff: float) -> InputError:
                 f"{records.MAX_IMAGES} on a GPU ({cause})",
                 messages.UNITS,
             )
-        atoms = np.diff(search.peek("systems.offsets", system, 2))[0]
+        atoms = (
+            np.diff(search.peek("systems.offsets", system, 2))[0] - integers[records.QUERY_COUNT]
+        )
         return messages.too_many_images(atoms, cutoff, cause)
     atom = UNBOUNDED - int(integers[records.BAD_ATOM])
-    name, point = _atom_name(search, atom), search.peek("batch.positions", 3 * atom, 3).tolist()
+    field = "joined.positions" if search.launch_plan.has_queries else "batch.positions"
+    name, point = _atom_name(search, atom), search.peek(field, 3 * atom, 3).tolist()
     if fault == NOT_FINITE:
         return messages.position_not_finite(name, point)
     return messages.too_far(name, point)

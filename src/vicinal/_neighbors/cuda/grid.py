@@ -9,9 +9,19 @@ import math
 
 from ..._runtime.cuda.intrinsics import int64
 from ..._runtime.numba.compiler import floor
-from ..core.geometry import Vector
-from ..core.search_cell import FARTHEST, bit_length, outer_radius
-from .access import integer, real, set_integer, set_real, vector
+from ..core.geometry import Vector, project
+from ..core.search_cell import FARTHEST, bit_length, outer_radius, wrap
+from .access import (
+    candidate_count,
+    grouped_atom,
+    integer,
+    matrix,
+    read_vector,
+    real,
+    set_integer,
+    set_real,
+    vector,
+)
 from .records import (
     ALL_ATOMS,
     BIN_SCALE,
@@ -22,17 +32,22 @@ from .records import (
     ERROR_BOUND,
     FIRST_RADIUS,
     IMAGES,
+    INVERSE_CELL,
     IS_BINNED,
     NEARBY_CLUSTERS,
+    ORIGIN,
     PER_UNIT,
     UNIT,
     VERLET_ENTRIES,
+    CudaJob,
     SystemRecords,
 )
 
 MAX_UNBINNED_ATOMS = 128  # up to here, `auto` tests all atoms of a system
 SPHERE_VOLUME = 4.0 / 3.0 * math.pi
 _MORTON_BITS = 10
+AFTER_MORTON_CODES = 1 << 3 * _MORTON_BITS
+_SAMPLE_ATOMS, _GOLDEN_RATIO = 16, 0.5 + 0.5 * math.sqrt(5.0)
 _MOST_ATOMS_PER_BIN = 4.0  # on average; sorting a bin takes the square of its atoms
 _MIN_RADIUS = 2.0**-20  # in units; the float32 filter resolves nothing finer
 
@@ -41,21 +56,58 @@ def _volume(sides: Vector, least: float) -> float:
     return max(sides[0], least) * max(sides[1], least) * max(sides[2], least)
 
 
-def choose_grid(
-    systems: SystemRecords, system: int, method: int, nearest: int, extents: Vector
-) -> float:
+def _wrap(systems: SystemRecords, system: int, axis: int, fraction: float) -> tuple[float, float]:
+    images = integer(systems, system, IMAGES + axis)
+    return wrap(fraction, images, real(systems, system, ORIGIN + axis))
+
+
+def wrap_point(systems: SystemRecords, system: int, point: Vector) -> tuple[Vector, Vector]:
+    """The whole cells between a point and the home cell, and its fractional coordinates there."""
+    a, b, c = project(point, matrix(systems, system, INVERSE_CELL))
+    cells_a, a = _wrap(systems, system, 0, a)
+    cells_b, b = _wrap(systems, system, 1, b)
+    cells_c, c = _wrap(systems, system, 2, c)
+    return (cells_a, cells_b, cells_c), (a, b, c)
+
+
+def _occupied_side(job: CudaJob, system: int, axis: int, side: float) -> float:
+    """The length along an axis over which most atoms lie. Stray atoms or queries may reach farther.
+
+    It comes from two samples, in case one holds a stray atom. It changes only the speed.
+    """
+    systems, narrowest = job.systems, math.inf
+    begin, atoms = systems.offsets[system], candidate_count(systems, system)
+    for sample in range(2):
+        low, high = math.inf, -math.inf
+        for k in range(_SAMPLE_ATOMS):
+            # Even steps could follow one plane of a crystal.
+            turns = _GOLDEN_RATIO * (_SAMPLE_ATOMS * sample + k + 1)
+            atom = grouped_atom(job, begin + int64(atoms * (turns - floor(turns))))
+            a, b, c = wrap_point(systems, system, read_vector(job.batch.positions, atom))[1]
+            fraction = a if axis == 0 else b if axis == 1 else c
+            low, high = min(low, fraction), max(high, fraction)
+        narrowest = min(narrowest, high - low)
+    sampled = narrowest / real(systems, system, PER_UNIT + axis)
+    return 1.25 * sampled if 3.0 * sampled < side else side
+
+
+def choose_grid(job: CudaJob, system: int, extents: Vector) -> float:
     """Set a system's bins and, with `nearest`, the radius of the first round of its search.
 
     Returns the expected length of a run: the consecutive sites that a row tests in one image.
     """
-    atoms, unit = systems.offsets[system + 1] - systems.offsets[system], real(systems, system, UNIT)
+    systems, method, nearest = job.systems, job.lookup.method, job.rules.nearest
+    atoms, unit = candidate_count(systems, system), real(systems, system, UNIT)
     per_unit = vector(systems, system, PER_UNIT)
     sides = extents[0] / per_unit[0], extents[1] / per_unit[1], extents[2] / per_unit[2]
     width = outer_radius(real(systems, system, CUTOFF), unit, real(systems, system, ERROR_BOUND))
+    occupied = sides
     if nearest:
+        for axis in range(3 if atoms > MAX_UNBINNED_ATOMS else 0):
+            occupied = occupied[1], occupied[2], _occupied_side(job, system, axis, occupied[0])
         radius, wanted = width, nearest + 3.0 * math.sqrt(1.0 * nearest) + 4.0
         for _ in range(8):  # iterate, because a flat system counts as being as thick as the radius
-            radius = (wanted * _volume(sides, radius) / (SPHERE_VOLUME * atoms)) ** (1.0 / 3.0)
+            radius = (wanted * _volume(occupied, radius) / (SPHERE_VOLUME * atoms)) ** (1.0 / 3.0)
         radius = min(max(radius, _MIN_RADIUS), width)
         set_real(systems, system, FIRST_RADIUS, radius * unit)
         width = radius
@@ -68,7 +120,7 @@ def choose_grid(
             set_real(systems, system, BIN_SCALE + k, 0.0)
         return 1.0 * atoms
 
-    per_cube = atoms * (width * width * width) / _volume(sides, width)
+    per_cube = atoms * (width * width * width) / _volume(occupied, width)
     if method == NEARBY_CLUSTERS:
         across = along = 1.0 / max(per_cube, 1.0) ** (1.0 / 3.0)
     else:

@@ -21,21 +21,24 @@ from .phases.scan import PLAIN
 from .records import (
     AS_CODES,
     AS_RESULT,
+    BY_DISTANCE,
+    BY_INDEX,
     MATRIX,
     MAX_CONSTANTS,
     PACKED,
     SEGMENTED,
     UNBOUNDED,
+    UNSORTED,
     CudaJob,
 )
 from .regions import Regions
 from .scratch import SYSTEMS, Count, RegionKey, ScratchTable, in_words, slots_of
 
 _Values = dict[RegionKey, np.ndarray]
-_ATOMS, _ROWS, _SYSTEMS, _EXCLUSIONS, _SIZE, _FILL_VALUE, _CONSTANTS = (
+_ATOMS, _QUERIES, _ROWS, _SYSTEMS, _EXCLUSIONS, _SIZE, _FILL_VALUE, _CONSTANTS = (
     word_indices(CudaJob)[name]
     for name in (
-        *("batch.atoms", "batch.rows", "batch.systems", "rules.exclusions"),
+        *("batch.atoms", "batch.queries", "batch.rows", "batch.systems", "rules.exclusions"),
         *("out.size", "out.fill_value", "constants.target"),
     )
 )
@@ -49,7 +52,7 @@ class LaunchPlan:
 
     Attributes:
         jobs: the words that are the same for all sizes. `fill_job` adds the others.
-        extents, layouts, constants, cleared, cleared_bytes, scratch_bytes: these are for
+        extents, queries, layouts, constants, cleared, cleared_bytes, scratch_bytes: these are for
             one call. No other public attribute may depend on its sizes.
     """
 
@@ -61,7 +64,9 @@ class LaunchPlan:
         self.columns = 0 if request.params is None else request.params.shape[1]
         self.scans_verlet = has_verlet_list and not self.updates_verlet
         self.matrix, self.has_many_cutoffs = layouts[0].matrix, request.has_many_cutoffs
-        self.sorts, self.nearest = request.sort or request.nearest > 0, request.nearest
+        self.nearest, self.has_queries = request.nearest, "queries" in arguments
+        by_index = BY_INDEX if request.sort or request.nearest else UNSORTED
+        self.sorts = BY_DISTANCE if request.sort_by_distance else by_index
         self.check = as_switch("check", call.check)
         self.bytes_per_pair, self.real = request.bytes_per_pair, request.batch.positions.dtype
         evaluated = request.pair_fn is not None
@@ -80,6 +85,7 @@ class LaunchPlan:
         given = fields_of(call)
         exclude = given[0]["rules.exclude"]
         self.extents = extents_of(request, None)
+        self.queries = self.extents.atoms - request.batch.num_atoms
         self._exclusions = 0 if exclude is None else shape_of(exclude)[0]
         self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
         self.jobs = [Parameters(CudaJob) for _ in layouts]
@@ -89,7 +95,8 @@ class LaunchPlan:
         self._set_numbers(request, given, values)
         self._make_table(values, has_verlet_list)
         self._find_words(given)
-        self.is_plain = all(self.jobs[0][name] == value for name, value in PLAIN.items())
+        is_plain = all(self.jobs[0][name] == value for name, value in PLAIN.items())
+        self.is_plain = is_plain and not self.has_queries  # whose fields are set by each call
         self._join_constants()
         self._lay_out()
 
@@ -99,7 +106,9 @@ class LaunchPlan:
         plan.__dict__ = self.__dict__.copy()
         if sizes is not None:
             get, atoms = sizes.get, sizes["atoms"]
-            plan.extents = Extents(None, get("rows", atoms), atoms, sizes["systems"])
+            queries = plan.queries = get("queries", 0)
+            rows = get("rows", queries or atoms)
+            plan.extents = Extents(None, rows, atoms + queries, sizes["systems"])
             plan._exclusions, plan.layouts = get("exclusions", 0), []
             for k, (matrix, size, ptr, _, fill_value, out, _) in enumerate(self.layouts):
                 size, fill_value = get("size", size), get("fill_value", fill_value)
@@ -126,7 +135,8 @@ class LaunchPlan:
             words[word] = given[field].address
         _, rows, atoms, systems = self.extents
         words[_ATOMS], words[_ROWS], words[_SYSTEMS] = atoms, rows, systems
-        words[_EXCLUSIONS], words[_FILL_VALUE] = self._exclusions, layout.padding_index(atoms)
+        words[_EXCLUSIONS], words[_QUERIES] = self._exclusions, self.queries
+        words[_FILL_VALUE] = layout.padding_index(atoms - self.queries)
         words[_SIZE] = UNBOUNDED if layout.size is None else layout.size
         constants = self.constants.data
         if len(constants) <= MAX_CONSTANTS:
@@ -134,9 +144,9 @@ class LaunchPlan:
             words[_CONSTANTS + 2 : _CONSTANTS + 2 + len(constants)] = constants
 
     def largest_system(self) -> int | None:
-        """Its atoms, if `batch_ptr` is on the host."""
+        """Its atoms, if `batch_ptr` is on the host and there are no queries."""
         offsets = self._constants.get(("batch.batch_ptr", None))
-        if offsets is None:
+        if offsets is None or self.has_queries:
             return None
         return int(np.diff(np.frombuffer(offsets, INT64)).max(initial=0))
 
@@ -221,13 +231,14 @@ class LaunchPlan:
         self.has_labels, self.has_targets, self.rebuilds = (
             given[f"batch.{name}"] is not None for name in ("batch_idx", "targets", "rebuild")
         )
-        self.has_types = "rules.types" in given
-        self._has_rules = bool(
-            self.has_types or "rules.radii" in given or self._exclusions or request.nearest
-        )
+        self.is_batched = self.has_labels or given["batch.batch_ptr"] is not None
+        if self.has_queries:
+            self.has_labels, self.has_targets = self.is_batched, True
+        self.has_radii, self.has_types = "rules.radii" in given, "rules.types" in given
+        self._has_rules = bool(self.has_types or self.has_radii or self._exclusions or self.nearest)
         self.has_segments = any(layout.segment_ptr is not None for layout in self.layouts)
         self.sorts_rows = self.has_segments and (self.has_targets or self.has_labels)
-        self.writes_codes = self.sorts or self.has_targets
+        self.writes_codes = self.sorts != UNSORTED or self.has_targets
 
     def _set_numbers(self, request: Request, given: list[dict[str, Any]], values: _Values) -> None:
         shared, exclusions, params = given[0], self._exclusions, request.params
@@ -240,7 +251,7 @@ class LaunchPlan:
             "batch.pbc_axis_stride": rank_of(shared["batch.pbc"]) > 0,
             "batch.rebuild_stride": rank_of(shared["batch.rebuild"]),
             "rules.half": request.half,
-            "rules.self_pairs": request.self_pairs,
+            "rules.self_pairs": request.self_pairs or self.has_queries,  # so no code is skipped
             "rules.has_rules": self._has_rules,
             "rules.type_count": 0 if names is None else names.size + 1,
             "rules.type_key_count": 0 if keys is None else keys.size,

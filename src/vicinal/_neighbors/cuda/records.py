@@ -5,6 +5,8 @@ are sorted by system, which differs only with `batch_idx`. Its "sorted index" is
 system is also sorted by bin. A "slot" is a place for one pair in a result. A "code" packs a
 neighbor's grouped index within its system above the three indices of its periodic image.
 
+Queries count as further atoms. In each system they come last, in both of these orders.
+
 Whatever the kernels accumulate into starts as zero, so that one call to the driver clears it all.
 """
 
@@ -20,6 +22,7 @@ ALL_ATOMS, NEARBY_BINS, BINS_IF_LARGE, NEARBY_CLUSTERS, VERLET_ENTRIES = range(5
 COUNT, WRITE, SELECT, SUM = range(4)  # what a scan does with a pair
 AS_RESULT, AS_CODES, AS_ENTRIES = range(3)  # how it writes one
 PACKED, SEGMENTED, MATRIX = range(3)
+UNSORTED, BY_INDEX, BY_DISTANCE = range(3)  # the order within a row
 MAX_IMAGES = 2**21  # one row loops over them all, and a kernel cannot be interrupted
 MAX_CONSTANTS = 32
 UNBOUNDED = 2**62
@@ -41,9 +44,10 @@ IMAGES, IMAGE_BITS, BINS, DIMENSIONS = 0, 3, 6, 9
 CELL_STEPS = 12  # BASIS_TO_CELL in integers
 # IS_REORDERED: an image's indices are not its shift, since the basis is not the caller's cell.
 ALL_IMAGE_BITS, IS_REORDERED, IS_BINNED = range(21, 24)
-SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, INTEGERS_SIZE = range(24, 29)
-# `SystemRecords.extremes`: the maxima of x, y, z; of -x, -y, -z; of -|position|; and of the radii.
-HIGH, NEGATED_LOW, NEGATED_SIZE, RADIUS, EXTREMES_SIZE = 0, 3, 6, 7, 8
+SEARCHED, FAULT, UNWRAPPED, BAD_ATOM, QUERY_COUNT, INTEGERS_SIZE = range(24, 30)
+# `SystemRecords.extremes`: the maxima of x, y, z; of -x, -y, -z; of -|position|; and of the radii
+# of the atoms and of the queries.
+HIGH, NEGATED_LOW, NEGATED_SIZE, RADIUS, QUERY_RADIUS, EXTREMES_SIZE = 0, 3, 6, 7, 8, 9
 
 # `CudaJob.status` and `Output.status`. A FIRST_ field holds UNBOUNDED minus the lowest index that
 # was flagged, or 0 if none was. An atomic maximum then finds that index, starting from zero.
@@ -55,10 +59,11 @@ FIRST_MALFORMED, FIRST_LOST, FIRST_INCOMPLETE = range(3)
 WRITTEN, MISSING, WIDEST, SLOTS, OUTPUT_STATUS_SIZE = range(3, 8)
 # The kinds of bad input that stop a whole call, in the order in which the host checks for them.
 (
-    BAD_PBC, PBC_WITHOUT_CELL, BATCH_PTR_ENDS, BATCH_PTR_FALLS, BAD_LABEL, BAD_CUTOFF, BAD_RADIUS,
-    BAD_EXCLUSION, BAD_TARGET, BAD_TOLERANCE, BAD_REBUILD, NEGATIVE_SEGMENT, OTHER_BATCH,
-    OTHER_TARGETS, OTHER_SEGMENTS,
-) = range(15)  # fmt: skip
+    BAD_PBC, PBC_WITHOUT_CELL, BATCH_PTR_ENDS, BATCH_PTR_FALLS, BAD_LABEL, QUERY_PTR_ENDS,
+    QUERY_PTR_FALLS, BAD_QUERY_LABEL, BAD_CUTOFF, BAD_SYSTEM_CUTOFF, BAD_RADIUS, BAD_EXCLUSION,
+    BAD_TARGET, BAD_TOLERANCE, BAD_REBUILD, NEGATIVE_SEGMENT, OTHER_BATCH, OTHER_TARGETS,
+    OTHER_SEGMENTS,
+) = range(19)  # fmt: skip
 BAD_INDEX_BITS = 48  # FIRST_BAD_INPUT packs the kind above an index of this many bits
 # `Output.system_status`. LOST: the pairs that `out` should keep were changed. UNUSABLE: the segment
 # is out of bounds or overlaps another. INCOMPLETE: some pairs are missing, for any reason.
@@ -89,6 +94,7 @@ class Batch(NamedTuple):
     atoms: int
     systems: int
     rows: int
+    queries: int  # how many of the atoms, at their end, are queries
     positions: Reals
     cell: Reals
     cell_stride: int
@@ -111,6 +117,7 @@ class SelectionRules(NamedTuple):
     half: int
     self_pairs: int
     skin: float  # added to every cutoff
+    system_cutoffs: Reals
     has_rules: int  # whether any of the rules below is in use
     radii: Reals
     types: Integers
@@ -214,10 +221,10 @@ class Output(NamedTuple):
     """The result for one cutoff, and the scratch memory in which its rows are laid out."""
 
     cutoff_index: int
-    cutoff: Reals  # absent with radii or types
+    cutoff: Reals  # absent with radii, types or system cutoffs
     action: int
     form: int  # AS_RESULT, AS_CODES or AS_ENTRIES
-    sorts: int
+    sorts: int  # UNSORTED, BY_INDEX or BY_DISTANCE
     totals_in_scan: int  # whether the counting scan adds up `totals`
     layout: int
     size: int  # slots, or a matrix's width; UNBOUNDED until it is known

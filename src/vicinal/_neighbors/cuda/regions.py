@@ -77,6 +77,14 @@ def other_regions(plan: Any, layout: int, slots: Count) -> Regions:
         "out.starts": ROWS,
         "out.sources": ROWS * moves_rows,
     }
+    if plan.has_queries:
+        regions |= {
+            "joined.positions": (3 * ATOMS, plan.real),
+            "joined.idx": (ATOMS * plan.has_labels, np.int32),
+            "joined.radii": (ATOMS * plan.has_radii, np.float64),
+            "joined.types": (ATOMS * plan.has_types, np.int64),
+            "joined_targets": (ROWS, np.int32),
+        }
     if moves_rows:
         regions |= {"out.previous.j": (slots, plan.index_dtype), "out.previous.shifts": 3 * slots}
         for name, width in plan.floats_per_pair.items():

@@ -12,11 +12,12 @@ from ..._runtime.cuda.parameters import Parameters
 from ..inputs.call import Call
 from ..inputs.pair_compiler import explaining
 from . import planner
-from .arguments import fields_of, words_of
+from .arguments import bind, fields_of, rank_of, words_of
 from .launch_plan import LaunchPlan, layout_code
 from .methods import cell_list, cluster_tile
 from .phases import fill, index, input_checks, placement, reuse
 from .phases.cumsum import chunk_bits, chunk_threads, cumsum
+from .phases.join import JoinJob, join_points
 from .phases.small_systems import prepare_small_systems
 from .phases.sorting import ALWAYS, sort
 from .phases.survey import survey
@@ -52,6 +53,15 @@ _PAIR_FIELDS = {name: name for name in ("i", "j", "shifts", "vectors", "distance
     "indices": "j",
     "pair_energies": "energies",
     "pair_forces": "forces",
+}
+
+# For each array of `Points`, the field of a `CudaJob` that holds that of the atoms.
+_POINT_FIELDS = {
+    "positions": "batch.positions",
+    "ptr": "batch.batch_ptr",
+    "idx": "batch.batch_idx",
+    "radii": "rules.radii",
+    "types": "rules.types",
 }
 
 
@@ -132,6 +142,8 @@ class CudaSearch:
         largest = plan.largest_system()
         per_block = planner.systems_per_block(plan.strategy, self.atoms, self.systems, largest)
         self.start()
+        if plan.has_queries:
+            self._join_queries()
         if per_block:
             job["lookup.systems_per_block"] = per_block
             if plan.has_labels or plan.has_types:  # these concern the whole batch
@@ -155,7 +167,8 @@ class CudaSearch:
         stream, plan = self.stream, self.launch_plan
         self.chunk_bits = chunk_bits(max(self.atoms, self.rows))
         self.lane_bits = planner.least_lane_bits(plan.strategy, self.atoms)
-        if len(plan.constants) > MAX_CONSTANTS:  # fewer travel in the job
+        # A few constants travel in a `CudaJob`, but `join_points` comes before the first of those.
+        if len(plan.constants) > MAX_CONSTANTS or plan.has_queries:
             stream.write(self.scratch, plan.constants)
         stream.clear(self.scratch + plan.cleared, plan.cleared_bytes)
         for job, fields in zip(self.jobs, self.given, strict=True):
@@ -163,6 +176,31 @@ class CudaSearch:
             job["lookup.least_lane_bits"] = self.lane_bits
             if type(fields["out.cutoff"]) is DeviceArray:
                 stream.launch(input_checks.read_cutoff, 1, job)
+
+    def _join_queries(self) -> None:
+        """Append the queries' arrays to the atoms', and point the jobs at the joined ones."""
+        plan, given, join = self.launch_plan, self.given[0], self.stream.parameters(JoinJob)
+        join.words[:] = 0
+        join.set(status=self.address("status"), systems=self.systems, rows=self.rows)
+        join["atoms.size"], join["queries.size"] = self.atoms - plan.queries, plan.queries
+        for name in ("radii", "types"):
+            join[f"atoms.{name}_stride"] = 1
+            join[f"queries.{name}_stride"] = rank_of(given.get(f"queries.{name}"))
+        sources, joined = {"targets": "batch.targets"}, {"joined_targets": "batch.targets"}
+        for name, field in _POINT_FIELDS.items():
+            sources |= {f"atoms.{name}": field, f"queries.{name}": f"queries.{name}"}
+            if name != "ptr" and (plan.has_labels if name == "idx" else field in given):
+                joined[f"joined.{name}"] = field
+        for name, field in sources.items():
+            if given.get(field) is not None:
+                bind(join, name, *self._locate(field))
+        for name, field in joined.items():
+            bind(join, name, *self._locate(name))
+            for job in self.jobs:
+                bind(job, field, *self._locate(name))
+        for job in self.jobs:
+            job["batch.batch_ptr.width"] = 0
+        self.stream.launch(join_points, max(self.atoms, self.rows, self.systems), join)
 
     def read_inputs(self, sorts_labels: bool = True) -> None:
         job = self.jobs[0]
@@ -258,13 +296,13 @@ class CudaSearch:
 
     def peek(self, field: str, first: int, count: int = 1, cutoff_index: int = 0) -> Any:
         """Read a few values of an argument or of the scratch memory, for an error message."""
+        address, dtype = self._locate(field, cutoff_index)
+        return self.stream.read(address + first * dtype.itemsize, count, dtype)
+
+    def _locate(self, field: str, cutoff_index: int = 0) -> tuple[int, np.dtype]:
+        """The address and the dtype of an argument, or of a region of the scratch memory."""
         array = self.given[cutoff_index].get(field)
         if type(array) is DeviceArray:
-            address, dtype = array.address, array.dtype
-        else:
-            owner = cutoff_index if field.startswith("out.") else None
-            address, dtype = (
-                self.address(field, owner),
-                self.launch_plan.regions[field, owner].dtype,
-            )
-        return self.stream.read(address + first * dtype.itemsize, count, dtype)
+            return array.address, array.dtype
+        owner = cutoff_index if field.startswith("out.") else None
+        return self.address(field, owner), self.launch_plan.regions[field, owner].dtype

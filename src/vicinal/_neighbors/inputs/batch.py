@@ -11,7 +11,7 @@ from ..._runtime import memory
 from ...errors import InputError
 from . import messages
 from .messages import ATOMS, PointSet
-from .structures import is_atoms, refuse_own_parts
+from .structures import geometry_of, is_atoms, refuse_own_parts
 
 MAX_ATOMS = 2**31 - 2
 _PERIODIC, _OPEN = np.ones(3, bool), np.zeros(3, bool)
@@ -87,7 +87,7 @@ def make_batch(
 ) -> Batch:
     if type(positions) is not np.ndarray and holds_atoms(positions):
         given = {"cell": cell, "pbc": pbc, "batch_ptr": batch_ptr, "batch_idx": batch_idx}
-        refuse_own_parts(given, "ase.Atoms")
+        refuse_own_parts(given, "ase.Atoms or pymatgen's structures")
         positions, cell, pbc, batch_ptr = _unpack_atoms(positions)
 
     positions = read_points("positions", positions)
@@ -156,19 +156,14 @@ def holds_atoms(value: object) -> bool:
 
 def _unpack_atoms(value: Any) -> tuple[Any, Any, Any, Any]:
     if not isinstance(value, (list, tuple)):
-        return value.positions, value.cell.array, value.pbc, None
+        return *geometry_of(value), None
     for index, item in enumerate(value):
         if not is_atoms(item):
             raise InputError(
-                f"positions is a list of ase.Atoms, but item {index} is a {type(item).__name__}"
+                f"positions is a list of structures, but item {index} is a {type(item).__name__}"
             )
-    parts = [atoms.positions for atoms in value]
-    return (
-        np.concatenate(parts),
-        np.array([atoms.cell.array for atoms in value]),
-        np.array([atoms.pbc for atoms in value]),
-        np.cumsum([0, *map(len, parts)]),
-    )
+    parts, cells, pbc = zip(*map(geometry_of, value), strict=True)
+    return np.concatenate(parts), np.array(cells), np.array(pbc), np.cumsum([0, *map(len, parts)])
 
 
 def read_points(name: str, value: object) -> np.ndarray:
@@ -177,10 +172,7 @@ def read_points(name: str, value: object) -> np.ndarray:
     if len(shape) != 2 or shape[1] != 3:
         if shape == (0,):
             return positions.reshape(0, 3)
-        remedy = (
-            "for a batch, concatenate the systems and pass batch_ptr" if len(shape) == 3 else None
-        )
-        raise InputError(f"{name} must have shape (N, 3), got {shape}", remedy)
+        raise messages.points_shape(name, shape)
     if shape[0] > MAX_ATOMS:
         raise InputError(
             f"{name} has {shape[0]} atoms, too many for int32 indices", "split the batch"
@@ -201,8 +193,8 @@ def _check_stack(
     remedy = None
     if array.shape[1:] == one and offsets is None:
         remedy = "for a batch, pass batch_ptr or batch_idx too"
-    elif name == "cell" and array.shape == (3,):
-        remedy = "for box lengths, pass numpy.diag(lengths)"
+    elif name == "cell" and array.shape == (count, 3):  # for three systems, that is one matrix
+        remedy = "for the box lengths of each system, add three angles of 90 to each row"
     systems = "1 system" if count == 1 else f"{count} systems"
     raise InputError(
         f"{name} must have shape {one} or, for {systems}, {(count, *one)}; got {array.shape}",

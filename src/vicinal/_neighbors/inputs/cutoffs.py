@@ -205,6 +205,12 @@ def _radii(cutoff: Radii, batch: Batch) -> PairCutoffs:
     return PairCutoffs(radii, None, None, limits)
 
 
+def check_system_cutoffs(cutoffs: np.ndarray) -> None:
+    unusable = ~((cutoffs > 0) & (cutoffs < np.inf))
+    if unusable.any():
+        raise messages.unusable_system_cutoff(int(unusable.argmax()), cutoffs[unusable][0])
+
+
 def _systems(cutoff: SystemCutoffs, batch: Batch) -> PairCutoffs:
     cutoffs = as_floats("SystemCutoffs", cutoff.cutoffs).copy()
     if cutoffs.shape != (batch.num_systems,):
@@ -212,9 +218,7 @@ def _systems(cutoff: SystemCutoffs, batch: Batch) -> PairCutoffs:
             f"SystemCutoffs must have shape ({batch.num_systems},), one per system; "
             f"got {cutoffs.shape}"
         )
-    unusable = ~((cutoffs > 0) & (cutoffs < np.inf))
-    if unusable.any():
-        raise messages.unusable_system_cutoff(int(unusable.argmax()), cutoffs[unusable][0])
+    check_system_cutoffs(cutoffs)
     limits = cutoffs.repeat(batch.sizes())
     # Halving is exact down to 1e-307. Below 1e-162 every distance is 0, so any cutoff acts alike.
     return PairCutoffs(np.maximum(0.5 * limits, NO_CUTOFF), None, None, limits, cutoffs)

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..._arrays.quantities import holds_quantity, in_unit, own_unit
 from .batch import holds_atoms
-from .cutoffs import Radii, TypeCutoffs
+from .cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from .structures import holds_systems, unit_of
 
-_LENGTHS = ("positions", "cutoff", "cell", "tie_tolerance", "skin")
+_LENGTHS = ("positions", "queries", "cutoff", "cell", "tie_tolerance", "skin")
 
 
 def unit_of_positions(positions: Any) -> str | None:
@@ -23,7 +23,8 @@ def with_plain_lengths(arguments: dict[str, Any]) -> dict[str, Any]:
     """If the positions have no unit, a quantity stays, and is refused where it is read."""
     positions = arguments["positions"]
     has_plain_cutoff = type(arguments["cutoff"]) is float and "tie_tolerance" not in arguments
-    if has_plain_cutoff and "skin" not in arguments and not holds_quantity(positions):
+    has_others = "skin" in arguments or "queries" in arguments
+    if has_plain_cutoff and not has_others and not holds_quantity(positions):
         return arguments
     unit = unit_of_positions(positions)
     if unit is None:
@@ -47,8 +48,12 @@ def plain_length(name: str, value: Any, unit: str) -> Any:
     if value is None or type(value) is float:
         return value
     if isinstance(value, Radii):
-        return Radii(in_unit("radii", value.radii, unit))
+        radii = in_unit("radii", value.radii, unit)
+        return Radii(radii, in_unit("query_radii", value.query_radii, unit))
+    if isinstance(value, SystemCutoffs):
+        return SystemCutoffs(in_unit("SystemCutoffs", value.cutoffs, unit))
     if isinstance(value, TypeCutoffs) and isinstance(value.cutoffs, Mapping):
         cutoffs = {key: in_unit(name, length, unit) for key, length in value.cutoffs.items()}
-        return TypeCutoffs(value.types, cutoffs, in_unit("default", value.default, unit))
+        default = in_unit("default", value.default, unit)
+        return TypeCutoffs(value.types, cutoffs, default, value.query_types)
     return in_unit(name, value, unit)

@@ -34,6 +34,19 @@ def of_system(system: int | None) -> str:
     return "" if system is None else f" of system {system}"
 
 
+def points_shape(name: str, shape: tuple[int, ...]) -> InputError:
+    remedy = None
+    if len(shape) in (2, 3) and shape[-1] == 2:
+        remedy = (
+            f"for points in a plane, add a column of zeros, as in numpy.insert({name}, 2, 0, "
+            "axis=-1), and with a cell pass pbc=[True, True, False]"
+        )
+    elif shape == (3,):
+        remedy = f"for one point, pass {name}[None]"
+    count = "M" if name == "queries" else "N"
+    return InputError(f"{name} must have shape ({count}, 3), got {shape}", remedy)
+
+
 def pbc_without_cell() -> InputError:
     return InputError("pbc asks for periodic axes, but no cell is given", "pass one, or pbc=False")
 
@@ -91,7 +104,8 @@ def unusable_system_cutoff(system: int, cutoff: float) -> InputError:
 
 
 def unusable_radius(atom: str, radius: float) -> InputError:
-    return InputError(f"radii must be finite and not negative, but {atom} has {radius}")
+    name = "query_radii" if atom.startswith(QUERIES.one) else "radii"
+    return InputError(f"{name} must be finite and not negative, but {atom} has {radius}")
 
 
 def negative_segment(system: int, size: int) -> InputError:
@@ -145,14 +159,17 @@ def incomplete(
 
 def cell_not_finite(system: int | None, cell: np.ndarray) -> InputError:
     axis = np.isfinite(cell).all(axis=1).argmin()
+    hint = "lengths and angles that no cell can have also give this"  # under a trace or on a GPU
     return InputError(
         f"cell{of_system(system)} is not finite (NaN or inf): "
-        f"its periodic vector {axis} is {cell[axis].tolist()}"
+        f"its periodic vector {axis} is {cell[axis].tolist()}",
+        hint if np.isnan(cell[axis]).all() else None,
     )
 
 
 def position_not_finite(atom: str, point: list[float], others: str = "") -> InputError:
-    return InputError(f"positions must be finite (no NaN or inf), but {atom} is at {point}{others}")
+    name = "queries" if atom.startswith(QUERIES.one) else "positions"
+    return InputError(f"{name} must be finite (no NaN or inf), but {atom} is at {point}{others}")
 
 
 def dependent_cell(system: int | None, vectors: np.ndarray) -> InputError:

@@ -17,8 +17,11 @@ from ..._arrays.framework import Function
 from ...errors import InputError, _quoted
 from ..results.lists import NeighborList, NeighborMatrix
 from ..results.plan import Plan
+from .cells import cell_vectors
+from .frames import with_frames
 from .lengths import with_plain_lengths
 from .pair_functions import PairFunction
+from .queries import with_query_array
 from .structures import with_systems
 
 
@@ -46,6 +49,10 @@ class _PairOptions(TypedDict, total=False):
     method: Annotated[str | Plan, Option("auto")]
 
 
+class Params(TypedDict, total=False):
+    params: Annotated[ArrayLike | None, Option(array=True, real=True)]
+
+
 class _RowOptions(_PairOptions, total=False):
     self_pairs: _Switch
     targets: _Indices
@@ -55,10 +62,9 @@ class _RowOptions(_PairOptions, total=False):
     distances: _Switch
     index_dtype: Annotated[Any, Option(static=True)]
     pair_fn: Annotated[PairFunction | None, Option()]
-    params: Annotated[ArrayLike | None, Option(array=True, real=True)]
 
 
-class SearchOptions(_RowOptions, total=False):
+class SearchOptions(_RowOptions, Params, total=False):
     """Which pairs are wanted, and what is computed for each."""
 
     queries: Annotated[Any, Option(array=True, real=True)]
@@ -97,7 +103,7 @@ class PlanOptions(ListOptions, MatrixOptions):
     """The keywords of `plan`."""
 
 
-class VerletOptions(_RowOptions, _ListSize, _MatrixSize, _Check):
+class VerletOptions(_RowOptions, Params, _ListSize, _MatrixSize, _Check):
     """The keywords that `verlet_list` shares with a search."""
 
 
@@ -165,8 +171,8 @@ def index_dtype_name(dtype: Any) -> str:
 class Keywords:
     """The options that one public function takes."""
 
-    def __init__(self, caller: str, options: type) -> None:
-        self._caller, self.defaults = caller, defaults_of(options)
+    def __init__(self, caller: str, *groups: type) -> None:
+        self._caller, self.defaults = caller, defaults_of(*groups)
 
     def check(self, options: Mapping[str, Any]) -> None:
         for name in options:
@@ -174,7 +180,7 @@ class Keywords:
                 raise TypeError(f"{self._caller}() got an unexpected keyword argument {name!r}")
 
     def collect(self, positions: Any, cutoff: Any, cell: Any, pbc: Any, options: Any) -> Arguments:
-        """Leaves out the options with their default, converts units, and unpacks any `System`."""
+        """Leaves out the options with their default, and brings the others to their usual form."""
         arguments: Any = {"positions": positions, "cutoff": cutoff}
         if cell is not None:
             arguments["cell"] = cell
@@ -187,11 +193,19 @@ class Keywords:
                 arguments[name] = options[name]
         if "index_dtype" in arguments:
             arguments["index_dtype"] = index_dtype_name(arguments["index_dtype"])
-        if type(positions) is not np.ndarray:
-            if type(positions).__name__ != "Tensor":  # which has no unit, and is no system
-                arguments = with_systems(with_plain_lengths(arguments))
-        elif "jax" in sys.modules:
-            arguments["positions"] = promoted_to_jax(positions, arguments.values())
+        is_array = True
+        if type(positions) is np.ndarray:
+            if "jax" in sys.modules:
+                arguments["positions"] = promoted_to_jax(positions, arguments.values())
+        elif type(positions).__name__ != "Tensor":  # which has no unit, and is no system
+            arguments, is_array = with_systems(with_plain_lengths(arguments)), False
+        if "queries" in arguments:
+            arguments = with_frames(with_query_array(arguments))
+        elif not is_array or positions.ndim != 2:
+            arguments = with_frames(arguments)
+        if cell is not None and (type(cell) is not np.ndarray or cell.size != 9):
+            positions, check = arguments["positions"], arguments.get("check", True)
+            arguments["cell"] = cell_vectors(arguments["cell"], positions, check)
         return arguments  # type: ignore[no-any-return]
 
 

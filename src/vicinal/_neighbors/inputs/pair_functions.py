@@ -226,8 +226,9 @@ def read_params(pair_fn: Any, params: Any, batch: Batch) -> np.ndarray:
         remedy = (
             "for one number per atom, pass params[:, None]" if table.shape == (atoms,) else None
         )
+        owners = "atom" if batch.first_query is None else "atom and then per query"
         raise InputError(
-            f"params must have shape ({atoms}, K), a row per atom, or (1, K) for all; "
+            f"params must have shape ({atoms}, K), a row per {owners}, or (1, K) for all; "
             f"got {table.shape}",
             remedy,
         )

@@ -4,18 +4,57 @@ A search treats the queries as further atoms that are nobody's neighbor. Query `
 so the rows are targets, and the layouts and the derivatives need no case of their own.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._arrays.host import as_integers
+from ..._arrays.detection import framework_of, in_framework
+from ..._arrays.host import as_integers, is_foreign
 from ...errors import InputError
 from . import messages
 from .batch import MAX_ATOMS, Batch, check_labels, check_offsets, read_points
 
 QUERY_NAMES = frozenset(("queries", "query_ptr", "query_idx"))
+
+
+def with_query_array(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, with the positions and the queries in one framework and of one dtype.
+
+    That is float32 only if both are, and the framework's conversion keeps the derivatives.
+    """
+    positions, given = arguments["positions"], arguments["queries"]
+    framework = framework_of(positions)
+    if framework is None:
+        return arguments
+    xp, queries = framework.xp, in_framework(framework, "queries", given, positions)
+    if queries.ndim == 1 and queries.shape[0] == 0:
+        queries = xp.reshape(queries, (0, 3))
+    both = {"positions": positions, "queries": queries}
+    is_double = xp.float64 in (positions.dtype, queries.dtype)
+    for name, points in both.items():
+        if points.ndim not in (2, 3) or points.shape[-1] != 3:
+            raise messages.points_shape(name, tuple(points.shape))
+    for name, points in (("positions", positions), ("queries", queries)):
+        if positions.dtype != queries.dtype and (
+            points.dtype == xp.float32 or xp.isdtype(points.dtype, "integral")
+        ):
+            both[name] = xp.astype(points, xp.float64 if is_double else framework.real_dtype())
+    if not (is_foreign(given) or framework.real_dtype() == xp.float64 or is_double):
+        _warn_if_rounded(np.asarray(given), framework.name)
+    return arguments | both
+
+
+def _warn_if_rounded(queries: np.ndarray, framework_name: str) -> None:
+    with np.errstate(over="ignore"):
+        if not np.array_equal(queries.astype(np.float32), queries, equal_nan=True):
+            warnings.warn(
+                f"queries is rounded to float32, as {framework_name} uses no float64 here; "
+                "pass it as float32, or enable float64",
+                stacklevel=1,
+            )
 
 
 def with_queries(batch: Batch, arguments: Mapping[str, Any]) -> Batch:

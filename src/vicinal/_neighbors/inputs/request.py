@@ -61,10 +61,9 @@ class Request:
         self.rows, self.row_atoms = len(batch.positions), batch.grouped_indices
         has_other_options = False
         for name, value in arguments.items():
-            if name == "sort" and isinstance(value, str):
-                if value != "distance":
-                    raise InputError(f'sort must be True, False or "distance", got {value!r}')
-                self.sort_by_distance = True
+            if name == "sort":
+                order = read_sort(value)
+                self.sort, self.sort_by_distance = order is True, order == "distance"
             elif name in _SWITCHES:
                 setattr(self, name, value is True or as_switch(name, value))
             elif name == "index_dtype":
@@ -161,6 +160,14 @@ class Request:
         """Each row's entry of a per-system array."""
         by_atom = by_system.repeat(self.batch.sizes())
         return by_atom if self.row_atoms is None else by_atom[self.row_atoms]
+
+
+def read_sort(value: object) -> bool | str:
+    if not isinstance(value, str):
+        return as_switch("sort", value)
+    if value != "distance":
+        raise InputError(f'sort must be True, False or "distance", got {value!r}')
+    return value
 
 
 def _read_method(method: object, systems: int) -> np.ndarray | None:

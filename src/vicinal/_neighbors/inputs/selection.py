@@ -18,10 +18,13 @@ class Exclusions(NamedTuple):
     shifts: np.ndarray | None  # None excludes every image
 
 
-def check_atoms(name: str, atoms: np.ndarray, count: int, points: PointSet = ATOMS) -> None:
+def check_atoms(
+    name: str, atoms: np.ndarray, count: int, points: PointSet = ATOMS, first_column: int = 0
+) -> None:
     if atoms.size and (atoms.min() < 0 or atoms.max() >= count):
         place = np.argwhere((atoms < 0) | (atoms >= count))[0].tolist()
-        raise messages.atom_range(name, place, atoms[tuple(place)], count, points)
+        shown = [*place[:-1], place[-1] + first_column]
+        raise messages.atom_range(name, shown, atoms[tuple(place)], count, points)
 
 
 def read_targets(value: object, batch: Batch) -> np.ndarray:
@@ -40,21 +43,27 @@ def read_targets(value: object, batch: Batch) -> np.ndarray:
     return np.asarray(targets + batch.first_query)
 
 
-def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
-    pairs = as_integers("exclude", value)
-    if pairs.shape in ((0,), (0, 2), (0, 5)):
-        return None
+def check_exclusions(pairs: np.ndarray, atoms: int, queries: int | None) -> None:
     if pairs.ndim != 2 or pairs.shape[1] not in (2, 5):
         raise InputError(
             "exclude must have shape (K, 2) for rows i, j, or (K, 5) for rows i, j and a shift; "
             f"got {pairs.shape}"
         )
-    if batch.first_query is None:
-        check_atoms("exclude", pairs[:, :2], len(batch.positions))
-        pairs = np.concatenate([pairs, np.column_stack([pairs[:, 1::-1], -pairs[:, 2:]])])
+    if queries is None:
+        check_atoms("exclude", pairs[:, :2], atoms)
     else:
-        check_atoms("exclude[:, 0]", pairs[:, 0], len(batch.positions) - batch.first_query, QUERIES)
-        check_atoms("exclude[:, 1]", pairs[:, 1], batch.first_query)
+        check_atoms("exclude", pairs[:, :1], queries, QUERIES)
+        check_atoms("exclude", pairs[:, 1:2], atoms, first_column=1)
+
+
+def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
+    pairs = as_integers("exclude", value)
+    if pairs.shape in ((0,), (0, 2), (0, 5)):
+        return None
+    queries = None if batch.first_query is None else len(batch.positions) - batch.first_query
+    check_exclusions(pairs, batch.num_atoms, queries)
+    if queries is None:
+        pairs = np.concatenate([pairs, np.column_stack([pairs[:, 1::-1], -pairs[:, 2:]])])
     keys = batch.grouped(pairs[:, 0] + (batch.first_query or 0)) << 32 | batch.grouped(pairs[:, 1])
     if pairs.shape[1] == 2:
         keys.sort()

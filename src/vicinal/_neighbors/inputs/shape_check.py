@@ -12,6 +12,7 @@ from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_integers
 from ..results.fields import MEASURES, field_names, field_shapes
 from . import messages
+from .batch import length
 from .call import Call
 from .layout import Layout, extents_of, per_system, read_rebuild
 from .leaves import as_list, host_result, is_result, map_leaves, present_arrays
@@ -19,7 +20,7 @@ from .request import Request
 
 OUT_DOES_NOT_FIT = (
     "in compiled code, out must come from a call with the same numbers of atoms and systems, "
-    "and the same use of batch_ptr, batch_idx and targets"
+    "and the same use of batch_ptr, batch_idx, targets and queries"
 )
 
 
@@ -51,8 +52,11 @@ def outs_fit(call: Call, request: Request, layouts: list[Layout]) -> bool:
     return True
 
 
-def _stand_in(name: str, value: Any, atoms: int) -> Any:
-    """Acceptable values for an argument. Untouched zeros take no memory."""
+def _stand_in(name: str, value: Any, points: Any) -> Any:
+    """Acceptable values for an argument. Offsets end at the number of `points`.
+
+    Untouched zeros take no memory.
+    """
     if is_result(value) and type(value.counts) is DeviceArray:
         arrays = {
             n: np.broadcast_to(a.dtype.type(0), a.shape) for n, a in present_arrays(value).items()
@@ -63,16 +67,16 @@ def _stand_in(name: str, value: Any, atoms: int) -> Any:
     values = np.zeros(value.shape, value.dtype)
     if name in ("cutoff", "tie_tolerance"):
         values[...] = 1
-    elif name == "batch_ptr" and values.ndim == 1:
-        values[-1:] = atoms
+    elif name in ("batch_ptr", "query_ptr") and values.ndim == 1:
+        values[-1:] = length(points)
     return values
 
 
 def read_stand_ins(call: Call) -> tuple[Request, list[Layout]]:
     """`call.read()` with a stand-in for each `DeviceArray`."""
-    atoms = (*call.positions.shape, 0)[0]
+    divided = {"batch_ptr": call.positions, "query_ptr": call.arguments.get("queries")}
     call = call.map_inputs(
-        lambda name, value: map_leaves(value, lambda leaf: _stand_in(name, leaf, atoms))
+        lambda name, value: map_leaves(value, lambda leaf: _stand_in(name, leaf, divided.get(name)))
     )
     arguments = call.arguments
     reused = call.layout_arguments() if "out" in arguments else []

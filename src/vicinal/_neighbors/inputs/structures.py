@@ -1,4 +1,4 @@
-"""A `System`, or a list of them, as the arguments of a search."""
+"""A `System`, a structure of ASE or pymatgen, or a list of them, as the arguments of a search."""
 
 import sys
 from typing import Any
@@ -26,8 +26,40 @@ class Structure:
 
 
 def is_atoms(value: object) -> bool:
-    ase = sys.modules.get("ase.atoms")  # if it was never imported, nothing can be an Atoms
-    return ase is not None and isinstance(value, ase.Atoms)
+    """Whether this is an `ase.Atoms`, or a `Structure` or a `Molecule` of pymatgen."""
+    return _is_ase(value) or _is_a(value, "pymatgen.core.structure", "SiteCollection")
+
+
+def _is_ase(value: object) -> bool:
+    return _is_a(value, "ase.atoms", "Atoms")
+
+
+def _is_a(value: object, module_name: str, class_name: str) -> bool:
+    module = sys.modules.get(module_name)  # if it was never imported, nothing can be of its class
+    return module is not None and isinstance(value, getattr(module, class_name))
+
+
+def geometry_of(atoms: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positions, the cell and the pbc of anything that `is_atoms`."""
+    if _is_ase(atoms):
+        return atoms.positions, atoms.cell.array, atoms.pbc
+    positions = np.asarray(atoms.cart_coords, np.float64).reshape(-1, 3)
+    if not hasattr(atoms, "lattice"):
+        return positions, np.zeros((3, 3)), np.zeros(3, bool)
+    return positions, atoms.lattice.matrix, np.array(atoms.lattice.pbc, bool)
+
+
+def _atomic_numbers(atoms: Any, index: int | None) -> np.ndarray:
+    if _is_ase(atoms):
+        return atoms.numbers  # type: ignore[no-any-return]
+    for number, site in enumerate(atoms):
+        if not site.is_ordered:
+            where = "" if index is None else f" of item {index}"
+            raise InputError(
+                f"site {number}{where} is disordered ({site.species_string}), so it has no type",
+                "order the structure first; a search needs no types, and takes it as it is",
+            )
+    return np.array(atoms.atomic_numbers, np.int64)
 
 
 def holds_systems(value: Any) -> bool:
@@ -53,8 +85,8 @@ def with_systems(arguments: Parts) -> Parts:
     if not holds_systems(systems):
         return arguments
     refuse_own_parts(arguments, "Systems")
-    parts = parts_of(systems)
-    return arguments | {n: parts[n] for n in parts if n != "types" and parts[n] is not None}
+    parts = parts_of(systems, with_types=False)
+    return arguments | {name: parts[name] for name in parts if parts[name] is not None}
 
 
 def unit_of(value: Any) -> str:
@@ -70,12 +102,12 @@ def unit_of(value: Any) -> str:
     return units[0]
 
 
-def parts_of(value: Any) -> Parts:
-    """The arrays of a `System` or `ase.Atoms`; those of a list are joined, with their gradients."""
+def parts_of(value: Any, with_types: bool = True) -> Parts:
+    """The arrays of a system or a structure; those of a list are joined, with their gradients."""
     if not isinstance(value, (list, tuple)):
-        return _own_parts(value, 0)
+        return _own_parts(value, None, with_types)
     unit_of(value)
-    items = [_own_parts(item, index) for index, item in enumerate(value)]
+    items = [_own_parts(item, index, with_types) for index, item in enumerate(value)]
     like = items[0]["positions"]
     for index, item in enumerate(items if is_foreign(like) else []):
         if is_foreign(item["positions"]):
@@ -94,7 +126,7 @@ def parts_of(value: Any) -> Parts:
         flags.append(stacked(item["pbc"], (count, 3)))
         atoms += size
     return {
-        "types": _joined([item["types"] for item in items], like),
+        "types": _joined([item["types"] for item in items], like) if with_types else None,
         "positions": _joined([item["positions"] for item in items], like),
         "cell": _joined(cells, like),
         "pbc": _joined(flags, like),
@@ -102,17 +134,18 @@ def parts_of(value: Any) -> Parts:
     }
 
 
-def _own_parts(item: Any, index: int) -> Parts:
+def _own_parts(item: Any, index: int | None, with_types: bool) -> Parts:
     if isinstance(item, Structure):
-        types, cell, ptr = item.types, item.cell, item.batch_ptr
+        positions, cell, pbc = item.positions, item.cell, item.pbc
+        types, ptr = item.types if with_types else None, item.batch_ptr
     elif is_atoms(item):
-        types, cell, ptr = item.numbers, item.cell.array, None
+        positions, cell, pbc = geometry_of(item)
+        types, ptr = _atomic_numbers(item, index) if with_types else None, None
     else:
         raise InputError(
             f"item {index} of the list is a {type(item).__name__}, not a System or an ase.Atoms"
         )
-    parts = {"types": types, "positions": item.positions, "cell": cell, "pbc": item.pbc}
-    return parts | {"batch_ptr": ptr}
+    return {"types": types, "positions": positions, "cell": cell, "pbc": pbc, "batch_ptr": ptr}
 
 
 def stacked(array: Array, shape: tuple[int, ...]) -> Array:

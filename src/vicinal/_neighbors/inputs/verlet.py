@@ -24,6 +24,7 @@ from ..._runtime import memory
 from ...errors import InputError, _quoted
 from ..core.verlet_state import MAX_ENTRIES
 from ..results.plan import Plan
+from . import messages
 from .batch import (
     MAX_EMPTY_SYSTEMS_WITHOUT_COUNT,
     Batch,
@@ -33,7 +34,9 @@ from .batch import (
     rank,
     stacked_count,
 )
-from .cutoffs import Radii, TypeCutoffs, numbered_types
+from .cells import cell_vectors
+from .cutoffs import Radii, SystemCutoffs, TypeCutoffs, numbered_types
+from .frames import joined_frames, with_frames
 from .lengths import unit_of_positions, with_plain_lengths
 from .options import ARRAY_NAMES, Arguments, index_dtype_name, without_defaults
 from .pair_function_keys import function_with_key
@@ -41,10 +44,10 @@ from .pair_functions import check_pair_fn
 from .structures import holds_systems, unit_of, with_systems
 
 Options = dict[str, Any]
-_TABLES = (*ARRAY_NAMES, "radii", "types")
+_TABLES = (*ARRAY_NAMES, "radii", "types", "system_cutoffs")
 _OWN_OPTIONS = (
-    *("skin", "layout", "grows", "clustered", "has_cell", "length_unit"),
-    *("radii", "types", "default"),
+    *("skin", "layout", "grows", "clustered", "has_cell", "has_frames", "length_unit"),
+    *("radii", "types", "default", "system_cutoffs"),
 )
 _SIZES = {"pairs": ("capacity", "segments"), "matrix": ("width", "fill_value"), None: ()}
 
@@ -58,9 +61,12 @@ def read_start(
         given = with_plain_lengths({"positions": positions, "cell": cell, "cutoff": None} | given)
         positions, cell, given["length_unit"] = given.pop("positions"), given.pop("cell"), unit
     positions = promoted_to_jax(positions, (cell, *given.values()))
-    if holds_systems(positions):
-        given = with_systems({"positions": positions, "cell": cell} | given)
+    if rank(positions) == 3:
+        given["has_frames"] = True
+    if holds_systems(positions) or "has_frames" in given:
+        given = with_frames(with_systems({"positions": positions, "cell": cell} | given))
         positions, cell = given.pop("positions"), given.pop("cell")
+    cell = cell_vectors(cell, positions, given.get("check", True))
     framework = framework_of(positions)
     if framework is None:
         register_pytrees()
@@ -76,7 +82,7 @@ def read_start(
         )
         framework = framework_or_numpy(positions)
     elif positions.ndim != 2:
-        raise InputError(f"positions must have shape (N, 3), got {tuple(positions.shape)}")
+        raise messages.points_shape("positions", tuple(positions.shape))
     _check_layout(given)
     _flatten_objects(given)
     constants: Options = {"has_cell": cell is not None}
@@ -111,15 +117,20 @@ def _check_layout(given: Options) -> None:
 def _flatten_objects(given: Options) -> None:
     """Replace the options that are objects by their parts."""
     cutoff, method, pair_fn = given.get("cutoff"), given.get("method"), given.get("pair_fn")
+    for name in ("query_radii", "query_types"):
+        if getattr(cutoff, name, None) is not None:
+            raise InputError(f"{name} is given, but a Verlet list takes no queries")
     if isinstance(cutoff, Radii):
         given["cutoff"], given["radii"] = None, cutoff.radii
+    elif isinstance(cutoff, SystemCutoffs):
+        given["cutoff"], given["system_cutoffs"] = None, cutoff.cutoffs
     elif isinstance(cutoff, TypeCutoffs):
         cutoff = numbered_types(cutoff)
         given["cutoff"] = list(cutoff.cutoffs.items())
         given["types"], given["default"] = cutoff.types, cutoff.default
     elif isinstance(cutoff, list) or rank(cutoff) > isinstance(cutoff, tuple) or cutoff is None:
         raise InputError(
-            "cutoff must be a number, a tuple of numbers, Radii or TypeCutoffs; "
+            "cutoff must be a number, a tuple of numbers, Radii, TypeCutoffs or SystemCutoffs; "
             f"got {_quoted(cutoff)}"
         )
     if isinstance(method, Plan):
@@ -216,6 +227,8 @@ def search_arguments(positions: Array, options: Options, tables: dict[str, Array
             arguments[name] = value
     if "radii" in given:
         arguments["cutoff"] = Radii(given["radii"])
+    elif "system_cutoffs" in given:
+        arguments["cutoff"] = SystemCutoffs(given["system_cutoffs"])
     elif "types" in given:
         arguments["cutoff"] = TypeCutoffs(given["types"], dict(given["cutoff"]), given["default"])
     if "pair_fn" in given:
@@ -255,14 +268,26 @@ def read_update(
         positions, cell = _unpacked_atoms(verlet, positions, cell)
     else:
         positions = as_floats("positions", positions, True)
+    if positions.ndim == 3:
+        if positions.shape[0] != ok.shape[0]:
+            raise InputError(
+                f"this Verlet list is for {ok.shape[0]} systems, but positions has "
+                f"{positions.shape[0]} frames"
+            )
+        positions = joined_frames("positions", positions)
     if positions.ndim == 2 and positions.shape[0] != order.shape[0]:
         raise InputError(
             f"this Verlet list is for {order.shape[0]} atoms, but positions has "
             f"{positions.shape[0]}",
             "make a new one with verlet_list for another number of atoms",
         )
-    if cell is not None and not dict(verlet._options)["has_cell"]:
-        raise InputError("this Verlet list was made with no cell, so an update cannot bring one")
+    if cell is not None:
+        options = dict(verlet._options)
+        if not options["has_cell"]:
+            raise InputError(
+                "this Verlet list was made with no cell, so an update cannot bring one"
+            )
+        cell = cell_vectors(cell, positions, options.get("check", True))
     return positions, cell, _force_flags(framework, force, ok)
 
 

@@ -23,7 +23,7 @@ Linearization = Callable[[Framework, PairVectors, Any, Array, Array], Array]
 class Variables(NamedTuple):
     """The inputs of a call in which a derivative may be asked for."""
 
-    positions: Array  # as real numbers
+    positions: Array  # as real numbers, followed by any queries
     cell: Any  # as it was given
     varied_cell: Array  # the cell, or `None` if it is a constant
     others: tuple[Array, ...]  # in `params` and the cutoff, in which an energy has no derivative
@@ -64,6 +64,11 @@ def find_variables(
     """The inputs that may need a derivative. If `cell` is given, it replaces that argument."""
     positions, cell = arguments["positions"], arguments.get("cell") if cell is None else cell
     geometry_varies = framework.may_differentiate(positions, cell, traced)
+    if "queries" in arguments:
+        queries = arguments["queries"]
+        geometry_varies = geometry_varies or framework.may_differentiate(queries, None, traced)
+        if geometry_varies or has_energies:
+            positions = framework.xp.concat([positions, queries])
     if not has_energies:
         return Variables(positions, cell, None, (), True, traced) if geometry_varies else None
 

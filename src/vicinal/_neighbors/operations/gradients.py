@@ -35,23 +35,27 @@ def _is_usable(xp: Any, vectors: Array, written: Array) -> Array:
 
 def composed_vectors(framework: Framework, result: Any, positions: Array, cell: Array) -> Array:
     """The result's vectors as a function of `positions` and of any `cell`, without our kernels."""
-    xp, mask, systems = framework.xp, result.mask, atom_systems(framework, result)
+    xp, mask, atoms = framework.xp, result.mask, result._atom_count()
     written = result.vectors[..., 0] if result.distances is None else result.distances
     if hasattr(result, "indices"):
         i, j = result.row_atoms[:, None], xp.where(mask, result.indices, 0)
     else:
         i, j = result.i, result.j
+    if positions.shape[0] > atoms:  # the queries follow the atoms
+        i = i + atoms
 
     # A system that is not ok is multiplied by NaN, so that every one of its forces shows it.
     dtype = written.dtype
     nan_if_faulty = xp.where(result._intact, framework.full((1,), 1.0, dtype, mask), math.nan)
-    positions = xp.astype(positions, dtype) * gather(framework, nan_if_faulty, systems)[:, None]
+    systems = None if result._offsets is None else atom_systems(framework, result)
+    by_atom = nan_if_faulty if systems is None else gather(framework, nan_if_faulty, systems)
+    positions = xp.astype(positions, dtype) * by_atom[:, None]
     vectors = gather(framework, positions, j) - gather(framework, positions, i)
     if cell is not None:
         cell = xp.astype(cell, dtype)
         cell = xp.where(xp.isfinite(cell), cell, 0.0)  # the row of an open axis may hold anything
         cells = xp.reshape(cell, (-1, 3, 3)) * nan_if_faulty[:, None, None]
-        if result._offsets is not None:
+        if systems is not None:
             cells = gather(framework, cells, gather(framework, systems, i))
         shifts = xp.astype(result.shifts, dtype)
         for axis in range(3):  # no matrix product, which a GPU may round to ten bits

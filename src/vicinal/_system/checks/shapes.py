@@ -75,6 +75,7 @@ def check_shapes(
     arrays.positions = _check_device_and_dtype(arrays, "positions", like, None)
     if arrays.positions is not None and (like.ndim != 2 or like.shape[1] != 3):
         remedy = "give each atom a row; for a batch, concatenate the systems and pass batch_ptr"
+        remedy = messages.points_shape("positions", tuple(like.shape)).remedy or remedy
         arrays.add_error(
             "shape", f"positions must have shape (N, 3), got {tuple(like.shape)}", remedy
         )

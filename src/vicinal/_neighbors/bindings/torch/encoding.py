@@ -17,7 +17,7 @@ import torch
 
 from ...._arrays.host import as_array
 from ....errors import InputError, VicinalError
-from ...inputs.cutoffs import Radii, TypeCutoffs
+from ...inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ...inputs.leaves import is_result, present_arrays
 from ...inputs.pair_function_keys import function_with_key
 from ...inputs.pair_functions import PairFunction
@@ -26,7 +26,8 @@ from ...operations.operation import Operation
 from ...results.lists import NeighborList, NeighborMatrix
 from ...results.plan import Plan
 
-_FORMAT_VERSION = 3
+# Format 3 is a part of format 4. Its readers would ignore `queries`, and list other pairs.
+_FORMAT_VERSION = 4
 _BUILDERS: dict[str, Any] = {
     "float": float,
     "tuple": lambda *items: items,
@@ -34,6 +35,7 @@ _BUILDERS: dict[str, Any] = {
     "dict": lambda *items: dict(items),
     "Radii": Radii,
     "TypeCutoffs": TypeCutoffs,
+    "SystemCutoffs": SystemCutoffs,
     "function": function_with_key,
     "Plan": lambda method, methods: Plan(method, methods, {}, {}, 0),
 }
@@ -100,9 +102,11 @@ def _parts(value: Any) -> tuple[str, Any] | None:
     if isinstance(value, Mapping):
         return "dict", list(value.items())
     if isinstance(value, Radii):
-        return "Radii", [value.radii]
+        return "Radii", [value.radii, value.query_radii]
     if isinstance(value, TypeCutoffs):
-        return "TypeCutoffs", [value.types, value.cutoffs, value.default]
+        return "TypeCutoffs", [value.types, value.cutoffs, value.default, value.query_types]
+    if isinstance(value, SystemCutoffs):
+        return "SystemCutoffs", [value.cutoffs]
     if isinstance(value, PairFunction):
         return "function", [value._key]
     if isinstance(value, Plan):
@@ -115,7 +119,7 @@ def _parsed(text: str) -> tuple[type[Operation], Any]:
     version, *call = ast.literal_eval(text)
     if version > _FORMAT_VERSION:
         raise VicinalError("this program was exported with a later release; upgrade vicinal")
-    name, nodes = call if version == _FORMAT_VERSION else _from_format_2(*call)
+    name, nodes = call if version >= 3 else _from_format_2(*call)
     return OPERATIONS[name], nodes
 
 

@@ -23,7 +23,7 @@ from ...._runtime.cuda.intrinsics import (
     warp_max,
 )
 from ...core.geometry import Vector, combine
-from ..access import integer, matrix, real
+from ..access import candidates_end, integer, matrix, real
 from ..codes import Image, as_reals, image_code
 from ..phases.rows import Row, centre_in, image_range
 from ..phases.scan import Tally, begin_scan, scan_run, scans_of, search_row
@@ -85,7 +85,10 @@ def _warp_images(job: CudaJob, row: Row, axis: int) -> tuple[int, int]:
 def _visit_image(
     job: CudaJob, row: Row, image: Image, radius: float, visit: Any, found: Any
 ) -> Any:
-    begin, end = job.systems.offsets[row.owner.system], job.systems.offsets[row.owner.system + 1]
+    begin, end = (
+        job.systems.offsets[row.owner.system],
+        candidates_end(job.systems, row.owner.system),
+    )
     offset = combine(as_reals(image), matrix(job.systems, row.owner.system, ROTATED_CELL))
     base, clusters = cluster_count(begin, row.owner.system), (end - begin + WARP - 1) >> 5
     own = base + (row.sorted_index - begin >> 5)
@@ -116,7 +119,10 @@ def for_nearby_clusters(job: CudaJob, row: Row, visit: Any, found: Any) -> Any:
 
 
 def _scan_near(job: CudaJob, row: Row, image: Image, first: int, near: int, tally: Tally) -> Tally:
-    begin, end = job.systems.offsets[row.owner.system], job.systems.offsets[row.owner.system + 1]
+    begin, end = (
+        job.systems.offsets[row.owner.system],
+        candidates_end(job.systems, row.owner.system),
+    )
     if near:
         centre, code = (
             centre_in(job, row.owner, image),

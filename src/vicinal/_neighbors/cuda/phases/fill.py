@@ -17,6 +17,7 @@ from ...._runtime.cuda.intrinsics import (
 from ...core.geometry import distance
 from ...core.verlet_criterion import put_vector
 from ..access import (
+    first_query,
     first_row,
     grouped_atom,
     grouped_index_of,
@@ -29,7 +30,7 @@ from ..access import (
 )
 from ..codes import Owner, neighbor_of, pair_vector, precedes
 from ..lanes import WARP_BITS, Group, group_of_size
-from ..records import CudaJob, Integers
+from ..records import BY_DISTANCE, CudaJob, Integers
 from .placement import is_incomplete, row_start
 
 # A lane has the three components of one pair. They pass through these, so that consecutive lanes
@@ -52,7 +53,7 @@ def write_pairs(
         slot, staged = first_slot + place, int32(3 * (group.first_thread + place))
         atom = grouped_atom(job, owner.grouped_index)
         neighbor, shift = neighbor_of(job, owner, code)
-        write_integer(pairs.i, slot, atom)
+        write_integer(pairs.i, slot, atom - first_query(job.batch))
         write_integer(pairs.j, slot, neighbor)
         put_vector(_staged_shifts(), staged, shift)
         if has_measures:
@@ -82,7 +83,21 @@ def copy_repeated_targets(job: CudaJob) -> None:
                 write_integer(out.pairs.j, row_start(out, row) + k, code)
 
 
-def _sort_codes(job: CudaJob, system: int, codes: Integers, start: int, count: int) -> None:
+def _length_of(job: CudaJob, owner: Owner, code: int) -> float:
+    atom, (neighbor, shift) = grouped_atom(job, owner.grouped_index), neighbor_of(job, owner, code)
+    return distance(pair_vector(job, owner.system, atom, neighbor, shift))
+
+
+def _sorts_before(job: CudaJob, owner: Owner, first: int, second: int) -> bool:
+    """Lengths are computed anew for each comparison, as a row has no room to keep them."""
+    if job.out.sorts == BY_DISTANCE:
+        length, other = _length_of(job, owner, first), _length_of(job, owner, second)
+        if length != other:
+            return length < other
+    return precedes(job.systems, owner.system, first, second)
+
+
+def _sort_codes(job: CudaJob, owner: Owner, codes: Integers, start: int, count: int) -> None:
     """A warp runs a bitonic network. All exchanges go one way, so any length works."""
     run = 1
     while run < count:
@@ -92,7 +107,7 @@ def _sort_codes(job: CudaJob, system: int, codes: Integers, start: int, count: i
                 if k < k ^ mask < count:
                     low = int32(read_integer(codes, start + k))
                     high = int32(read_integer(codes, start + (k ^ mask)))
-                    if precedes(job.systems, system, high, low):
+                    if _sorts_before(job, owner, high, low):
                         write_integer(codes, start + k, high)
                         write_integer(codes, start + (k ^ mask), low)
             sync_warp()
@@ -106,9 +121,9 @@ def decode_rows(job: CudaJob) -> None:
     for row in strided(warp_index(), batch.rows, warp_count()):
         atom, system, start = row_atom(batch, row), row_system(batch, row), row_start(out, row)
         count = int64(out.counts[row]) if is_rebuilt(batch, system) else 0
-        if out.sorts:
-            _sort_codes(job, system, out.pairs.j, start, count)
         owner = Owner(int32(system), int32(grouped_index_of(job, system, atom)))
+        if out.sorts:
+            _sort_codes(job, owner, out.pairs.j, start, count)
         for first in strided(start, start + count, WARP):
             taken = int32(min(start + count - first, WARP))
             place = warp.member if warp.member < taken else int32(-1)

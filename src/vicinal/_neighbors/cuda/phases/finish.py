@@ -16,6 +16,7 @@ from ...._runtime.cuda.intrinsics import (
     warp_index,
 )
 from ..access import (
+    first_query,
     grouped_atom,
     read_integer,
     read_real,
@@ -86,7 +87,7 @@ def _copy_kept_row(job: CudaJob, group: Group, row: int, has_floats: bool) -> No
     out, pairs, previous = job.out, job.out.pairs, job.out.previous
     start, source, count = out.starts[row], out.sources[row], int64(out.counts[row])
     for k in strided(group.member, count, group.size):
-        write_integer(pairs.i, start + k, row_atom(job.batch, row))
+        write_integer(pairs.i, start + k, row_atom(job.batch, row) - first_query(job.batch))
         write_integer(pairs.j, start + k, read_integer(previous.j, source + k))
         if has_floats:
             _copy_real(pairs.distances, start + k, previous.distances, source + k)

@@ -2,6 +2,9 @@
 
 The bins are counted and summed. Within a bin the atoms keep their order, so the sort is the same
 on every run, though atomics build it.
+
+Queries stay after the atoms of their system. They count for the entry of the table that follows
+the last bin, so no row meets them.
 """
 
 from ...._runtime.cuda.intrinsics import (
@@ -15,34 +18,32 @@ from ...._runtime.cuda.intrinsics import (
     thread_count,
     thread_index,
 )
-from ...core.geometry import Vector, absolute, combine, project
-from ...core.search_cell import TOO_FAR, wrap
+from ...core.geometry import Vector, absolute, combine
+from ...core.search_cell import TOO_FAR
 from ...core.verlet_criterion import put_vector, vector_at
 from ..access import (
+    candidates_end,
     grouped_atom,
     integer,
     is_idle,
+    is_query,
     matrix,
     read_vector,
-    real,
     record_first,
     row_system,
     set_integer,
     system_at,
 )
 from ..codes import atom_code
-from ..grid import sort_key
+from ..grid import AFTER_MORTON_CODES, sort_key, wrap_point
 from ..lanes import Share, whole_batch
 from ..records import (
     BAD_ATOM,
     BASIS_TO_CELL,
     FAULT,
-    IMAGES,
     INTEGERS_SIZE,
-    INVERSE_CELL,
     IS_BINNED,
     NEARBY_CLUSTERS,
-    ORIGIN,
     ROTATED_CELL,
     SEARCHED,
     UNWRAPPED,
@@ -52,20 +53,6 @@ from ..records import (
 )
 from .cumsum import sum_in_chunks
 from .survey import bounding_box, farthest_components
-
-
-def _wrap(systems: SystemRecords, system: int, axis: int, fraction: float) -> tuple[float, float]:
-    images = integer(systems, system, IMAGES + axis)
-    return wrap(fraction, images, real(systems, system, ORIGIN + axis))
-
-
-def wrap_point(systems: SystemRecords, system: int, point: Vector) -> tuple[Vector, Vector]:
-    """The whole cells between a point and the home cell, and its fractional coordinates there."""
-    a, b, c = project(point, matrix(systems, system, INVERSE_CELL))
-    cells_a, a = _wrap(systems, system, 0, a)
-    cells_b, b = _wrap(systems, system, 1, b)
-    cells_c, c = _wrap(systems, system, 2, c)
-    return (cells_a, cells_b, cells_c), (a, b, c)
 
 
 def store_wraps(job: CudaJob, system: int, grouped_index: int, cells: Vector) -> None:
@@ -117,8 +104,9 @@ def count_bins_of(job: CudaJob, share: Share) -> None:
         elif integer(systems, system, FAULT) == TOO_FAR:
             _name_if_farthest(systems, system, atom, point)
         if lookup.method == NEARBY_CLUSTERS:
+            key += AFTER_MORTON_CODES * is_query(job.batch, atom)
             lookup.unsorted_keys[grouped_index] = int64(system) << 32 | key
-        elif _is_binned(systems, system):
+        elif _is_binned(systems, system) and not is_query(job.batch, atom):
             lookup.atom_bins[grouped_index] = entry = systems.offsets[system] + key
             link = atomic_exchange(lookup.first_in_bin, entry, int32(grouped_index + 1))
             lookup.next_in_bin[grouped_index] = link
@@ -126,8 +114,11 @@ def count_bins_of(job: CudaJob, share: Share) -> None:
     if lookup.method != NEARBY_CLUSTERS:
         for system in strided(share.first_system + share.thread, share.end_system, share.threads):
             begin, end = systems.offsets[system], systems.offsets[system + 1]
-            if begin < end and not _is_binned(systems, system):
-                _count_in_bin(lookup, begin, end - begin)
+            middle = candidates_end(systems, system)
+            if begin < middle and not _is_binned(systems, system):
+                _count_in_bin(lookup, begin, middle - begin)
+            if middle < end:
+                _count_in_bin(lookup, middle, end - middle)
 
 
 def _place_in_bin(lookup: Lookup, grouped_index: int) -> int:
@@ -147,7 +138,7 @@ def place_sites_of(job: CudaJob, share: Share) -> None:
             continue
         if lookup.method == NEARBY_CLUSTERS:
             grouped_index = int64(lookup.order[index])
-        elif _is_binned(systems, system):
+        elif _is_binned(systems, system) and index < candidates_end(systems, system):
             sorted_index = _place_in_bin(lookup, index)
         fractions = vector_at(lookup.fractions, 3 * grouped_index)
         site = combine(fractions, matrix(systems, system, ROTATED_CELL))

@@ -29,8 +29,10 @@ from ...core.geometry import Vector, absolute, norm
 from ...inputs.cutoffs import INFINITE_CUTOFF
 from ..access import (
     exceeds_maximum,
+    first_query,
     flag_bad_input,
     is_flag,
+    is_query,
     is_rebuilt,
     raise_maximum,
     read_flag,
@@ -49,6 +51,7 @@ from ..records import (
     BAD_PBC,
     BAD_RADIUS,
     BAD_REBUILD,
+    BAD_SYSTEM_CUTOFF,
     BAD_TARGET,
     BAD_TOLERANCE,
     BATCH_PTR_ENDS,
@@ -58,8 +61,10 @@ from ..records import (
     HAS_UNSORTED_LABELS,
     INTEGERS_SIZE,
     PBC_WITHOUT_CELL,
+    QUERY_RADIUS,
     Batch,
     CudaJob,
+    Integers,
 )
 
 
@@ -94,6 +99,9 @@ def read_systems(job: CudaJob, share: Share) -> None:
         _read_atom(job, share, first + lane())
     for system in strided(share.first_system + share.thread, share.end_system, share.threads):
         _check_system(job.batch, job.status, system)
+        cutoffs = job.rules.system_cutoffs
+        if cutoffs.width and not 0.0 < read_real(cutoffs, system) < math.inf:
+            flag_bad_input(job.status, BAD_SYSTEM_CUTOFF, system)
         if not job.batch.batch_idx.width:
             # Two blocks store the offset between their systems, so that each sees its own store.
             job.systems.offsets[system] = _offset(job.batch, system)
@@ -111,8 +119,11 @@ def check_options(job: CudaJob, share: Share) -> None:
     rules = job.rules
     for link in strided(share.thread, 2 * rules.exclusions, share.threads):
         atom = read_integer(rules.exclude, (link >> 1) * rules.exclusion_columns + (link & 1))
-        if 0 <= atom < job.batch.atoms:
-            rules.next_links[link] = atomic_exchange(rules.first_links, atom, link + 1)
+        first, end = first_query(job.batch), job.batch.atoms
+        if link & 1:
+            first, end = 0, job.batch.atoms - job.batch.queries
+        if 0 <= atom < end - first:
+            rules.next_links[link] = atomic_exchange(rules.first_links, first + atom, link + 1)
         else:
             flag_bad_input(job.status, BAD_EXCLUSION, link)
     if rules.tolerance.width and not 0.0 <= read_real(rules.tolerance, 0) < math.inf:
@@ -134,11 +145,15 @@ def _check_system(batch: Batch, status: Pointer[np.int64], system: int) -> None:
 
 
 def batch_ptr_fault(batch: Batch, system: int) -> int:
+    return offsets_fault(batch.batch_ptr, batch.systems, batch.atoms, system)
+
+
+def offsets_fault(offsets: Integers, systems: int, atoms: int, system: int) -> int:
     """The kind of bad input at this system, or -1."""
-    if not batch.batch_ptr.width:
+    if not offsets.width:
         return -1
-    begin, end = read_integer(batch.batch_ptr, system), read_integer(batch.batch_ptr, system + 1)
-    if (system == 0 and begin != 0) or (system == batch.systems - 1 and end != batch.atoms):
+    begin, end = read_integer(offsets, system), read_integer(offsets, system + 1)
+    if (system == 0 and begin != 0) or (system == systems - 1 and end != atoms):
         return BATCH_PTR_ENDS
     return BATCH_PTR_FALLS if end < begin else -1
 
@@ -160,10 +175,15 @@ def _system_of(job: CudaJob, share: Share, atom: int) -> int:
         status[HAS_UNSORTED_LABELS] = 1
         flag_bad_input(status, BAD_LABEL, atom)
         return 0
-    low, high = share.first_system, share.end_system - 1
+    return system_in_offsets(batch.batch_ptr, share.first_system, share.end_system, atom)
+
+
+def system_in_offsets(offsets: Integers, first_system: int, end_system: int, atom: int) -> int:
+    """Always one of these systems, whatever the offsets hold."""
+    low, high = first_system, end_system - 1
     while low < high:
         middle = (low + high) >> 1
-        if read_integer(batch.batch_ptr, middle + 1) <= atom:
+        if read_integer(offsets, middle + 1) <= atom:
             low = middle + 1
         else:
             high = middle
@@ -188,6 +208,11 @@ def _read_atom(job: CudaJob, share: Share, atom: int) -> None:
         radius = read_real(rules.radii, atom)
         if not 0.0 <= radius < math.inf:
             flag_bad_input(job.status, BAD_RADIUS, atom)
+        if is_query(batch, atom):
+            field = EXTREMES_SIZE * system + QUERY_RADIUS
+            if exceeds_maximum(job.systems.extremes, field, radius):
+                raise_maximum(job.systems.extremes, field, radius)
+            radius = 0.0
     if rules.types.width and present:
         kind, named = read_integer(rules.types, atom), rules.type_count - 1
         row = lower_bound(rules.type_names, 0, named, kind)
@@ -207,7 +232,7 @@ def _accumulate(job: CudaJob, system: int, present: bool, point: Vector, radius:
         atomic_add(systems.offsets, system, count if same_system else 1)
     x, y, z = point
     values = x, y, z, -x, -y, -z, -norm(point), radius
-    for k in range(EXTREMES_SIZE):
+    for k in range(len(values)):
         # Most values change nothing, and atomics on one address wait for each other.
         field = EXTREMES_SIZE * system + k
         if any_lane(exceeds_maximum(systems.extremes, field, values[k])):

@@ -227,7 +227,7 @@ READ_ONLY = (
 PLAIN = dict.fromkeys(
     (
         *("rules.has_rules", "rules.radii.width", "rules.nearest", "batch.targets.width"),
-        *("batch.rebuild.width", "verlet.is_update"),
+        *("batch.queries", "batch.rebuild.width", "verlet.is_update"),
     ),
     0,
 )

@@ -32,6 +32,7 @@ from ...core.search_cell import (
 )
 from ...inputs.messages import CODE_BITS
 from ..access import (
+    grouped_index_of,
     integer,
     is_rebuilt,
     matrix,
@@ -71,6 +72,8 @@ from ..records import (
     NEGATED_SIZE,
     ORIGIN,
     PER_UNIT,
+    QUERY_COUNT,
+    QUERY_RADIUS,
     RADIUS,
     ROTATED_CELL,
     SEARCHED,
@@ -107,8 +110,15 @@ def survey_of(job: CudaJob, share: Share) -> None:
 def _survey_system(job: CudaJob, system: int, atoms: int) -> float:
     """Returns the expected length of a run."""
     systems, given = job.systems, max(job.host_cutoff, float_of(job.status[DEVICE_CUTOFF]))
+    if job.rules.system_cutoffs.width:
+        given = read_real(job.rules.system_cutoffs, system)
     radius = read_maximum(systems.extremes, EXTREMES_SIZE * system + RADIUS)
-    cutoff = _largest_cutoff(job.rules, given, radius) + job.rules.skin
+    radii = radius + radius
+    if job.batch.queries:
+        queries = _count_queries(job, system)
+        query_radius = read_maximum(systems.extremes, EXTREMES_SIZE * system + QUERY_RADIUS)
+        atoms, radii = atoms - queries, radius + query_radius if queries else 0.0
+    cutoff = _largest_cutoff(job.rules, given, radii) + job.rules.skin
     set_real(systems, system, LARGEST_RADIUS, radius)
     if job.status[LARGEST_CUTOFF] < bits_of(cutoff):
         atomic_max(job.status, LARGEST_CUTOFF, bits_of(cutoff))
@@ -119,13 +129,22 @@ def _survey_system(job: CudaJob, system: int, atoms: int) -> float:
         set_integer(systems, system, FAULT, fault)
         record_first(job.status, FIRST_FAULTY, system)
         return 0.0
+    if not atoms:  # it has only queries
+        return 0.0
     set_integer(systems, system, SEARCHED, 1)
-    return choose_grid(systems, system, job.lookup.method, job.rules.nearest, extents)
+    return choose_grid(job, system, extents)
 
 
-def _largest_cutoff(rules: SelectionRules, given: float, radius: float) -> float:
+def _count_queries(job: CudaJob, system: int) -> int:
+    begin = grouped_index_of(job, system, job.batch.atoms - job.batch.queries)
+    count: int = job.systems.offsets[system + 1] - begin
+    set_integer(job.systems, system, QUERY_COUNT, count)
+    return count
+
+
+def _largest_cutoff(rules: SelectionRules, given: float, radii: float) -> float:
     if rules.radii.width:
-        return abs(radius + radius)
+        return abs(radii)
     size, is_dense = rules.type_count, rules.type_key_count == 0
     present_types = present_entries = 0
     for row in range(size):
@@ -230,7 +249,7 @@ def _nearest_bound(
     if periodic:
         if rules.radii.width or rules.types.width or rules.exclusion_columns == 2:
             return math.inf
-        copies = (rules.nearest + 2.0 * rules.exclusions + 1.0) / atoms
+        copies = (rules.nearest + 2.0 * rules.exclusions + 1.0) / max(atoms, 1)
         cells = 0.5 * math.ceil(copies ** (1.0 / periodic)) + 0.5
         length += cells * (norm(basis[0]) + norm(basis[1]) + norm(basis[2]))
     tolerance = read_real(rules.tolerance, 0) if rules.tolerance.width else 0.0
@@ -271,6 +290,9 @@ def _is_too_large(job: CudaJob, system: int, atoms: int, basis: Matrix) -> bool:
     scale = 1.0 / cutoff
     cell = abs(volume((scaled(basis[0], scale), scaled(basis[1], scale), scaled(basis[2], scale))))
     rows = atoms * min(job.batch.rows / job.batch.atoms, 1.0)
+    if job.batch.queries:
+        queries = integer(job.systems, system, QUERY_COUNT)
+        rows = queries * min(job.batch.rows / job.batch.queries, 1.0)
     known = cell > 0.0 and not (rules.nearest or rules.radii.width or rules.types.width)
     pairs = rows * atoms * SPHERE_VOLUME / cell if known else 0.0
     set_real(job.systems, system, EXPECTED_PAIRS, pairs)

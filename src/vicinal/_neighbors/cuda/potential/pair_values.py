@@ -67,12 +67,17 @@ def _read(row: tuple[Reals, int], column: int) -> float:
     return read_real(row[0], row[1] + column)
 
 
+def _cutoff_of(job: CudaJob, atom: int, neighbor: int) -> float:
+    if job.out.cutoff.width:
+        return read_real(job.out.cutoff, 0)
+    if job.rules.system_cutoffs.width:
+        return read_real(job.rules.system_cutoffs, job.batch.atom_systems[atom])
+    return pair_cutoff(job.rules, atom, neighbor)
+
+
 def _evaluate_pair(job: CudaJob, atom: int, neighbor: int, vector: Vector) -> tuple[float, Vector]:
-    out, stride = job.out, job.pair_values.stride
-    cutoff = (
-        read_real(out.cutoff, 0) if out.cutoff.width else pair_cutoff(job.rules, atom, neighbor)
-    )
-    table = job.pair_values.params
+    table, stride = job.pair_values.params, job.pair_values.stride
+    cutoff = _cutoff_of(job, atom, neighbor)
     own, other = _read_row((table, stride * atom)), _read_row((table, stride * neighbor))
     has_raised, values = attempt(_evaluate, (vector, distance(vector), own, other, cutoff))
     return (math.nan, (math.nan, math.nan, math.nan)) if has_raised else values

@@ -41,10 +41,10 @@ from ..access import (
     system_at,
 )
 from ..codes import Image, entry_of
+from ..grid import wrap_point
 from ..lanes import WARP_BITS, group_of_size
 from ..methods.cluster_tile import cluster_count, cluster_range, for_nearby_clusters
 from ..phases.cumsum import next_sums, total_of
-from ..phases.index import wrap_point
 from ..phases.rows import Row, open_row
 from ..phases.scan import record_count
 from ..phases.survey import given_cell

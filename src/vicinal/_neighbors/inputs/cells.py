@@ -1,0 +1,94 @@
+"""A cell that is given by its lengths, or by those and its angles, as three vectors."""
+
+import math
+from typing import Any
+
+from ..._arrays.detection import framework_of, framework_or_numpy, in_framework
+from ..._arrays.framework import Array, Framework
+from ..._arrays.host import as_floats, is_foreign
+from ...errors import InputError
+from . import messages
+from .batch import length, rank
+
+_RADIANS_PER_DEGREE = math.pi / 180.0
+
+
+def cell_vectors(cell: Any, positions: Any, check: Any) -> Any:
+    """`(3,)` lengths, or `(6,)` or `(B, 6)` lengths and angles, as vectors. Others stay as is.
+
+    The vectors have the derivatives of the numbers. If no cell has those, this raises; or it
+    gives NaN, if they cannot be read or `check` is false.
+    """
+    shape = _shape(cell)
+    has_angles = len(shape) in (1, 2) and shape[-1] == 6
+    if not (has_angles or (len(shape) == 1 and shape[0] == 3)):
+        return cell
+    framework = framework_of(positions)
+    if framework is None or not (is_foreign(cell) or framework.is_recording()):
+        numbers = as_floats("cell", cell)
+        framework = framework_or_numpy(numbers)
+    else:
+        numbers = _widened(framework, in_framework(framework, "cell", cell, positions))
+    xp, lengths = framework.xp, numbers[..., :3]
+    angles = numbers[..., 3:] if has_angles else xp.full_like(lengths, 90.0)
+    total = xp.sum(angles, axis=-1)
+    is_possible = (2 * xp.max(angles, axis=-1) < total) & (total < 360)
+    is_possible = is_possible & xp.all(lengths >= 0, axis=-1)
+    if check is not False and _can_read(framework, numbers) and not bool(xp.all(is_possible)):
+        raise _impossible(framework, numbers, is_possible)
+    angles = xp.where(is_possible[..., None], angles, 90.0)
+    return xp.where(is_possible[..., None, None], lengths[..., None] * _axes(xp, angles), math.nan)
+
+
+def _shape(cell: Any) -> tuple[Any, ...]:
+    if isinstance(cell, (list, tuple)):
+        return (len(cell), length(cell[0])) if rank(cell) == 2 else (len(cell),) * rank(cell)
+    return tuple(getattr(cell, "shape", ()))
+
+
+def _widened(framework: Framework, numbers: Array) -> Array:
+    """A search defines its pairs in float64, so the vectors are made in that where it exists."""
+    xp = framework.xp
+    if not (framework.is_real_array(numbers) or xp.isdtype(numbers.dtype, "integral")):
+        raise InputError(f"cell must hold real numbers, got dtype {numbers.dtype}")
+    if numbers.dtype == xp.float64:
+        return numbers
+    lacks_float64 = getattr(numbers, "is_mps", False)
+    return xp.astype(numbers, xp.float32 if lacks_float64 else framework.real_dtype())
+
+
+def _axes(xp: Any, angles: Array) -> Array:
+    """Unit vectors at these angles: the first along x, and the second in the xy plane."""
+    # With the complement, a right angle has a cosine of exactly 0, and still its derivative.
+    complements = (90.0 - angles) * _RADIANS_PER_DEGREE
+    cosines, sin_gamma = xp.sin(complements), xp.cos(complements[..., 2])
+    cos_alpha, cos_beta, cos_gamma = cosines[..., 0], cosines[..., 1], cosines[..., 2]
+    y = (cos_alpha - cos_beta * cos_gamma) / sin_gamma
+    z = xp.sqrt(1.0 - cos_beta * cos_beta - y * y)
+    zero, one = xp.zeros_like(y), xp.ones_like(y)
+    entries = xp.stack([one, zero, zero, cos_gamma, sin_gamma, zero, cos_beta, y, z], axis=-1)
+    return xp.reshape(entries, (*angles.shape, 3))
+
+
+def _can_read(framework: Framework, numbers: Array) -> bool:
+    """Reading from a GPU would make the call wait once more."""
+    is_traced = framework.may_be_recording() or framework.is_abstract(numbers)
+    return not (is_traced or framework.on_gpu(numbers))
+
+
+def _impossible(framework: Framework, numbers: Array, is_possible: Array) -> InputError:
+    if is_foreign(numbers):
+        numbers = framework.to_host("cell", framework.stop_gradient(numbers))
+        is_possible = framework.to_host("cell", is_possible)
+    system = int(is_possible.argmin()) if numbers.ndim == 2 else None
+    own, name = (
+        (numbers if system is None else numbers[system]),
+        "cell" + messages.of_system(system),
+    )
+    if not (own[:3] >= 0).all():
+        return InputError(f"the lengths of the {name} must be 0 or more, got {own[:3].tolist()}")
+    return InputError(
+        f"the {name} cannot have the angles {own[3:].tolist()}: each must be less than the sum of "
+        "the other two, and all three must add up to less than 360",
+        "give a, b, c and then alpha, beta, gamma in degrees",
+    )
