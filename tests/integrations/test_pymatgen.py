@@ -6,6 +6,7 @@ from pymatgen.core import IStructure, Lattice, Molecule, Structure
 from pymatgen.io.ase import AseAtomsAdaptor
 
 import vicinal
+from tests.helpers.docstrings import run_examples
 from tests.helpers.support import in_order, run_python, table
 from vicinal.potentials import lennard_jones
 
@@ -60,6 +61,10 @@ def test_systems_and_validation():
     assert vicinal.validate(CRYSTAL, neighbors=pairs, cutoff=5.0) == []
     crowded = Molecule(["H", "H"], [[0, 0, 0], [0, 0, 0.1]])
     assert [(p.code, p.system) for p in vicinal.validate([WATER, crowded])] == [("overlap", 1)]
+
+
+def test_the_example_of_from_pymatgen():
+    run_examples("from_pymatgen", vicinal.System.from_pymatgen)
 
 
 def test_unusable_input_is_refused():

@@ -160,6 +160,13 @@ class System(Structure):
 
         The types are the atomic numbers, so every site must be ordered. `pbc` is that of the
         lattice, and the cell vectors of the other axes become zero.
+
+        Examples:
+            >>> import vicinal
+            >>> from pymatgen.core import Lattice, Structure
+            >>> salt = Structure(Lattice.cubic(4.1), ["Cs", "Cl"], [[0, 0, 0], [0.5, 0.5, 0.5]])
+            >>> vicinal.System.from_pymatgen(salt).types.tolist()
+            [55, 17]
         """
         return cls._from_structures(structure, "from_pymatgen takes a Structure or a Molecule")
 
