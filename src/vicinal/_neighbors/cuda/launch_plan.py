@@ -21,14 +21,11 @@ from .phases.scan import PLAIN
 from .records import (
     AS_CODES,
     AS_RESULT,
-    BY_DISTANCE,
-    BY_INDEX,
     MATRIX,
     MAX_CONSTANTS,
     PACKED,
     SEGMENTED,
     UNBOUNDED,
-    UNSORTED,
     CudaJob,
 )
 from .regions import Regions
@@ -65,8 +62,8 @@ class LaunchPlan:
         self.scans_verlet = has_verlet_list and not self.updates_verlet
         self.matrix, self.has_many_cutoffs = layouts[0].matrix, request.has_many_cutoffs
         self.nearest, self.has_queries = request.nearest, "queries" in arguments
-        by_index = BY_INDEX if request.sort or request.nearest else UNSORTED
-        self.sorts = BY_DISTANCE if request.sort_by_distance else by_index
+        self.sorts_by_distance = request.sort_by_distance
+        self.sorts = (request.sort or request.nearest > 0) and not self.sorts_by_distance
         self.check = as_switch("check", call.check)
         self.bytes_per_pair, self.real = request.bytes_per_pair, request.batch.positions.dtype
         evaluated = request.pair_fn is not None
@@ -238,7 +235,7 @@ class LaunchPlan:
         self._has_rules = bool(self.has_types or self.has_radii or self._exclusions or self.nearest)
         self.has_segments = any(layout.segment_ptr is not None for layout in self.layouts)
         self.sorts_rows = self.has_segments and (self.has_targets or self.has_labels)
-        self.writes_codes = self.sorts != UNSORTED or self.has_targets
+        self.writes_codes = self.sorts or self.sorts_by_distance or self.has_targets
 
     def _set_numbers(self, request: Request, given: list[dict[str, Any]], values: _Values) -> None:
         shared, exclusions, params = given[0], self._exclusions, request.params

@@ -22,7 +22,6 @@ ALL_ATOMS, NEARBY_BINS, BINS_IF_LARGE, NEARBY_CLUSTERS, VERLET_ENTRIES = range(5
 COUNT, WRITE, SELECT, SUM = range(4)  # what a scan does with a pair
 AS_RESULT, AS_CODES, AS_ENTRIES = range(3)  # how it writes one
 PACKED, SEGMENTED, MATRIX = range(3)
-UNSORTED, BY_INDEX, BY_DISTANCE = range(3)  # the order within a row
 MAX_IMAGES = 2**21  # one row loops over them all, and a kernel cannot be interrupted
 MAX_CONSTANTS = 32
 UNBOUNDED = 2**62
@@ -224,7 +223,7 @@ class Output(NamedTuple):
     cutoff: Reals  # absent with radii, types or system cutoffs
     action: int
     form: int  # AS_RESULT, AS_CODES or AS_ENTRIES
-    sorts: int  # UNSORTED, BY_INDEX or BY_DISTANCE
+    sorts: int  # whether the rows are sorted by `(j, S)`
     totals_in_scan: int  # whether the counting scan adds up `totals`
     layout: int
     size: int  # slots, or a matrix's width; UNBOUNDED until it is known

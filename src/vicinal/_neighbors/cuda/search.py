@@ -131,6 +131,8 @@ class CudaSearch:
             self.scan(job, WRITE, max(slots // _SLOTS_PER_THREAD, self.rows, self.systems + 1))
             if plan.has_targets:
                 launch(fill.copy_repeated_targets, by_row, job)
+            if plan.sorts_by_distance:
+                launch(fill.sort_rows_by_distance, by_row, job)
             if plan.writes_codes:
                 launch(fill.decode_rows, by_row, job)
             if store_values:
@@ -181,7 +183,8 @@ class CudaSearch:
         """Append the queries' arrays to the atoms', and point the jobs at the joined ones."""
         plan, given, join = self.launch_plan, self.given[0], self.stream.parameters(JoinJob)
         join.words[:] = 0
-        join.set(status=self.address("status"), systems=self.systems, rows=self.rows)
+        join.set(status=self.address("status"), extremes=self.address("systems.extremes"))
+        join.set(systems=self.systems, rows=self.rows)
         join["atoms.size"], join["queries.size"] = self.atoms - plan.queries, plan.queries
         for name in ("radii", "types"):
             join[f"atoms.{name}_stride"] = 1

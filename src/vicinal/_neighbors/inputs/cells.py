@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ..._arrays.detection import framework_of, framework_or_numpy, in_framework
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import as_floats, is_foreign
 from ...errors import InputError
 from . import messages
-from .batch import length, rank
 
 _RADIANS_PER_DEGREE = math.pi / 180.0
 
@@ -23,26 +24,48 @@ def cell_vectors(cell: Any, positions: Any, check: Any) -> Any:
     has_angles = len(shape) in (1, 2) and shape[-1] == 6
     if not (has_angles or (len(shape) == 1 and shape[0] == 3)):
         return cell
-    framework = framework_of(positions)
+    framework = None if type(positions) is np.ndarray else framework_of(positions)
     if framework is None or not (is_foreign(cell) or framework.is_recording()):
         numbers = as_floats("cell", cell)
+        if len(shape) == 1:  # NumPy's operations would take longer than a small search
+            box = numbers.tolist() + [90.0] * (6 - shape[0])
+            if _is_possible(*box):
+                return np.array(_components(math, *box)).reshape(3, 3)
         framework = framework_or_numpy(numbers)
     else:
         numbers = _widened(framework, in_framework(framework, "cell", cell, positions))
-    xp, lengths = framework.xp, numbers[..., :3]
-    angles = numbers[..., 3:] if has_angles else xp.full_like(lengths, 90.0)
-    total = xp.sum(angles, axis=-1)
-    is_possible = (2 * xp.max(angles, axis=-1) < total) & (total < 360)
-    is_possible = is_possible & xp.all(lengths >= 0, axis=-1)
+    xp = framework.xp
+    box = [numbers[..., k] for k in range(6 if has_angles else 3)]
+    box += [] if has_angles else [xp.full_like(box[0], 90.0)] * 3
+    is_possible = _is_possible(*box)
     if check is not False and _can_read(framework, numbers) and not bool(xp.all(is_possible)):
         raise _impossible(framework, numbers, is_possible)
-    angles = xp.where(is_possible[..., None], angles, 90.0)
-    return xp.where(is_possible[..., None, None], lengths[..., None] * _axes(xp, angles), math.nan)
+    angles = [xp.where(is_possible, angle, 90.0) for angle in box[3:]]
+    components = xp.stack(_components(xp, *box[:3], *angles), axis=-1)
+    return xp.reshape(xp.where(is_possible[..., None], components, math.nan), (*shape[:-1], 3, 3))
+
+
+def _is_possible(*box: Any) -> Any:
+    a, b, c, alpha, beta, gamma = box
+    is_triangle = (alpha < beta + gamma) & (beta < gamma + alpha) & (gamma < alpha + beta)
+    return (a >= 0) & (b >= 0) & (c >= 0) & is_triangle & (alpha + beta + gamma < 360)
+
+
+def _components(xp: Any, *box: Any) -> list[Any]:
+    """The three vectors in one row. The first lies along x, and the second in the xy plane."""
+    a, b, c, *angles = box
+    # With the complement, a right angle has a cosine of exactly 0, and still its derivative.
+    alpha, beta, gamma = [(90.0 - angle) * _RADIANS_PER_DEGREE for angle in angles]
+    cos_beta, cos_gamma, sin_gamma = xp.sin(beta), xp.sin(gamma), xp.cos(gamma)
+    y = (xp.sin(alpha) - cos_beta * cos_gamma) / sin_gamma
+    z = xp.sqrt(abs(1.0 - cos_beta * cos_beta - y * y))  # a flat cell may round to below zero
+    zero = 0.0 * z
+    return [a, zero, zero, b * cos_gamma, b * sin_gamma, zero, c * cos_beta, c * y, c * z]
 
 
 def _shape(cell: Any) -> tuple[Any, ...]:
     if isinstance(cell, (list, tuple)):
-        return (len(cell), length(cell[0])) if rank(cell) == 2 else (len(cell),) * rank(cell)
+        return (len(cell), *_shape(cell[0])) if len(cell) > 0 else (0,)
     return tuple(getattr(cell, "shape", ()))
 
 
@@ -55,19 +78,6 @@ def _widened(framework: Framework, numbers: Array) -> Array:
         return numbers
     lacks_float64 = getattr(numbers, "is_mps", False)
     return xp.astype(numbers, xp.float32 if lacks_float64 else framework.real_dtype())
-
-
-def _axes(xp: Any, angles: Array) -> Array:
-    """Unit vectors at these angles: the first along x, and the second in the xy plane."""
-    # With the complement, a right angle has a cosine of exactly 0, and still its derivative.
-    complements = (90.0 - angles) * _RADIANS_PER_DEGREE
-    cosines, sin_gamma = xp.sin(complements), xp.cos(complements[..., 2])
-    cos_alpha, cos_beta, cos_gamma = cosines[..., 0], cosines[..., 1], cosines[..., 2]
-    y = (cos_alpha - cos_beta * cos_gamma) / sin_gamma
-    z = xp.sqrt(1.0 - cos_beta * cos_beta - y * y)
-    zero, one = xp.zeros_like(y), xp.ones_like(y)
-    entries = xp.stack([one, zero, zero, cos_gamma, sin_gamma, zero, cos_beta, y, z], axis=-1)
-    return xp.reshape(entries, (*angles.shape, 3))
 
 
 def _can_read(framework: Framework, numbers: Array) -> bool:

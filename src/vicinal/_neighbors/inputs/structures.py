@@ -27,16 +27,18 @@ class Structure:
 
 def is_atoms(value: object) -> bool:
     """Whether this is an `ase.Atoms`, or a `Structure` or a `Molecule` of pymatgen."""
-    return _is_ase(value) or _is_a(value, "pymatgen.core.structure", "SiteCollection")
+    return _is_ase(value) or _is_pymatgen(value)
 
 
+# If a module was never imported, nothing can be of its classes.
 def _is_ase(value: object) -> bool:
-    return _is_a(value, "ase.atoms", "Atoms")
+    module = sys.modules.get("ase.atoms")
+    return module is not None and isinstance(value, module.Atoms)
 
 
-def _is_a(value: object, module_name: str, class_name: str) -> bool:
-    module = sys.modules.get(module_name)  # if it was never imported, nothing can be of its class
-    return module is not None and isinstance(value, getattr(module, class_name))
+def _is_pymatgen(value: object) -> bool:
+    module = sys.modules.get("pymatgen.core.structure")
+    return module is not None and isinstance(value, module.SiteCollection)
 
 
 def geometry_of(atoms: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """Turning codes into the pairs of a result."""
 
+from typing import Any
+
 import numpy as np
 
 from ...._runtime.cuda.intrinsics import (
@@ -30,7 +32,7 @@ from ..access import (
 )
 from ..codes import Owner, neighbor_of, pair_vector, precedes
 from ..lanes import WARP_BITS, Group, group_of_size
-from ..records import BY_DISTANCE, CudaJob, Integers
+from ..records import CudaJob
 from .placement import is_incomplete, row_start
 
 # A lane has the three components of one pair. They pass through these, so that consecutive lanes
@@ -88,18 +90,19 @@ def _length_of(job: CudaJob, owner: Owner, code: int) -> float:
     return distance(pair_vector(job, owner.system, atom, neighbor, shift))
 
 
-def _sorts_before(job: CudaJob, owner: Owner, first: int, second: int) -> bool:
-    """Lengths are computed anew for each comparison, as a row has no room to keep them."""
-    if job.out.sorts == BY_DISTANCE:
-        length, other = _length_of(job, owner, first), _length_of(job, owner, second)
-        if length != other:
-            return length < other
+def _by_index(job: CudaJob, owner: Owner, first: int, second: int) -> bool:
     return precedes(job.systems, owner.system, first, second)
 
 
-def _sort_codes(job: CudaJob, owner: Owner, codes: Integers, start: int, count: int) -> None:
+def _by_distance(job: CudaJob, owner: Owner, first: int, second: int) -> bool:
+    """Lengths are computed anew for each comparison, as a row has no room to keep them."""
+    length, other = _length_of(job, owner, first), _length_of(job, owner, second)
+    return length < other if length != other else _by_index(job, owner, first, second)
+
+
+def _sort_codes(job: CudaJob, owner: Owner, start: int, count: int, is_before: Any) -> None:
     """A warp runs a bitonic network. All exchanges go one way, so any length works."""
-    run = 1
+    codes, run = job.out.pairs.j, 1
     while run < count:
         mask, step = 2 * run - 1, run
         while step:
@@ -107,7 +110,7 @@ def _sort_codes(job: CudaJob, owner: Owner, codes: Integers, start: int, count: 
                 if k < k ^ mask < count:
                     low = int32(read_integer(codes, start + k))
                     high = int32(read_integer(codes, start + (k ^ mask)))
-                    if _sorts_before(job, owner, high, low):
+                    if is_before(job, owner, high, low):
                         write_integer(codes, start + k, high)
                         write_integer(codes, start + (k ^ mask), low)
             sync_warp()
@@ -115,15 +118,28 @@ def _sort_codes(job: CudaJob, owner: Owner, codes: Integers, start: int, count: 
         run *= 2
 
 
+def _codes_of(job: CudaJob, row: int) -> tuple[Owner, int, int]:
+    """A row's owner, its first slot, and the number of codes that the scan has written there."""
+    atom, system = row_atom(job.batch, row), row_system(job.batch, row)
+    count = int64(job.out.counts[row]) if is_rebuilt(job.batch, system) else 0
+    owner = Owner(int32(system), int32(grouped_index_of(job, system, atom)))
+    return owner, row_start(job.out, row), count
+
+
+def sort_rows_by_distance(job: CudaJob) -> None:
+    """A kernel of its own, as it would cost `decode_rows` many registers."""
+    for row in strided(warp_index(), job.batch.rows, warp_count()):
+        owner, start, count = _codes_of(job, row)
+        _sort_codes(job, owner, start, count, _by_distance)
+
+
 def decode_rows(job: CudaJob) -> None:
     """A warp sorts the codes of a row if that is asked for, and replaces them by their pairs."""
     batch, out, warp = job.batch, job.out, group_of_size(WARP_BITS)
     for row in strided(warp_index(), batch.rows, warp_count()):
-        atom, system, start = row_atom(batch, row), row_system(batch, row), row_start(out, row)
-        count = int64(out.counts[row]) if is_rebuilt(batch, system) else 0
-        owner = Owner(int32(system), int32(grouped_index_of(job, system, atom)))
+        owner, start, count = _codes_of(job, row)
         if out.sorts:
-            _sort_codes(job, owner, out.pairs.j, start, count)
+            _sort_codes(job, owner, start, count, _by_index)
         for first in strided(start, start + count, WARP):
             taken = int32(min(start + count - first, WARP))
             place = warp.member if warp.member < taken else int32(-1)

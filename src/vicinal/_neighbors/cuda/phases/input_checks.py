@@ -61,7 +61,6 @@ from ..records import (
     HAS_UNSORTED_LABELS,
     INTEGERS_SIZE,
     PBC_WITHOUT_CELL,
-    QUERY_RADIUS,
     Batch,
     CudaJob,
     Integers,
@@ -208,11 +207,7 @@ def _read_atom(job: CudaJob, share: Share, atom: int) -> None:
         radius = read_real(rules.radii, atom)
         if not 0.0 <= radius < math.inf:
             flag_bad_input(job.status, BAD_RADIUS, atom)
-        if is_query(batch, atom):
-            field = EXTREMES_SIZE * system + QUERY_RADIUS
-            if exceeds_maximum(job.systems.extremes, field, radius):
-                raise_maximum(job.systems.extremes, field, radius)
-            radius = 0.0
+        radius = 0.0 if is_query(batch, atom) else radius  # `join_points` has taken their maximum
     if rules.types.width and present:
         kind, named = read_integer(rules.types, atom), rules.type_count - 1
         row = lower_bound(rules.type_names, 0, named, kind)

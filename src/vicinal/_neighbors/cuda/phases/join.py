@@ -10,7 +10,9 @@ import numpy as np
 
 from ...._runtime.cuda.intrinsics import Pointer, strided, thread_count, thread_index
 from ..access import (
+    exceeds_maximum,
     flag_bad_input,
+    raise_maximum,
     read_integer,
     read_real,
     read_vector,
@@ -24,8 +26,10 @@ from ..records import (
     BAD_TARGET,
     BATCH_PTR_ENDS,
     BATCH_PTR_FALLS,
+    EXTREMES_SIZE,
     QUERY_PTR_ENDS,
     QUERY_PTR_FALLS,
+    QUERY_RADIUS,
     Integers,
     Reals,
 )
@@ -47,6 +51,7 @@ class Points(NamedTuple):
 
 class JoinJob(NamedTuple):
     status: Pointer[np.int64]
+    extremes: Pointer[np.uint64]
     systems: int
     rows: int
     atoms: Points
@@ -56,15 +61,14 @@ class JoinJob(NamedTuple):
     joined_targets: Integers
 
 
-def _append(job: JoinJob, points: Points, first: int, faults: tuple[int, int, int]) -> None:
-    """`faults` has the kinds of bad input for the ends of `ptr`, a fall in it, and a label."""
-    joined = job.joined
+def _append(job: JoinJob, points: Points, are_queries: bool) -> None:
+    joined, first = job.joined, job.atoms.size if are_queries else 0
     for system in strided(thread_index(), job.systems, thread_count()):
         fault = offsets_fault(points.ptr, job.systems, points.size, system)
         if fault == BATCH_PTR_ENDS:
-            flag_bad_input(job.status, faults[0], 0)
+            flag_bad_input(job.status, QUERY_PTR_ENDS if are_queries else fault, 0)
         elif fault == BATCH_PTR_FALLS:
-            flag_bad_input(job.status, faults[1], system)
+            flag_bad_input(job.status, QUERY_PTR_FALLS if are_queries else fault, system)
     for k in strided(thread_index(), points.size, thread_count()):
         write_vector(joined.positions, first + k, read_vector(points.positions, k))
         if points.idx.width:
@@ -72,19 +76,23 @@ def _append(job: JoinJob, points: Points, first: int, faults: tuple[int, int, in
         else:
             system = system_in_offsets(points.ptr, 0, job.systems if points.ptr.width else 1, k)
         if not 0 <= system < job.systems:
-            flag_bad_input(job.status, faults[2], k)
+            flag_bad_input(job.status, BAD_QUERY_LABEL if are_queries else BAD_LABEL, k)
             system = 0
         write_integer(joined.idx, first + k, system)
         if points.radii.width:
-            write_real(joined.radii, first + k, read_real(points.radii, k * points.radii_stride))
+            radius = read_real(points.radii, k * points.radii_stride)
+            write_real(joined.radii, first + k, radius)
+            field = EXTREMES_SIZE * system + QUERY_RADIUS
+            if are_queries and exceeds_maximum(job.extremes, field, radius):
+                raise_maximum(job.extremes, field, radius)
         if points.types.width:
             kind = read_integer(points.types, k * points.types_stride)
             write_integer(joined.types, first + k, kind)
 
 
 def join_points(job: JoinJob) -> None:
-    _append(job, job.atoms, 0, (BATCH_PTR_ENDS, BATCH_PTR_FALLS, BAD_LABEL))
-    _append(job, job.queries, job.atoms.size, (QUERY_PTR_ENDS, QUERY_PTR_FALLS, BAD_QUERY_LABEL))
+    _append(job, job.atoms, False)
+    _append(job, job.queries, True)
     for row in strided(thread_index(), job.rows, thread_count()):
         query = read_integer(job.targets, row) if job.targets.width else row
         if not 0 <= query < job.queries.size:
