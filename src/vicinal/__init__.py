@@ -7,12 +7,14 @@ from ._runtime import sources as _sources  # noqa: F401
 # isort: split
 from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
+from ._neighbors.graphs import triplets
 from ._neighbors.inputs.cutoffs import Radii, TypeCutoffs
 from ._neighbors.inputs.pair_functions import PairFunction, pair_function
 from ._neighbors.pair_potentials import PairPotential, pair_potential
 from ._neighbors.results.lists import NeighborList, NeighborMatrix
 from ._neighbors.results.plan import Plan
 from ._neighbors.results.potential import PotentialResult
+from ._neighbors.results.triplets import Triplets
 from ._neighbors.verlet import VerletList, verlet_list
 from ._runtime.pickles import publish as _publish
 from ._runtime.threads import get_num_threads, set_num_threads
@@ -24,7 +26,7 @@ from .errors import CapacityError, InputError, VicinalError
 
 _publish(
     __name__,
-    *(NeighborList, NeighborMatrix, Plan, Radii, TypeCutoffs),
+    *(NeighborList, NeighborMatrix, Plan, Radii, Triplets, TypeCutoffs),
     *(PairFunction, PairPotential, PotentialResult, Problem, System, VerletList),
 )
 
@@ -54,6 +56,7 @@ __all__ = [
     "Problem",
     "Radii",
     "System",
+    "Triplets",
     "TypeCutoffs",
     "VerletList",
     "VicinalError",
@@ -66,6 +69,7 @@ __all__ = [
     "plan",
     "potentials",
     "set_num_threads",
+    "triplets",
     "units",
     "validate",
     "verlet_list",

@@ -56,6 +56,20 @@ def run(operation: Operation) -> Any:
     return _result(framework, operation, outputs, traced, variables)
 
 
+def run_on_result(operation: Operation) -> Any:
+    """`run` for an operation that reads a result's arrays, and has no derivatives."""
+    framework = framework_of(operation.positions)
+    if framework is None:
+        register_pytrees()
+        return operation.run_on_host()
+    traced = check_arrays(framework, operation) or framework.may_be_recording()
+    if traced:
+        outputs = _binding(framework).run_traced(operation)
+    else:
+        outputs = _eager_route(framework, operation).run(framework, operation)
+    return operation.result(framework, outputs, traced)
+
+
 def _result(
     framework: Framework, operation: Operation, outputs: Outputs, traced: bool, variables: Any
 ) -> Any:

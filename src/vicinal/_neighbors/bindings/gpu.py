@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._arrays.device import ArrayGroup, DeviceArray
 from ..._arrays.framework import Array, Framework
-from ..._arrays.host import BYTE, INT32, INT64
+from ..._arrays.host import BYTE, INT32, INT64, is_foreign
 from ..._runtime.cuda.driver import Stream
 from ...errors import CapacityError, InputError
 from ..cuda import backend, planner
@@ -29,7 +29,21 @@ _MAX_INT32 = 2**31 - 1
 def run(framework: Framework, operation: Operation, resizes: bool = True) -> Outputs:
     """`resizes=False` is for compiled code, where `out` keeps its shapes and no arrays overlap."""
     with framework.gpu_scope(operation.positions):
-        return run_on_views(framework, operation, on_device(framework, operation), resizes)
+        view = on_device if operation.reads_positions else _result_on_device
+        return run_on_views(framework, operation, view(framework, operation), resizes)
+
+
+def _result_on_device(framework: Framework, operation: Operation) -> Operation:
+    """A search has written these arrays, so they need no conversion."""
+    like = operation.positions
+    return operation.map_inputs(
+        lambda _, a: framework.gpu_view(framework.to_device(a, like)) if is_foreign(a) else a
+    )
+
+
+def plan_of(viewed: Operation) -> Any:
+    """Only the plan of a search takes long enough to be worth remembering."""
+    return launch_plan_of(viewed) if viewed.reads_positions else viewed.plan_launches()
 
 
 def run_on_views(
@@ -48,7 +62,7 @@ def run_on_views(
 
 
 def _launch(framework: Framework, viewed: Operation, resizes: bool) -> Outputs:
-    like, plan = viewed.arguments["positions"].owner, launch_plan_of(viewed)
+    like, plan = viewed.positions.owner, plan_of(viewed)
     if not (plan.out_fits or resizes):
         raise InputError(OUT_DOES_NOT_FIT)
     overwritten = viewed.replaced_arrays() if viewed.overwrites() else None
@@ -72,7 +86,7 @@ def _launch(framework: Framework, viewed: Operation, resizes: bool) -> Outputs:
         return group
 
     with Stream(*framework.gpu_stream(like)) as stream:
-        backend.check_launch(plan, stream)
+        viewed.check_launch(plan, stream)
         # The framework reuses memory in the order of the stream, so this may be dropped at once.
         scratch = framework.gpu_empty((plan.scratch_bytes,), BYTE, like)
         try:

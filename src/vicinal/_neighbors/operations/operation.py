@@ -43,6 +43,7 @@ class Operation(Call):
     name: ClassVar[str]
     array_names: ClassVar[tuple[str, ...]]  # all that an output can have, in their order
     replaced_input: ClassVar[str | None] = None  # the input that the outputs replace, if any
+    reads_positions: ClassVar[bool] = True  # if not, it reads the arrays of a result
 
     # Outputs.
 
@@ -116,6 +117,10 @@ class Operation(Call):
         """`output_shapes` by column. A subclass may take from the plan what never changes."""
         shapes = self.output_shapes(index, Extents(size, *plan.extents[1:]))
         return tuple(shapes), *zip(*shapes.values(), strict=True)  # type: ignore[return-value]
+
+    def check_launch(self, plan: "LaunchPlan", stream: "Stream") -> None:
+        """Raise if this device cannot run the plan."""
+        cuda_backend().check_launch(plan, stream)
 
     def launch(
         self, plan: "LaunchPlan", stream: "Stream", scratch: int, allocate: "Allocator"

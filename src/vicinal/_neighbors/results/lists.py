@@ -1,5 +1,6 @@
 """What a search returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ _PICKLE_FORMAT = PickleFormat("result", 2)
 _ONE_INTACT = np.array([True])
 _CONSTANTS = ("_num_atoms", "_fill_value")
 _UNSEGMENTED_FIELDS = tuple(name for name in FIELDS if name not in SEGMENT_FIELDS)
+# The properties that need a kernel. `graphs.py` supplies them, as this layer cannot run one.
+COMPUTED: dict[str, Callable[[Any], Array]] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False, kw_only=True)
@@ -146,6 +149,27 @@ class _Result:
         if self._segments_needed is None:
             return framework.total(framework.xp.all(self._intact, axis=-1))
         return framework.copy(self._intact)
+
+    @property
+    def reverse(self) -> Array:
+        """For each pair `(i, j, S)`, the slot of `(j, i, -S)`. It is computed at each access.
+
+        It has the shape and the dtype of a list's `j`, or of a matrix's `indices`, whose slots are
+        counted row after row. A slot of padding maps to itself.
+
+        Raises:
+            InputError: a pair has no reverse, as with `half`, `nearest` or `targets`. In a result
+                that is not `ok`, such a pair maps to itself instead.
+
+        Examples:
+            >>> import vicinal
+            >>> pairs = vicinal.neighbor_list([[0, 0, 0], [1, 0, 0], [2, 0, 0]], 1.5, sort=True)
+            >>> pairs.reverse.tolist()
+            [1, 0, 3, 2]
+            >>> (pairs.i[pairs.reverse] == pairs.j).all().item()
+            True
+        """
+        return COMPUTED["reverse"](self)
 
     def _describe(self, **sizes: Any) -> str:
         try:

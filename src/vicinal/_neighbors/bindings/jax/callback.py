@@ -155,12 +155,11 @@ def _stage_on_gpu(
     callback: _Callback, shapes: list[Any], aliases: dict[int, int], *operands: Array
 ) -> Any:
     from ...._runtime.cuda.driver import Stream
-    from ...cuda import backend
     from ...cuda.scratch import ALIGNMENT
-    from ..launch_plans import launch_plan_of
+    from ..gpu import plan_of
 
     try:
-        plan = launch_plan_of(callback.template)
+        plan = plan_of(callback.template)
     except InputError as error:  # this matters only if the code comes to run on a GPU
         return call_back(functools.partial(_raise, error), shapes, aliases, *operands)
 
@@ -169,7 +168,7 @@ def _stage_on_gpu(
         operation, buffers = callback.operation(inputs, JAX.gpu_buffer), callback.by_output(views)
         groups = list(map(ArrayGroup.of, buffers))
         with Stream(*JAX.gpu_context(context, results[-1])) as stream:
-            backend.check_launch(plan, stream)
+            operation.check_launch(plan, stream)
             operation.launch(plan, stream, scratch.address, lambda index, _size: groups[index])
 
     # XLA lends scratch memory as one more output, in rows so that no dimension passes int32.

@@ -1,0 +1,137 @@
+"""Running the kernels of reverse pairs and triplets on NumPy's arrays.
+
+Both functions write to the `buffers` that compiled code offers, and else to new arrays.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...._arrays.host import BOOL, FLOAT32, INT32, INT64
+from ...._runtime import memory, pool
+from ...._runtime.numba.compiler import Kernel
+from ...._runtime.numba.native import address_of
+from ...._runtime.numba.simd import LANES
+from ...._runtime.threads import NativeWork, get_num_threads, share_work
+from ...core.graphs import as_single, key_bits, length_limit
+from ...inputs.graphs import GraphRows, ReverseRequest, TripletRequest, changed_result, no_reverse
+from . import reverse as reverse_kernels
+from . import triplets as triplet_kernels
+from .rows import read_rows
+
+HostArrays = dict[str, np.ndarray]
+# Each of these takes about as long as waking a thread.
+_REVERSES_PER_THREAD, _LENGTHS_PER_THREAD, _TRIPLETS_PER_THREAD = 8_000, 30_000, 80_000
+_RECORDS_PER_BUCKET = 4  # with fewer, going through the buckets would outweigh the threads
+
+
+class _Runner:
+    """Runs the phases of a job, and keeps alive the arrays that it points to."""
+
+    def __init__(self, job: Any, rows: GraphRows) -> None:
+        self.address, self.rows, self._arrays = address_of(job), job.rows, list[Any]()
+        arrays = self.dense(rows.counts, INT32), self.dense(rows.ptr, INT64)
+        if not read_rows.run(address_of(self.rows), *arrays, rows.slots, rows.width):
+            raise changed_result()
+
+    def dense(self, array: np.ndarray | None, dtype: np.dtype) -> Any:
+        if array is not None and not (array.dtype == dtype and array.flags.c_contiguous):
+            array = np.ascontiguousarray(array, dtype)
+        self._arrays.append(array)
+        return array
+
+    def by_width(self, array: np.ndarray) -> tuple[Any, Any]:
+        """The two arguments of a kernel that stand for one array, of 32 or of 64 bits."""
+        array = self.dense(array, array.dtype)
+        return (array, None) if array.itemsize == 4 else (None, array)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        is_small = len(shape) == 1 and 8 * shape[0] < pool.SMALL_BYTES
+        self._arrays.append(np.empty(shape, dtype) if is_small else pool.empty(shape, dtype))
+        return self._arrays[-1]  # type: ignore[no-any-return]
+
+    def output(self, offered: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return self.empty(shape, dtype) if offered is None else offered
+
+    def run(self, phase: Kernel, threads: int) -> None:
+        run, self.rows.claimed[0] = phase.run, 0
+        if threads > 1:
+            native = NativeWork(phase.address, self.address, range(threads))
+            share_work(lambda index: run(self.address, index), threads, self._stop, native)
+        else:
+            run(self.address, 0)
+
+    def _stop(self) -> None:
+        self.rows.claimed[0] = 2**62
+
+
+def _threads(items: int, per_thread: int) -> int:
+    return min(items // per_thread, get_num_threads()) if items >= 2 * per_thread else 1
+
+
+def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
+    job, neighbors, atoms = reverse_kernels.ReverseJob(), request.rows.neighbors, request.atoms
+    runner = _Runner(job, request.rows)
+    pairs, slots = runner.rows.pairs, runner.rows.slots
+    memory.require(neighbors.nbytes + 8 * pairs, "the reverse pairs")
+    threads = _threads(pairs, _REVERSES_PER_THREAD)
+    parts = min(threads, reverse_kernels.MAX_PARTS, pairs // (_RECORDS_PER_BUCKET * atoms + 1) + 1)
+    job.atoms, job.parts, (job.atom_bits, job.shift_bits) = atoms, parts, key_bits(atoms)
+    reverse = runner.output(buffers.get("reverse"), neighbors.shape, neighbors.dtype)
+    reverse_kernels.begin_reverse.run(
+        runner.address,
+        *runner.by_width(neighbors),
+        *runner.by_width(reverse),
+        runner.dense(request.shifts, INT32),
+        runner.dense(request.targets, INT64),
+        runner.dense(request.complete, BOOL),
+        runner.empty((parts * (atoms + 2),), INT32),
+        runner.empty((pairs,), INT64),
+        runner.empty((threads * reverse_kernels.table_size(runner.rows.longest),), INT64),
+    )
+    if pairs < slots:
+        runner.run(reverse_kernels.map_slots_to_themselves, _threads(slots, _TRIPLETS_PER_THREAD))
+    runner.run(reverse_kernels.transpose, parts)
+    if job.flags[reverse_kernels.BAD_NEIGHBOR]:
+        raise changed_result()
+    runner.run(reverse_kernels.match, threads)
+    if from_end := job.flags[reverse_kernels.FIRST_MISSING]:
+        raise no_reverse(slots - from_end)
+    return {"reverse": reverse}
+
+
+def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
+    job, dtype = triplet_kernels.TripletJob(), request.rows.neighbors.dtype
+    runner, job.ordered = _Runner(job, request.rows), request.ordered
+    if request.cutoff is not None:
+        _select_members(runner, job, request, request.cutoff)
+    ptr = runner.empty((len(request.rows.counts) + 1,), INT64)
+    required = triplet_kernels.count_triplets.run(runner.address, ptr)
+    size = request.size_for(required)
+    memory.require(2 * size * dtype.itemsize, f"{size} triplets")
+    ij, ik = (runner.output(buffers.get(name), (size,), dtype) for name in ("ij", "ik"))
+    columns = np.arange(runner.rows.longest + LANES, dtype=INT32)
+    arrays = columns, *runner.by_width(ij), *runner.by_width(ik)
+    triplet_kernels.bind_triplets.run(runner.address, *arrays)
+    runner.run(triplet_kernels.write_triplets, _threads(size, _TRIPLETS_PER_THREAD))
+    if required > size:
+        np.minimum(ptr, size, out=ptr)
+    return {
+        "ij": ij,
+        "ik": ik,
+        "ptr": ptr,
+        "_required": np.array([min(required, request.max_count)]),
+    }
+
+
+def _select_members(runner: _Runner, job: Any, request: TripletRequest, cutoff: float) -> None:
+    job.has_vectors, job.limit = request.has_vectors, cutoff
+    if request.measures.dtype == FLOAT32:
+        job.limit = length_limit(cutoff, as_single(cutoff), float(request.search_cutoff[0]))
+    triplet_kernels.bind_measures.run(
+        runner.address,
+        *runner.by_width(request.measures),
+        runner.empty((runner.rows.slots + LANES,), INT32),
+        runner.empty(request.rows.counts.shape, INT32),
+    )
+    runner.run(triplet_kernels.select_members, _threads(runner.rows.pairs, _LENGTHS_PER_THREAD))

@@ -1,0 +1,141 @@
+"""Triplets: one phase finds each row's members, the pairs within the cutoff, and one writes."""
+
+from typing import Any
+
+import numpy as np
+
+from ...._runtime.numba import simd
+from ...._runtime.numba.compiler import helper, kernel
+from ...._runtime.numba.native import Span, struct, window
+from ...._runtime.numba.simd import LANES
+from ...core.bisection import lower_bound
+from ...core.geometry import distance
+from ...core.graphs import triplet_count
+from .rows import Rows, slots_of, tasks
+
+_TRIPLETS_PER_TASK = 2**15
+
+
+@struct
+class TripletJob:
+    """Of two spans that differ only in their dtype, at least one is empty."""
+
+    rows: Rows
+    measures32: Span[np.float32]
+    measures64: Span[np.float64]
+    has_vectors: bool
+    limit: float
+    ordered: int
+    columns: Span[np.int32]  # 0, 1, 2, ..., for the longest row and a vector more
+    members: Span[np.int32]  # the columns of each row's members, from its first slot on
+    member_counts: Span[np.int32]
+    ptr: Span[np.int64]
+    ij32: Span[np.int32]
+    ij64: Span[np.int64]
+    ik32: Span[np.int32]
+    ik64: Span[np.int64]
+
+
+@kernel
+def bind_measures(
+    job: TripletJob,
+    measures32: Span[np.float32],
+    measures64: Span[np.float64],
+    members: Span[np.int32],
+    member_counts: Span[np.int32],
+) -> None:
+    job.measures32, job.measures64 = measures32, measures64
+    job.members, job.member_counts = members, member_counts
+
+
+@helper
+def _select_row(job: TripletJob, measures: Any, row: int) -> None:
+    (begin, end), members, limit, count = slots_of(job.rows, row), job.members, job.limit, 0
+    has_vectors = job.has_vectors
+    for slot in range(begin, end):
+        if has_vectors:
+            length = distance((measures[3 * slot], measures[3 * slot + 1], measures[3 * slot + 2]))
+        else:
+            length = measures[slot]
+        members[begin + count] = slot - begin
+        count += length < limit
+    job.member_counts[row] = count
+
+
+@kernel
+def select_members(job: TripletJob, _thread: int) -> None:
+    for first_row, row_end in tasks(job.rows, (job.rows.counts.size, job.rows.task_rows)):
+        for row in range(first_row, row_end):
+            if job.measures32.size:
+                _select_row(job, job.measures32, row)
+            else:
+                _select_row(job, job.measures64, row)
+
+
+@kernel
+def count_triplets(job: TripletJob, ptr: Span[np.int64]) -> int:
+    if not job.members.size:
+        job.member_counts = job.rows.counts
+    job.ptr, counts, total = ptr, job.member_counts, 0
+    for row in range(counts.size):
+        ptr[row], total = total, total + triplet_count(counts[row], job.ordered)
+    ptr[counts.size] = total
+    return total
+
+
+@kernel
+def bind_triplets(
+    job: TripletJob,
+    columns: Span[np.int32],
+    ij32: Span[np.int32],
+    ij64: Span[np.int64],
+    ik32: Span[np.int32],
+    ik64: Span[np.int64],
+) -> None:
+    job.columns, job.ij32, job.ij64, job.ik32, job.ik64 = columns, ij32, ij64, ik32, ik64
+
+
+@helper
+def _write_row(job: TripletJob, row: int, ij: Any, ik: Any, stop: int) -> None:
+    """Whole vectors may reach into the next triplets, but nothing is written from `stop` on."""
+    count, place, ordered = job.member_counts[row], job.ptr[row], job.ordered
+    begin = slots_of(job.rows, row)[0]
+    members = window(job.members, begin, count + LANES) if job.members.size else job.columns
+    begins, lane_numbers = simd.splat(begin), simd.load(job.columns, 0)
+    for first in range(count):
+        # The partners are the members from `least` on, except the first pair itself.
+        least = 0 if ordered else first
+        partners, slot = count - 1 - least, begin + members[first]
+        if place + partners + LANES <= stop:
+            for k in range(0, partners, LANES):
+                own, next_ = simd.load(members, least + k), simd.load(members, least + k + 1)
+                is_before = lane_numbers + simd.splat(least + k - first) >> simd.splat(31)
+                step = next_ - own & is_before - simd.splat(1)
+                simd.store(ij, place + k, simd.splat(slot))
+                simd.store(ik, place + k, begins + own + step)
+        else:
+            for k in range(min(partners, stop - place)):
+                ij[place + k] = slot
+                ik[place + k] = begin + members[least + k + (least + k >= first)]
+        place += partners
+
+
+@helper
+def _write_tasks(job: TripletJob, ij: Any, ik: Any) -> None:
+    """A task takes the rows that begin in its range of slots, and the padding in that range."""
+    ptr, rows = job.ptr, job.rows.counts.size
+    for begin, end in tasks(job.rows, (ij.size, _TRIPLETS_PER_TASK)):
+        row_end = lower_bound(ptr, 0, rows, end)
+        for row in range(lower_bound(ptr, 0, rows, begin), row_end):
+            if ptr[row + 1] > ptr[row]:
+                _write_row(job, row, ij, ik, min(ptr[row_end], ij.size))
+        for place in range(max(begin, ptr[rows]), end):
+            ij[place], ik[place] = 0, 0
+
+
+@kernel
+def write_triplets(job: TripletJob, _thread: int) -> None:
+    if job.ij32.size:
+        _write_tasks(job, job.ij32, job.ik32)
+    else:
+        _write_tasks(job, job.ij64, job.ik64)

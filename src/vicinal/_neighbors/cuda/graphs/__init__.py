@@ -1,0 +1,1 @@
+"""Reverse pairs and triplets on a GPU. `backend.py` launches the kernels of the other files."""
