@@ -26,6 +26,7 @@ nav:
       - conventions.md
       - queries.md
       - layouts.md
+      - graphs.md
       - simulation.md
   - Frameworks and GPUs:
       - frameworks.md
@@ -46,6 +47,8 @@ nav:
       - metatomic: switching/metatomic.md
       - TorchSim: switching/torch-sim.md
       - MACE: switching/mace.md
+      - CHGNet: switching/chgnet.md
+      - matgl: switching/matgl.md
       - PyTorch Geometric: switching/pyg.md
   - examples.md
   - Reference:

@@ -12,6 +12,7 @@ SECTIONS = (
     "peers",
     "scaling",
     "queries",
+    "graphs",
     "planner",
     "frameworks",
     "forces",
@@ -24,10 +25,13 @@ PACKAGES = (
     "torch",
     "jax",
     "vesin",
+    "matscipy",
     "matscipy-neighbours",
     "nvalchemi-toolkit-ops",
     "neighborlist-rs",
     "rdkit",
+    "chgnet",
+    "matgl",
 )
 
 unknown = set(sys.argv[1:]) - set(SECTIONS)

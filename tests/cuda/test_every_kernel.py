@@ -5,6 +5,8 @@ import pytest
 
 import vicinal
 from tests.cuda.gpus import KERNELS, STRATEGIES, on_gpu, tensor
+from tests.helpers.graphs import BATCH as SMALL_BATCH
+from tests.helpers.graphs import check_graph
 from tests.helpers.mcs_scenes import stored_molecules
 from tests.helpers.support import as_batch, converted, in_order, liquid, on_host, table
 from tests.helpers.vector_maps import checked_maps
@@ -70,6 +72,10 @@ def derivatives():
     checked_maps("segments", 60, np.float64, tensor)()
 
 
+def graphs():
+    check_graph(on_gpu(**SMALL_BATCH, distances=True, capacity=700))
+
+
 def validation():
     positions = liquid(300).positions
     positions[123, 1] = np.inf
@@ -91,6 +97,7 @@ SCENARIOS = (
     verlet_lists,
     pair_potentials,
     derivatives,
+    graphs,
     validation,
     substructures,
 )

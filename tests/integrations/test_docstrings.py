@@ -12,8 +12,10 @@ ADAPTERS = (
     "alchemi.jax",
     "alchemi.torch",
     "ase",
+    "chgnet",
     "jax_md",
     "mace",
+    "matgl",
     "pyg",
     "torch_sim",
 )
@@ -26,6 +28,7 @@ PUBLIC = {
 }
 
 
+@pytest.mark.usefixtures("matgl_restored")
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_example_prints_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

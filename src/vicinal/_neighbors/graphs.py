@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._arrays.detection import framework_of, framework_or_numpy
 from .._arrays.framework import Array, Framework
 from .._arrays.quantities import is_quantity
@@ -80,9 +78,9 @@ def triplets(
             )
         operation.cutoff = _number("cutoff", cutoff)
         operation.measures = framework.stop_gradient(measures)
-        operation.search_cutoff = pairs._padding
-        if type(pairs._padding) is float:  # as in a NumPy result
-            operation.search_cutoff = np.array([pairs._padding], measures.dtype)
+        operation.search_cutoff = length = pairs._padding
+        if length is None or type(length) is float:  # in a caller's own list, or a NumPy result
+            operation.search_cutoff = framework.full((1,), length or 0.0, measures.dtype, measures)
     arrays = dispatch.run_on_result(operation)
     return Triplets._from_arrays({**arrays, "_intact": _all_intact(framework, pairs)})
 
@@ -109,8 +107,8 @@ def _rows(pairs: NeighborList | NeighborMatrix) -> tuple[Array, Array, Array]:
 
 def _all_intact(framework: Framework, pairs: NeighborList | NeighborMatrix) -> Array:
     """A new `(1,)` array."""
-    if pairs._intact is None:  # only a NumPy result leaves it out
-        return np.array([True])
+    if pairs._intact is None:
+        return framework.full((1,), True, framework.xp.bool, pairs.counts)
     return framework.xp.all(pairs._intact, axis=0, keepdims=True)
 
 

@@ -30,7 +30,7 @@ def pair_key(atom: int, a: int, b: int, c: int, atom_bits: int, shift_bits: int)
 @helper
 def hash_below(key: int, size: int) -> int:
     """The place of a key in a table of fewer than 2**31 places."""
-    return (key * _GOLDEN_RATIO & 2**_KEY_BITS - 1) * size >> _KEY_BITS
+    return ((key ^ key >> 5) * _GOLDEN_RATIO & 2**_KEY_BITS - 1) * size >> _KEY_BITS
 
 
 @helper

@@ -62,6 +62,8 @@ def check_reverse(request: ReverseRequest) -> None:
     """The kernels check the values of the indices, but rely on the shapes and the dtypes."""
     rows = request.rows
     _check_rows(rows)
+    if request.shifts is None:
+        raise changed_result()
     _check_array(request.shifts, [(*rows.neighbors.shape, 3)], INT32)
     _check_array(request.targets, [rows.counts.shape], INT32, INT64)
     _check_array(request.complete, [rows.counts.shape, (1,)], BOOL)
@@ -94,7 +96,8 @@ def _check_array(array: Array, shapes: list[tuple[int, ...]], *dtypes: object) -
 
 def changed_result() -> InputError:
     return InputError(
-        "the arrays of this result do not fit together", "pass it as the search returned it"
+        "the arrays of this result do not fit together",
+        "they need the shapes, the dtypes and the ranges of those that a search returns",
     )
 
 
