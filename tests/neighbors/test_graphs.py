@@ -116,7 +116,7 @@ def test_rows_that_are_not_atoms_have_triplets_but_no_reverse():
     pairs = vicinal.neighbor_list(**BATCH)
     pairs = changed(pairs, _targets=42 + np.arange(42), _num_atoms=42)
     assert_triplets(vicinal.triplets(pairs), pairs)
-    with pytest.raises(vicinal.InputError, match="slot 0 has no reverse.*queries"):
+    with pytest.raises(vicinal.InputError, match=r"slot 0 has no reverse.*queries"):
         _ = pairs.reverse
 
 

@@ -62,7 +62,7 @@ def triplets(
     if not is_result(pairs):
         raise InputError(f"pairs must be a NeighborList or a NeighborMatrix, got {_quoted(pairs)}")
     framework = framework_or_numpy(pairs.counts)
-    operation = PairTriplets({"check": _number("check", check)}, None, *_rows(pairs))
+    operation = PairTriplets(_arguments(check), None, *_rows(pairs))
     operation.ordered, operation.capacity = (
         _number("ordered", ordered),
         _number("capacity", capacity),
@@ -92,10 +92,15 @@ def reverse(pairs: NeighborList | NeighborMatrix) -> Array:
     else:
         complete = slots.gather(framework, pairs._intact, slots.row_systems(framework, pairs))
     inputs = pairs.shifts, pairs._targets, pairs._atom_count(), complete
-    return dispatch.run_on_result(ReversePairs({}, None, *rows, *inputs))
+    return dispatch.run_on_result(ReversePairs(_arguments(True), None, *rows, *inputs))
 
 
 COMPUTED["reverse"] = reverse
+
+
+def _arguments(check: bool) -> Any:
+    """These operations share only this option with a search."""
+    return {"check": _number("check", check)}
 
 
 def _rows(pairs: NeighborList | NeighborMatrix) -> tuple[Array, Array, Array]:

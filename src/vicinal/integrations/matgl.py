@@ -40,7 +40,7 @@ def install() -> None:
         True
     """
     for converter in (Structure2Graph, Molecule2Graph, Atoms2Graph):
-        converter.__bases__[0].get_graph = converter.get_graph  # type: ignore[attr-defined]
+        converter.__bases__[0].get_graph = converter.get_graph
     _m3gnet.create_line_graph = create_line_graph
     _chgnet.create_directed_line_graph = create_directed_line_graph
 
@@ -94,8 +94,10 @@ class Atoms2Graph(matgl_ase.Atoms2Graph):  # type: ignore[misc]
 
     def get_graph(self, atoms: Any) -> Any:
         """The graph, the `(1, 3, 3)` lattice, and the state attributes."""
-        periodic = (atoms.cell.array, atoms.get_scaled_positions(False)) if atoms.pbc.all() else ()
-        return _graph(self, atoms, atoms.positions, *periodic, is_atoms=True)
+        if not atoms.pbc.all():
+            return _graph(self, atoms, atoms.positions, is_atoms=True)
+        cell, fractions = atoms.cell.array, atoms.get_scaled_positions(wrap=False)
+        return _graph(self, atoms, atoms.positions, cell, fractions, is_atoms=True)
 
 
 def _graph(

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._runtime.numba.compiler import helper
 
-_KEY_BITS = 32
+_KEY_BITS, _KEY_MASK = 32, 2**32 - 1
 _GOLDEN_RATIO = 0x61C88647  # 2**32 / φ², as in Fibonacci hashing
 _ABOVE_SINGLE_ROUNDING = 1 + 2.0**-23
 
@@ -30,7 +30,8 @@ def pair_key(atom: int, a: int, b: int, c: int, atom_bits: int, shift_bits: int)
 @helper
 def hash_below(key: int, size: int) -> int:
     """The place of a key in a table of fewer than 2**31 places."""
-    return ((key ^ key >> 5) * _GOLDEN_RATIO & 2**_KEY_BITS - 1) * size >> _KEY_BITS
+    mixed = key ^ key >> 5  # in a crystal, a linear hash would collide alike in every row
+    return (mixed * _GOLDEN_RATIO & _KEY_MASK) * size >> _KEY_BITS
 
 
 @helper
@@ -58,6 +59,6 @@ def as_single(length: float) -> float:
 def length_limit(cutoff: float, rounded_cutoff: float, search_cutoff: float) -> float:
     """What a length that is stored as float32 must stay below. The last two are float32 values.
 
-    The search has tested its own cutoff exactly, so a length that was rounded up to it still passes.
+    The search has tested its own cutoff exactly, so a length that was rounded up to it passes.
     """
     return cutoff * _ABOVE_SINGLE_ROUNDING if rounded_cutoff == search_cutoff else cutoff

@@ -48,7 +48,7 @@ class _Runner:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         is_small = len(shape) == 1 and 8 * shape[0] < pool.SMALL_BYTES
         self._arrays.append(np.empty(shape, dtype) if is_small else pool.empty(shape, dtype))
-        return self._arrays[-1]  # type: ignore[no-any-return]
+        return self._arrays[-1]
 
     def output(self, offered: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.empty(shape, dtype) if offered is None else offered
@@ -103,16 +103,13 @@ def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
 def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
     job, dtype = triplet_kernels.TripletJob(), request.rows.neighbors.dtype
     runner, job.ordered = _Runner(job, request.rows), request.ordered
-    if request.cutoff is not None:
-        _select_members(runner, job, request, request.cutoff)
+    _select_members(runner, job, request)
     ptr = runner.empty((len(request.rows.counts) + 1,), INT64)
     required = triplet_kernels.count_triplets.run(runner.address, ptr)
     size = request.size_for(required)
     memory.require(2 * size * dtype.itemsize, f"{size} triplets")
     ij, ik = (runner.output(buffers.get(name), (size,), dtype) for name in ("ij", "ik"))
-    columns = np.arange(runner.rows.longest + LANES, dtype=INT32)
-    arrays = columns, *runner.by_width(ij), *runner.by_width(ik)
-    triplet_kernels.bind_triplets.run(runner.address, *arrays)
+    triplet_kernels.bind_triplets.run(runner.address, *runner.by_width(ij), *runner.by_width(ik))
     runner.run(triplet_kernels.write_triplets, _threads(size, _TRIPLETS_PER_THREAD))
     if required > size:
         np.minimum(ptr, size, out=ptr)
@@ -124,14 +121,15 @@ def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
     }
 
 
-def _select_members(runner: _Runner, job: Any, request: TripletRequest, cutoff: float) -> None:
+def _select_members(runner: _Runner, job: Any, request: TripletRequest) -> None:
+    cutoff, counts, bind = request.cutoff, request.rows.counts, triplet_kernels.bind_members.run
+    columns = runner.dense(np.arange(runner.rows.longest + LANES, dtype=INT32), INT32)
+    if cutoff is None:  # every pair is a member
+        bind(runner.address, None, None, None, runner.dense(counts, INT32), columns)
+        return
     job.has_vectors, job.limit = request.has_vectors, cutoff
     if request.measures.dtype == FLOAT32:
         job.limit = length_limit(cutoff, as_single(cutoff), float(request.search_cutoff[0]))
-    triplet_kernels.bind_measures.run(
-        runner.address,
-        *runner.by_width(request.measures),
-        runner.empty((runner.rows.slots + LANES,), INT32),
-        runner.empty(request.rows.counts.shape, INT32),
-    )
+    members = runner.empty((runner.rows.slots + LANES,), INT32), runner.empty(counts.shape, INT32)
+    bind(runner.address, *runner.by_width(request.measures), *members, columns)
     runner.run(triplet_kernels.select_members, _threads(runner.rows.pairs, _LENGTHS_PER_THREAD))

@@ -18,14 +18,13 @@ from ...._runtime.numba.simd import prefetch
 from ...core.graphs import hash_below, missing_reverse, pair_key
 from .rows import Rows, slots_of, tasks
 
-import os
-
-AHEAD = int(os.environ.get("AHEAD", 0))
 MAX_PARTS = 16
 # `ReverseJob.flags`. The last holds the slots minus the first slot whose pair has no reverse.
 BAD_NEIGHBOR, _KEYS_COLLIDE, FIRST_MISSING = range(3)
 _RUN_SLOTS = 2048  # whose neighbors are still in the first cache when they are counted
-_PLACES_PER_PAIR, _PLACES_IN_CACHE = 16, 2**15  # each collision is a mispredicted branch
+# Each collision is a mispredicted branch, so a table is as sparse as the caches allow.
+_PLACES_PER_PAIR, _PLACES_IN_FIRST_CACHE, _PLACES_IN_SECOND_CACHE = 16, 2**12, 2**15
+_CACHE_LINE = 64
 _LOW_HALF, _UNMATCHED = 2**32 - 1, -1
 
 
@@ -56,7 +55,8 @@ class ReverseJob:
 
 @helper
 def _places(pairs: int) -> int:
-    return min(max(_PLACES_PER_PAIR * pairs, 4096), max(2 * pairs, _PLACES_IN_CACHE), 2**31 - 1)
+    wanted = max(_PLACES_PER_PAIR * pairs, _PLACES_IN_FIRST_CACHE)
+    return min(wanted, max(2 * pairs, _PLACES_IN_SECOND_CACHE), 2**31 - 1)
 
 
 @helper
@@ -123,7 +123,7 @@ def _buckets_of(job: ReverseJob, part: int) -> Span[np.int32]:
 
 @helper
 def _write_keys(job: ReverseJob, neighbors: Any, keys: Any, begin: int, end: int) -> bool:
-    """Returns whether all these neighbors are atoms. The loop has no branch, so it is vectorized."""
+    """Returns whether all these neighbors are atoms. With no branch, the loop is vectorized."""
     shifts, last_atom, outside, spread = job.shifts, job.atoms - 1, 0, 0
     atom_bits, shift_bits = job.atom_bits & 31, job.shift_bits & 15
     for slot in range(begin, end):
@@ -161,7 +161,7 @@ def _transpose_part(job: ReverseJob, part: int, neighbors: Any, keys: Any) -> No
             j = neighbors[slot]
             place = buckets[j + 1]
             buckets[j + 1] = place + 1
-            prefetch(records.address + 8 * place + AHEAD)
+            prefetch(records.address + 8 * place + _CACHE_LINE)  # too many streams for the hardware
             # A key is linear in its atom and its shift, so this is the key of `(atom, -S)`.
             records[place] = atom + j - keys[slot] << 32 | slot
 
@@ -182,52 +182,32 @@ def _are_opposite(shifts: Span[np.int32], first: int, second: int) -> bool:
 
 
 @helper
-def _probe(
-    job: ReverseJob, table: Span[np.int64], place: int, record: int, first: int, begin: int
-) -> int:
-    """The column of the pair that a record is the reverse of, or -1."""
-    while table[place] & _LOW_HALF >= first:
-        column = (table[place] & _LOW_HALF) - first
-        if (
-            table[place] >> 32 == record >> 32
-            and _are_opposite(job.shifts, begin + column, record & _LOW_HALF)
-            if job.flags[_KEYS_COLLIDE]
-            else table[place] >> 32 == record >> 32
-        ):
-            return column
-        place += 1
-    return _UNMATCHED
-
-
-@helper
 def _match_row(job: ReverseJob, row: int, reverse: Any, table: Span[np.int64], first: int) -> None:
     """Entries numbered below `first` are those of earlier rows, so the table is never cleared."""
     (begin, end), atom = slots_of(job.rows, row), _atom_of(job, row)
-    count = end - begin
-    places, own = _places(count), window(reverse, begin, count)
-    for column in range(count):
-        key, own[column] = own[column], _UNMATCHED
+    places, to_slot, unmatched = _places(end - begin), begin - first, end - begin
+    for slot in range(begin, end):
+        key, reverse[slot] = reverse[slot], _UNMATCHED
         place = hash_below(key, places)
         while table[place] & _LOW_HALF >= first:
             place += 1
-        table[place] = (key << 32) + first + column
+        table[place] = key << 32 | slot - to_slot
 
-    records, unmatched = job.records, count
-    trusted = np.uint64(0 if job.flags[_KEYS_COLLIDE] else count)
+    records, shifts, keys_collide = job.records, job.shifts, job.flags[_KEYS_COLLIDE]
     for part in range(job.parts if 0 <= atom < job.atoms else 0):  # a query has no bucket
         buckets = _buckets_of(job, part)
-        unmatched -= buckets[atom + 1] - buckets[atom]
         for k in range(buckets[atom], buckets[atom + 1]):
-            record = records[k]
-            place = hash_below(record >> 32, places)
-            column = (table[place] ^ record & ~_LOW_HALF) - first
-            if np.uint64(column) >= trusted:
-                column = _probe(job, table, place, record, first, begin)
-                if column == _UNMATCHED:
-                    unmatched += 1
-                    continue
-            own[column] = record & _LOW_HALF
-    unmatched |= job.targets.size
+            key, other = records[k] >> 32, records[k] & _LOW_HALF
+            place = hash_below(key, places)
+            while table[place] & _LOW_HALF >= first:
+                slot = (table[place] & _LOW_HALF) + to_slot
+                if table[place] >> 32 == key and (
+                    not keys_collide or _are_opposite(shifts, slot, other)
+                ):
+                    unmatched -= reverse[slot] == _UNMATCHED  # a repeated target comes again
+                    reverse[slot] = other
+                    break
+                place += 1
 
     is_complete = job.complete[row if job.complete.size > 1 else 0]
     for slot in range(begin, end if unmatched else begin):

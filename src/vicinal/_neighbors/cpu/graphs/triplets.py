@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ...._runtime.numba import simd
+from ...._runtime.numba import doubles, simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span, struct, window
 from ...._runtime.numba.simd import LANES
 from ...core.bisection import lower_bound
 from ...core.geometry import distance
 from ...core.graphs import triplet_count
+from .lanes import below, load_lengths, load_vectors
 from .rows import Rows, slots_of, tasks
 
 _TRIPLETS_PER_TASK = 2**15
@@ -37,28 +38,46 @@ class TripletJob:
 
 
 @kernel
-def bind_measures(
+def bind_members(
     job: TripletJob,
     measures32: Span[np.float32],
     measures64: Span[np.float64],
     members: Span[np.int32],
     member_counts: Span[np.int32],
+    columns: Span[np.int32],
 ) -> None:
     job.measures32, job.measures64 = measures32, measures64
-    job.members, job.member_counts = members, member_counts
+    job.members, job.member_counts, job.columns = members, member_counts, columns
+
+
+@helper
+def _length(job: TripletJob, measures: Any, slot: int) -> float:
+    if job.has_vectors:
+        return distance((measures[3 * slot], measures[3 * slot + 1], measures[3 * slot + 2]))
+    return measures[slot]
+
+
+@helper
+def _lengths(job: TripletJob, measures: Any, slot: int, like: doubles.Doubles) -> doubles.Doubles:
+    if job.has_vectors:
+        return distance(load_vectors(measures, 3 * slot, like))
+    return load_lengths(measures, slot, like)[0]
 
 
 @helper
 def _select_row(job: TripletJob, measures: Any, row: int) -> None:
-    (begin, end), members, limit, count = slots_of(job.rows, row), job.members, job.limit, 0
-    has_vectors = job.has_vectors
-    for slot in range(begin, end):
-        if has_vectors:
-            length = distance((measures[3 * slot], measures[3 * slot + 1], measures[3 * slot + 2]))
+    (begin, end), members, count = slots_of(job.rows, row), job.members, 0
+    limits, last_whole = doubles.splat(job.limit), job.rows.slots - LANES
+    for first in range(begin, end, LANES):
+        lanes = min(LANES, end - first)
+        if first <= last_whole and begin + count + LANES <= end:  # a vector stays within the row
+            chosen = below(_lengths(job, measures, first, limits), limits) & (1 << lanes) - 1
+            columns = simd.load(job.columns, first - begin)
+            count = simd.append(members, begin + count, columns, chosen) - begin
         else:
-            length = measures[slot]
-        members[begin + count] = slot - begin
-        count += length < limit
+            for slot in range(first, first + lanes):
+                members[begin + count] = slot - begin
+                count += _length(job, measures, slot) < job.limit
     job.member_counts[row] = count
 
 
@@ -74,8 +93,6 @@ def select_members(job: TripletJob, _thread: int) -> None:
 
 @kernel
 def count_triplets(job: TripletJob, ptr: Span[np.int64]) -> int:
-    if not job.members.size:
-        job.member_counts = job.rows.counts
     job.ptr, counts, total = ptr, job.member_counts, 0
     for row in range(counts.size):
         ptr[row], total = total, total + triplet_count(counts[row], job.ordered)
@@ -86,13 +103,12 @@ def count_triplets(job: TripletJob, ptr: Span[np.int64]) -> int:
 @kernel
 def bind_triplets(
     job: TripletJob,
-    columns: Span[np.int32],
     ij32: Span[np.int32],
     ij64: Span[np.int64],
     ik32: Span[np.int32],
     ik64: Span[np.int64],
 ) -> None:
-    job.columns, job.ij32, job.ij64, job.ik32, job.ik64 = columns, ij32, ij64, ik32, ik64
+    job.ij32, job.ij64, job.ik32, job.ik64 = ij32, ij64, ik32, ik64
 
 
 @helper

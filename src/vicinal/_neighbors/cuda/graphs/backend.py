@@ -70,7 +70,7 @@ def _point_at(job: Parameters, arrays: dict[str, DeviceArray | None]) -> None:
 def _start(kind: Any, rows: GraphRows, plan: GraphPlan, stream: Stream, scratch: int) -> Parameters:
     job = stream.parameters(kind).set(scratch=scratch, **plan.offsets)
     _point_at(job, {"rows.counts": rows.counts, "rows.ptr": rows.ptr})
-    job["rows.count"], job["rows.slots"], job["rows.width"] = (
+    job["rows.size"], job["rows.slots"], job["rows.width"] = (
         len(rows.counts),
         rows.slots,
         rows.width,

@@ -67,7 +67,7 @@ def _head(job: ReverseJob, begin: int, count: int, atom: int, shift: Shift) -> i
 def hash_pairs(job: ReverseJob) -> None:
     for slot in strided(thread_index(), job.rows.slots, thread_count()):
         write_integer(job.reverse, slot, slot)  # the padding stays so
-    for row in strided(warp_index(), job.rows.count, warp_count()):
+    for row in strided(warp_index(), job.rows.size, warp_count()):
         (begin, count), atom = row_slots(job.rows, row), _atom_of(job, row)
         if job.targets.width and lane() == 0 and count and 0 <= atom < job.atoms:
             atomic_max(job.scratch, job.atom_rows + atom, row + 1)  # the last, as on the CPU
@@ -98,12 +98,12 @@ def _reverse_of(job: ReverseJob, slot: int, atom: int) -> int:
         return _NONE
     row = int64(job.scratch[job.atom_rows + j]) - 1 if job.targets.width else j
     a, b, c = _shift_at(job, slot)
-    return _find(job, row, atom, (-a, -b, -c)) if 0 <= row < job.rows.count else _NONE
+    return _find(job, row, atom, (-a, -b, -c)) if 0 <= row < job.rows.size else _NONE
 
 
 def match_pairs(job: ReverseJob) -> None:
     slots, status = job.rows.slots, job.rows.status
-    for row in strided(warp_index(), job.rows.count, warp_count()):
+    for row in strided(warp_index(), job.rows.size, warp_count()):
         (begin, count), atom = row_slots(job.rows, row), _atom_of(job, row)
         for slot in strided(begin + lane(), begin + count, WARP):
             found = _reverse_of(job, slot, atom)

@@ -16,7 +16,7 @@ BAD_INDEX, OUTCOME, STATUS_SIZE = range(3)
 class Rows(NamedTuple):
     counts: Integers
     ptr: Integers
-    count: int
+    size: int
     slots: int
     width: int
     status: Pointer[np.int64]

@@ -67,7 +67,7 @@ def _select_row(job: TripletJob, begin: int, end: int) -> int:
 
 
 def count_triplets(job: TripletJob) -> None:
-    for row in strided(warp_index(), job.rows.count, warp_count()):
+    for row in strided(warp_index(), job.rows.size, warp_count()):
         begin, count = row_slots(job.rows, row)
         if job.measures.width:
             count = _select_row(job, begin, begin + count)
@@ -79,10 +79,10 @@ def count_triplets(job: TripletJob) -> None:
 
 
 def sum_triplet_counts(job: TripletJob) -> None:
-    words, bits, last = job.rows.status, job.chunk_bits, job.rows.count >> job.chunk_bits
+    words, bits, last = job.rows.status, job.chunk_bits, job.rows.size >> job.chunk_bits
     for chunk in strided(warp_index(), last + 1, warp_count()):
         before = total_of(words, STATUS_SIZE, STATUS_SIZE + chunk)
-        end = min(chunk + 1 << bits, job.rows.count + 1)
+        end = min(chunk + 1 << bits, job.rows.size + 1)
         write_sums(words, job.sums + (chunk << bits), job.sums + end, before)
         if chunk == last and lane() == 0:
             words[OUTCOME] = before + words[STATUS_SIZE + last]
@@ -110,12 +110,12 @@ def _write_row(job: TripletJob, row: int) -> None:
 
 def write_triplets(job: TripletJob) -> None:
     words = job.rows.status
-    for row in strided(warp_index(), job.rows.count, warp_count()):
+    for row in strided(warp_index(), job.rows.size, warp_count()):
         _write_row(job, row)
     for place in strided(words[OUTCOME] + thread_index(), job.capacity, thread_count()):
         write_integer(job.ij, place, 0)
         write_integer(job.ik, place, 0)
-    for row in strided(thread_index(), job.rows.count + 1, thread_count()):
+    for row in strided(thread_index(), job.rows.size + 1, thread_count()):
         write_integer(job.ptr, row, min(words[job.sums + row], job.capacity))
     if thread_index() == 0:  # no capacity is as large as `max_count`, so a bad row clears `ok`
         required = job.max_count if words[BAD_INDEX] else min(words[OUTCOME], job.max_count)
