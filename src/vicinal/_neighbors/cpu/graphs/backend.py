@@ -15,7 +15,7 @@ from ...._runtime.numba.simd import LANES
 from ...._runtime.threads import NativeWork, get_num_threads, share_work
 from ...core.graphs import as_single, key_bits, length_limit
 from ...inputs.graphs import GraphRows, ReverseRequest, TripletRequest, changed_result, no_reverse
-from . import reverse as reverse_kernels
+from . import matching, transposition
 from . import triplets as triplet_kernels
 from .rows import read_rows
 
@@ -70,15 +70,16 @@ def _threads(items: int, per_thread: int) -> int:
 
 
 def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
-    job, neighbors, atoms = reverse_kernels.ReverseJob(), request.rows.neighbors, request.atoms
+    job, neighbors, atoms = transposition.ReverseJob(), request.rows.neighbors, request.atoms
     runner = _Runner(job, request.rows)
     pairs, slots = runner.rows.pairs, runner.rows.slots
     memory.require(neighbors.nbytes + 8 * pairs, "the reverse pairs")
     threads = _threads(pairs, _REVERSES_PER_THREAD)
-    parts = min(threads, reverse_kernels.MAX_PARTS, pairs // (_RECORDS_PER_BUCKET * atoms + 1) + 1)
+    parts = min(threads, transposition.MAX_PARTS, pairs // (_RECORDS_PER_BUCKET * atoms + 1) + 1)
     job.atoms, job.parts, (job.atom_bits, job.shift_bits) = atoms, parts, key_bits(atoms)
+    job.direct_bits = bits = matching.direct_bits(pairs // max(len(request.rows.counts), 1))
     reverse = runner.output(buffers.get("reverse"), neighbors.shape, neighbors.dtype)
-    reverse_kernels.begin_reverse.run(
+    transposition.begin_reverse.run(
         runner.address,
         *runner.by_width(neighbors),
         *runner.by_width(reverse),
@@ -87,15 +88,15 @@ def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
         runner.dense(request.complete, BOOL),
         runner.empty((parts * (atoms + 2),), INT32),
         runner.empty((pairs,), INT64),
-        runner.empty((threads * reverse_kernels.table_size(runner.rows.longest),), INT64),
+        runner.empty((threads * matching.table_words(bits, runner.rows.longest),), INT64),
     )
     if pairs < slots:
-        runner.run(reverse_kernels.map_slots_to_themselves, _threads(slots, _TRIPLETS_PER_THREAD))
-    runner.run(reverse_kernels.transpose, parts)
-    if job.flags[reverse_kernels.BAD_NEIGHBOR]:
+        runner.run(transposition.map_slots_to_themselves, _threads(slots, _TRIPLETS_PER_THREAD))
+    runner.run(transposition.transpose, parts)
+    if job.flags[transposition.BAD_NEIGHBOR]:
         raise changed_result()
-    runner.run(reverse_kernels.match, threads)
-    if from_end := job.flags[reverse_kernels.FIRST_MISSING]:
+    runner.run(matching.match, threads)
+    if from_end := job.flags[transposition.FIRST_MISSING]:
         raise no_reverse(slots - from_end)
     return {"reverse": reverse}
 
