@@ -87,9 +87,27 @@ def test_any_number_of_threads_gives_the_same(options, use_threads, monkeypatch)
     assert_triplets(vicinal.triplets(pairs, 2.8), pairs, 2.8)
 
 
-def test_a_row_longer_than_a_task_and_than_the_hash_table_in_cache():
-    pairs = vicinal.neighbor_list([[0.0, 0.0, 0.0]], 17.0, np.eye(3), distances=True)
-    assert pairs.num_pairs > 2**14
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_rows_of_every_short_length(dtype):
+    clusters = as_batch([liquid(n, n)._replace(pbc=np.zeros(3, bool)) for n in range(28)])
+    check_graph(vicinal.neighbor_list(**clusters, cutoff=20.0, vectors=True, index_dtype=dtype))
+
+
+def test_a_record_of_an_earlier_row_is_no_reverse():
+    """Atoms 0 and 1 are neighbors, and a later row claims atom 0 too. A table has 4096 turns."""
+    atoms = 9000
+    for last in (1, 4094, 4095, 4096):
+        i, j = np.r_[0, 1, last + 1], np.r_[1, 0, 0]
+        counts = np.bincount(i, minlength=atoms).astype(np.int32)
+        ptr, shifts = np.r_[0, counts.cumsum()], np.zeros((3, 3), np.int32)
+        edges = vicinal.NeighborList(i=i, j=j, shifts=shifts, counts=counts, ptr=ptr)
+        with pytest.raises(vicinal.InputError, match="slot 2 has no reverse"):
+            _ = edges.reverse
+
+
+def test_a_row_longer_than_a_task_and_than_the_direct_table():
+    pairs = vicinal.neighbor_list([[0.0, 0.0, 0.0]], 20.0, np.eye(3), distances=True)
+    assert pairs.num_pairs > 2**15
     assert_reverse(pairs.reverse, pairs)
     assert_triplets(vicinal.triplets(pairs, 4.1), pairs, 4.1)
 

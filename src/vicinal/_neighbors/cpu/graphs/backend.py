@@ -11,13 +11,13 @@ from ...._arrays.host import BOOL, FLOAT32, INT32, INT64
 from ...._runtime import memory, pool
 from ...._runtime.numba.compiler import Kernel
 from ...._runtime.numba.native import address_of
-from ...._runtime.numba.simd import LANES
 from ...._runtime.threads import NativeWork, get_num_threads, share_work
 from ...core.graphs import as_single, key_bits, length_limit
 from ...inputs.graphs import GraphRows, ReverseRequest, TripletRequest, changed_result, no_reverse
 from . import matching, transposition
 from . import triplets as triplet_kernels
 from .rows import read_rows
+from .triplets import SPARE
 
 HostArrays = dict[str, np.ndarray]
 # Each of these takes about as long as waking a thread.
@@ -51,7 +51,9 @@ class _Runner:
         return self._arrays[-1]
 
     def output(self, offered: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return self.empty(shape, dtype) if offered is None else offered
+        return (
+            offered if offered is not None and offered.dtype == dtype else self.empty(shape, dtype)
+        )
 
     def run(self, phase: Kernel, threads: int) -> None:
         run, self.rows.claimed[0] = phase.run, 0
@@ -124,13 +126,13 @@ def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
 
 def _select_members(runner: _Runner, job: Any, request: TripletRequest) -> None:
     cutoff, counts, bind = request.cutoff, request.rows.counts, triplet_kernels.bind_members.run
-    columns = runner.dense(np.arange(runner.rows.longest + LANES, dtype=INT32), INT32)
+    columns = runner.dense(np.arange(runner.rows.longest + SPARE, dtype=INT32), INT32)
     if cutoff is None:  # every pair is a member
         bind(runner.address, None, None, None, runner.dense(counts, INT32), columns)
         return
     job.has_vectors, job.limit = request.has_vectors, cutoff
     if request.measures.dtype == FLOAT32:
         job.limit = length_limit(cutoff, as_single(cutoff), float(request.search_cutoff[0]))
-    members = runner.empty((runner.rows.slots + LANES,), INT32), runner.empty(counts.shape, INT32)
+    members = runner.empty((runner.rows.slots + SPARE,), INT32), runner.empty(counts.shape, INT32)
     bind(runner.address, *runner.by_width(request.measures), *members, columns)
     runner.run(triplet_kernels.select_members, _threads(runner.rows.pairs, _LENGTHS_PER_THREAD))

@@ -7,13 +7,14 @@ import numpy as np
 from ...._runtime.numba import doubles, simd
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span, struct, window
-from ...._runtime.numba.simd import LANES
+from ...._runtime.numba.simd import LANES, Lanes
 from ...core.bisection import lower_bound
 from ...core.geometry import distance
 from ...core.graphs import triplet_count
 from .lanes import below, load_lengths, load_vectors
 from .rows import Rows, slots_of, tasks
 
+SPARE = 2 * LANES  # the elements after `columns` and `members` that a vector may cover
 _TRIPLETS_PER_TASK = 2**15
 
 
@@ -27,7 +28,7 @@ class TripletJob:
     has_vectors: bool
     limit: float
     ordered: int
-    columns: Span[np.int32]  # 0, 1, 2, ..., for the longest row and a vector more
+    columns: Span[np.int32]  # 0, 1, 2, ..., for the longest row
     members: Span[np.int32]  # the columns of each row's members, from its first slot on
     member_counts: Span[np.int32]
     ptr: Span[np.int64]
@@ -112,23 +113,40 @@ def bind_triplets(
 
 
 @helper
+def _members_of(job: TripletJob, row: int) -> tuple[int, Span[np.int32]]:
+    """The row's first slot, and the columns of its members, after which `SPARE` may be read."""
+    begin, size = slots_of(job.rows, row)[0], job.member_counts[row] + SPARE
+    return begin, window(job.members, begin, size) if job.members.size else job.columns
+
+
+@helper
+def _load_twice(members: Span[np.int32], index: int, begin: int) -> tuple[Lanes, Lanes]:
+    """The slots of eight members from `index` on, and from the next index on."""
+    begins = simd.splat(begin)
+    return begins + simd.load(members, index), begins + simd.load(members, index + 1)
+
+
+@helper
+def _without(lane: int, slots: tuple[Lanes, Lanes], lane_numbers: Lanes) -> Lanes:
+    """The slots of `_load_twice` with one left out, which may lie before or after all eight."""
+    own, following = slots
+    return following + (own - following & simd.less(lane_numbers, simd.splat(lane)))
+
+
+@helper
 def _write_row(job: TripletJob, row: int, ij: Any, ik: Any, stop: int) -> None:
     """Whole vectors may reach into the next triplets, but nothing is written from `stop` on."""
     count, place, ordered = job.member_counts[row], job.ptr[row], job.ordered
-    begin = slots_of(job.rows, row)[0]
-    members = window(job.members, begin, count + LANES) if job.members.size else job.columns
-    begins, lane_numbers = simd.splat(begin), simd.load(job.columns, 0)
+    (begin, members), lane_numbers = _members_of(job, row), simd.load(job.columns, 0)
     for first in range(count):
         # The partners are the members from `least` on, except the first pair itself.
         least = 0 if ordered else first
         partners, slot = count - 1 - least, begin + members[first]
         if place + partners + LANES <= stop:
             for k in range(0, partners, LANES):
-                own, next_ = simd.load(members, least + k), simd.load(members, least + k + 1)
-                is_before = lane_numbers + simd.splat(least + k - first) >> simd.splat(31)
-                step = next_ - own & is_before - simd.splat(1)
+                slots = _load_twice(members, least + k, begin)
                 simd.store(ij, place + k, simd.splat(slot))
-                simd.store(ik, place + k, begins + own + step)
+                simd.store(ik, place + k, _without(first - least - k, slots, lane_numbers))
         else:
             for k in range(min(partners, stop - place)):
                 ij[place + k] = slot
@@ -137,14 +155,36 @@ def _write_row(job: TripletJob, row: int, ij: Any, ik: Any, stop: int) -> None:
 
 
 @helper
+def _write_short_row(job: TripletJob, row: int, ij: Any, ik: Any) -> None:
+    """`_write_row` for ordered triplets whose partners fit in two vectors, in half the time."""
+    count, place = job.member_counts[row], job.ptr[row]
+    (begin, members), lane_numbers = _members_of(job, row), simd.load(job.columns, 0)
+    low, high = _load_twice(members, 0, begin), _load_twice(members, LANES, begin)
+    for first in range(count):
+        slots = simd.splat(begin + members[first])
+        simd.store(ij, place, slots)
+        simd.store(ik, place, _without(first, low, lane_numbers))
+        if count > LANES + 1:
+            simd.store(ij, place + LANES, slots)
+            simd.store(ik, place + LANES, _without(first - LANES, high, lane_numbers))
+        place += count - 1
+
+
+@helper
 def _write_tasks(job: TripletJob, ij: Any, ik: Any) -> None:
     """A task takes the rows that begin in its range of slots, and the padding in that range."""
     ptr, rows = job.ptr, job.rows.counts.size
     for begin, end in tasks(job.rows, (ij.size, _TRIPLETS_PER_TASK)):
         row_end = lower_bound(ptr, 0, rows, end)
+        stop = min(ptr[row_end], ij.size)
         for row in range(lower_bound(ptr, 0, rows, begin), row_end):
-            if ptr[row + 1] > ptr[row]:
-                _write_row(job, row, ij, ik, min(ptr[row_end], ij.size))
+            if ptr[row + 1] == ptr[row]:
+                continue
+            is_short = job.ordered and job.member_counts[row] <= 2 * LANES + 1
+            if is_short and ptr[row + 1] + LANES <= stop:
+                _write_short_row(job, row, ij, ik)
+            else:
+                _write_row(job, row, ij, ik, stop)
         for place in range(max(begin, ptr[rows]), end):
             ij[place], ik[place] = 0, 0
 
