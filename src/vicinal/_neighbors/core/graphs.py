@@ -5,7 +5,7 @@ import numpy as np
 from ..._runtime.numba.compiler import helper
 
 _KEY_BITS, _KEY_MASK = 32, 2**32 - 1
-GOLDEN_RATIO = 0x61C88647  # 2**32 / φ², as in Fibonacci hashing
+_GOLDEN_RATIO = 0x61C88647  # 2**32 / φ², as in Fibonacci hashing
 _ABOVE_SINGLE_ROUNDING = 1 + 2.0**-23
 
 
@@ -31,7 +31,7 @@ def pair_key(atom: int, a: int, b: int, c: int, atom_bits: int, shift_bits: int)
 def hash_below(key: int, size: int) -> int:
     """The place of a key in a table of fewer than 2**31 places."""
     mixed = key ^ key >> 5  # in a crystal, a linear hash would collide alike in every row
-    return (mixed * GOLDEN_RATIO & _KEY_MASK) * size >> _KEY_BITS
+    return (mixed * _GOLDEN_RATIO & _KEY_MASK) * size >> _KEY_BITS
 
 
 @helper

@@ -51,9 +51,8 @@ class _Runner:
         return self._arrays[-1]
 
     def output(self, offered: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return (
-            offered if offered is not None and offered.dtype == dtype else self.empty(shape, dtype)
-        )
+        is_usable = offered is not None and offered.dtype == dtype
+        return offered if is_usable else self.empty(shape, dtype)
 
     def run(self, phase: Kernel, threads: int) -> None:
         run, self.rows.claimed[0] = phase.run, 0

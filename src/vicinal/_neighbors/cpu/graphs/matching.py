@@ -11,10 +11,10 @@ import numpy as np
 
 from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import fetch_max, helper, kernel
+from ...._runtime.numba.direct_table import EMPTY, Hashing, hashing_of, put, replace_keys
 from ...._runtime.numba.native import Span, window
 from ...._runtime.numba.simd import LANES
-from ...core.graphs import GOLDEN_RATIO, hash_below, missing_reverse
-from .lanes import replace_keys
+from ...core.graphs import hash_below, missing_reverse
 from .rows import slots_of, tasks
 from .transposition import FIRST_MISSING, KEYS_COLLIDE, ReverseJob, atom_of, buckets_of
 
@@ -44,24 +44,17 @@ def _records_of(job: ReverseJob, part: int, atom: int) -> tuple[int, int]:
 
 
 @helper
-def _write_record(direct: Span[np.int64], record: int, drop: int, stamp: int) -> None:
-    direct[((record >> 32) * GOLDEN_RATIO & _LOW_HALF) >> drop] = record ^ stamp << 32
-
-
-@helper
-def _write_records(
-    job: ReverseJob, atom: int, direct: Span[np.int64], drop: int, stamp: int
-) -> None:
+def _put_records(job: ReverseJob, atom: int, direct: Span[np.int64], hashing: Hashing) -> None:
     records = job.records
     for part in range(0 if job.flags[KEYS_COLLIDE] else job.parts):
         begin, end = _records_of(job, part, atom)
         for k in range(begin, end, 4):  # the last may be repeated, which needs no second loop
             a, b = records[k], records[min(k + 1, end - 1)]
             c, d = records[min(k + 2, end - 1)], records[min(k + 3, end - 1)]
-            _write_record(direct, a, drop, stamp)
-            _write_record(direct, b, drop, stamp)
-            _write_record(direct, c, drop, stamp)
-            _write_record(direct, d, drop, stamp)
+            put(direct, a, hashing)
+            put(direct, b, hashing)
+            put(direct, c, hashing)
+            put(direct, d, hashing)
 
 
 @helper
@@ -107,17 +100,12 @@ def _mark_missing(job: ReverseJob, row: int, reverse: Any) -> None:
 
 @helper
 def _match_row(job: ReverseJob, row: int, reverse: Any, tables: Any, turn: int, first: int) -> None:
-    """Neither table is cleared for a row.
-
-    In `direct`, the row's turn changes the top bits of each key. Two keys that differ only in those
-    never have the same place, so no record of another turn can match. In `probed`, the pairs are
-    numbered through all rows of the thread, and those below `first` count as empty.
-    """
+    """`probed` is never cleared: it numbers the pairs of all rows, and this row's from `first`."""
     (begin, end), (direct, probed) = slots_of(job.rows, row), tables
-    drop, left = 32 - job.direct_bits & 31, 0
-    _write_records(job, atom_of(job, row), direct, drop, turn << drop)
+    hashing, left = hashing_of(job.direct_bits, turn), 0
+    _put_records(job, atom_of(job, row), direct, hashing)
     for start in range(begin, end, LANES):
-        missed = replace_keys(reverse, start, end - start, direct, drop, turn << drop)
+        missed = replace_keys(reverse, start, end - start, direct, hashing)
         while missed:
             slot, missed, left = start + simd.first_lane(missed), missed & missed - 1, left + 1
             key, reverse[slot] = reverse[slot], _UNMATCHED
@@ -139,7 +127,7 @@ def match(job: ReverseJob, thread: int) -> None:
     for first_row, row_end in tasks(rows, (rows.counts.size, rows.task_rows)):
         for row in range(first_row, row_end):
             for k in range(0 if turn else direct.size):
-                direct[k] = _UNMATCHED
+                direct[k] = EMPTY
             if job.reverse32.size:
                 _match_row(job, row, job.reverse32, (direct, probed), turn, first)
             else:

@@ -65,12 +65,8 @@ def begin_reverse(
     tables: Span[np.int64],
 ) -> None:
     job.neighbors32, job.neighbors64, job.shifts = neighbors32, neighbors64, shifts
-    job.reverse32, job.reverse64, job.targets, job.complete = (
-        reverse32,
-        reverse64,
-        targets,
-        complete,
-    )
+    job.reverse32, job.reverse64 = reverse32, reverse64
+    job.targets, job.complete = targets, complete
     job.buckets, job.records, job.tables = buckets, records, tables
     counts, row, taken = job.rows.counts, 0, 0
     for part in range(1, job.parts + 1):

@@ -6,12 +6,12 @@ import numpy as np
 
 from ...._runtime.numba import doubles, simd
 from ...._runtime.numba.compiler import helper, kernel
+from ...._runtime.numba.length_masks import below, load_lengths, load_vectors
 from ...._runtime.numba.native import Span, struct, window
 from ...._runtime.numba.simd import LANES, Lanes
 from ...core.bisection import lower_bound
 from ...core.geometry import distance
 from ...core.graphs import triplet_count
-from .lanes import below, load_lengths, load_vectors
 from .rows import Rows, slots_of, tasks
 
 SPARE = 2 * LANES  # the elements after `columns` and `members` that a vector may cover
