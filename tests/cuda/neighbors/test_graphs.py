@@ -140,3 +140,14 @@ def test_a_cuda_graph_cannot_check_the_capacity(simulator):
     pairs = moved(search(**BATCH))
     with pytest.raises(vicinal.InputError, match="cannot wait for a check"):
         simulator.capture(lambda: vicinal.triplets(pairs, capacity=9000))
+
+
+def test_a_search_and_its_graph_in_one_jitted_function():
+    @jax.jit
+    def step(positions):
+        pairs = search(**BATCH | {"positions": positions}, vectors=True, capacity=700)
+        return pairs, graph_of(pairs)
+
+    pairs, (reverse, angles) = step(BATCH["positions"])
+    assert_reverse(reverse, pairs)
+    assert_triplets(angles, pairs, INNER, capacity=3000)
