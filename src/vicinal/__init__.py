@@ -8,7 +8,7 @@ from ._runtime import sources as _sources  # noqa: F401
 from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
 from ._neighbors.graphs import triplets
-from ._neighbors.inputs.cutoffs import Radii, TypeCutoffs
+from ._neighbors.inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ._neighbors.inputs.pair_functions import PairFunction, pair_function
 from ._neighbors.pair_potentials import PairPotential, pair_potential
 from ._neighbors.results.lists import NeighborList, NeighborMatrix
@@ -26,7 +26,7 @@ from .errors import CapacityError, InputError, VicinalError
 
 _publish(
     __name__,
-    *(NeighborList, NeighborMatrix, Plan, Radii, Triplets, TypeCutoffs),
+    *(NeighborList, NeighborMatrix, Plan, Radii, SystemCutoffs, Triplets, TypeCutoffs),
     *(PairFunction, PairPotential, PotentialResult, Problem, System, VerletList),
 )
 
@@ -56,6 +56,7 @@ __all__ = [
     "Problem",
     "Radii",
     "System",
+    "SystemCutoffs",
     "Triplets",
     "TypeCutoffs",
     "VerletList",

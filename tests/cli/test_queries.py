@@ -11,7 +11,7 @@ import pytest
 import vicinal
 from tests.helpers.support import liquid
 from vicinal import datasets
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 STRUCTURES = [
     ase.Atoms("OHH" * size, liquid(3 * size).positions, cell=liquid(3 * size).cell, pbc=True)

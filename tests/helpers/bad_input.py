@@ -5,7 +5,7 @@ import numpy as np
 
 import vicinal
 from tests.helpers.support import liquid
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 POSITIONS, CELL, _ = STRUCTURE = liquid(12)
 CUBE = 3.0 * np.eye(3)

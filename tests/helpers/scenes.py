@@ -16,7 +16,7 @@ from tests.helpers.support import (
     table,
     to_numpy,
 )
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 FIXED_LAYOUTS = ("capacity", "segments", "width")
 LAYOUTS = ("exact", "matrix", "chunks", *FIXED_LAYOUTS)

@@ -18,7 +18,7 @@ from tests.helpers.support import (
     table,
     to_numpy,
 )
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 SEARCHES = {"pairs": vicinal.neighbor_list, "matrix": vicinal.neighbor_matrix}
 

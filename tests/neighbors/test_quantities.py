@@ -6,7 +6,7 @@ import pytest
 
 import vicinal
 from tests.helpers.support import table
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 from vicinal.potentials import lennard_jones
 
 pint = pytest.importorskip("pint")

@@ -8,7 +8,7 @@ import pytest
 import vicinal
 from tests.helpers.support import liquid, table
 from tests.helpers.walks import tilted
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 pytestmark = pytest.mark.also_on_gpu("searches")
 

@@ -16,7 +16,7 @@ from tests.helpers.derivatives import (
     slopes_in_each,
 )
 from tests.helpers.support import as_batch, liquid, table
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 
 RANDOM = np.random.default_rng(0)
 

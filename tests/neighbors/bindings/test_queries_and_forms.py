@@ -19,7 +19,7 @@ from tests.helpers.derivatives import (
     slopes_in_each,
 )
 from tests.helpers.support import liquid, table
-from vicinal._neighbors.inputs.cutoffs import SystemCutoffs
+from vicinal import SystemCutoffs
 from vicinal.potentials import lennard_jones
 
 BOX = np.array([4.0, 4.5, 5.0, 80.0, 90.0, 105.0])

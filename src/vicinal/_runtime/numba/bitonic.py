@@ -57,7 +57,8 @@ def _reversed(_context: Any, lanes: Any) -> Any:
 def aligned(values: Span[np.int32]) -> Span[np.int32]:
     """All but up to 15 of the values, so that no vector straddles two cache lines."""
     skipped = (-values.address & (_LINE_BYTES - 1)) >> 2
-    return window(values, skipped, values.size - skipped)
+    rest: Span[np.int32] = window(values, skipped, values.size - skipped)
+    return rest
 
 
 @helper
