@@ -7,10 +7,12 @@ from ._runtime import sources as _sources  # noqa: F401
 # isort: split
 from . import potentials, units
 from ._neighbors.api import iter_neighbor_list, neighbor_list, neighbor_matrix, plan
+from ._neighbors.counting import count_neighbors, pair_histogram
 from ._neighbors.graphs import triplets
 from ._neighbors.inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ._neighbors.inputs.pair_functions import PairFunction, pair_function
 from ._neighbors.pair_potentials import PairPotential, pair_potential
+from ._neighbors.results.histogram import PairHistogram
 from ._neighbors.results.lists import NeighborList, NeighborMatrix
 from ._neighbors.results.plan import Plan
 from ._neighbors.results.potential import PotentialResult
@@ -27,7 +29,7 @@ from .errors import CapacityError, InputError, VicinalError
 _publish(
     __name__,
     *(NeighborList, NeighborMatrix, Plan, Radii, SystemCutoffs, Triplets, TypeCutoffs),
-    *(PairFunction, PairPotential, PotentialResult, Problem, System, VerletList),
+    *(PairFunction, PairHistogram, PairPotential, PotentialResult, Problem, System, VerletList),
 )
 
 if _TYPE_CHECKING:
@@ -50,6 +52,7 @@ __all__ = [
     "NeighborList",
     "NeighborMatrix",
     "PairFunction",
+    "PairHistogram",
     "PairPotential",
     "Plan",
     "PotentialResult",
@@ -61,11 +64,13 @@ __all__ = [
     "TypeCutoffs",
     "VerletList",
     "VicinalError",
+    "count_neighbors",
     "get_num_threads",
     "iter_neighbor_list",
     "neighbor_list",
     "neighbor_matrix",
     "pair_function",
+    "pair_histogram",
     "pair_potential",
     "plan",
     "potentials",

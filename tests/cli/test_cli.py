@@ -11,7 +11,7 @@ import vicinal
 from tests.helpers.structure_files import TWO_FRAMES, WATER
 from tests.helpers.support import ROOT, liquid, run_python
 from vicinal._cli import catalog
-from vicinal._cli.plots import radial_curve
+from vicinal._cli.plots import radial_curves
 from vicinal._datasets.jobs.neighbors import NeighborJob
 from vicinal._datasets.jobs.runner import JobRunner
 from vicinal._datasets.jobs.structure_job import ReadOptions
@@ -131,10 +131,41 @@ def test_the_radial_distribution_of_a_gas_is_one(tmp_path, options):
     ]
     ase.io.write(tmp_path / "gas.traj", gases)
     job = NeighborJob(6.0, options, ReadOptions(), radial=True)
-    edges, heights, is_normalised = radial_curve(
-        job, JobRunner([tmp_path / "gas.traj"]).execute(job).totals
+    totals = JobRunner([tmp_path / "gas.traj"]).execute(job).totals
+    edges, curves, is_normalised = radial_curves(job, totals)
+    assert is_normalised and edges[-1] == 6
+    assert list(curves) == ["all atoms", "H–H", "H–He", *["He–He"] * ("targets" not in options)]
+    assert [each[100:].mean() for each in curves.values()] == pytest.approx([1] * len(curves), 0.02)
+
+
+def test_molecules_have_neighbors_per_atom_for_each_two_elements(tmp_path):
+    paths = [tmp_path / f"{name}.traj" for name in ("H2O", "CH4", "H2")]
+    for path in paths:
+        ase.build.molecule(path.stem).write(path)
+    for cutoff, options in ((1.2, {"self_pairs": True}), (None, {"radii": 1.3})):
+        job = NeighborJob(cutoff, options, ReadOptions(), radial=True)
+        totals = JobRunner(paths).execute(job).totals
+        edges, curves, is_normalised = radial_curves(job, totals)
+        neighbors = {name: heights @ np.diff(edges) for name, heights in curves.items()}
+        assert not is_normalised
+        assert neighbors == pytest.approx({"all atoms": 1.4, "C–H": 4, "H–H": 0.25, "H–O": 0.25})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--cutoff 2 --cutoff 3 --half --self-pairs",
+        "--cutoff inf --nearest 2",
+        "--radii 1 --targets O",
+    ],
+)
+def test_a_plot_stores_no_pair_but_has_the_same_summary(neighbors_command, tmp_path, options):
+    (tmp_path / "a.xyz").write_text(TWO_FRAMES)
+    plain, plotted = (
+        json.loads(neighbors_command("a.xyz", "--json", *options.split(), *more)[1])
+        for more in ([], ["--plot", "a.svg"])
     )
-    assert is_normalised and edges[-1] == 6 and heights[100:].mean() == pytest.approx(1, abs=0.01)
+    assert plain["lists"] == plotted["lists"] and plain["pairs"] == plotted["pairs"]
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.SVG"])

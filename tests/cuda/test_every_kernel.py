@@ -76,6 +76,14 @@ def graphs():
     check_graph(on_gpu(**SMALL_BATCH, distances=True, capacity=700))
 
 
+def counts():
+    expected = vicinal.pair_histogram(**BATCH).counts
+    for method in ("cell_list", "cluster_tile"):
+        found = on_gpu(vicinal.pair_histogram, **BATCH, method=method)
+        assert found.counts.tolist() == expected.tolist()
+    assert on_gpu(vicinal.count_neighbors, **BATCH).sum() == expected.sum()
+
+
 def validation():
     positions = liquid(300).positions
     positions[123, 1] = np.inf
@@ -98,6 +106,7 @@ SCENARIOS = (
     pair_potentials,
     derivatives,
     graphs,
+    counts,
     validation,
     substructures,
 )

@@ -28,6 +28,7 @@ class Scene:
     """A batch in the caller's atom order, with every pair out to WIDEST, self pairs included."""
 
     def __init__(self, parts, labelled, order, is_query=None):
+        self.parts, self.arrangement = parts, (labelled, order, is_query)
         self.arguments = as_batch(parts)
         self.systems = np.arange(len(parts)).repeat(np.diff(self.arguments["batch_ptr"]))[order]
         self.arguments["positions"] = self.arguments["positions"][order]
@@ -88,6 +89,17 @@ class Scene:
                 places = np.sort(closest)
             rows.append(places)
         return rows
+
+
+def draw_scene(draw, dtypes):
+    """A seeded generator for further choices, and the scene."""
+    random = np.random.default_rng(draw(seeds))
+    dtype = draw(st.sampled_from(dtypes))
+    parts = draw(st.lists(structures(dtype=dtype), min_size=1, max_size=3))
+    atoms, labelled = sum(len(s.positions) for s in parts), draw(st.booleans())
+    order = random.permutation(atoms) if labelled else np.arange(atoms)
+    is_query = random.random(atoms) < 0.5 if random.random() < 0.3 else None
+    return random, Scene(parts, labelled, order, is_query)
 
 
 def draw_cutoff(draw, random, scene):
@@ -179,13 +191,8 @@ def check_rows(result, rows, scenes, options):
 
 def check_any_combination(draw, call, layouts=LAYOUTS, dtypes=(np.float64, np.float32)):
     """`call(function, **arguments)` gets NumPy's arguments, and may pass on any framework's."""
-    random = np.random.default_rng(draw(seeds))
-    dtype = draw(st.sampled_from(dtypes))
-    parts = draw(st.lists(structures(dtype=dtype), min_size=1, max_size=3))
-    atoms, labelled = sum(len(s.positions) for s in parts), draw(st.booleans())
-    order = random.permutation(atoms) if labelled else np.arange(atoms)
-    is_query = random.random(atoms) < 0.5 if random.random() < 0.3 else None
-    scene = Scene(parts, labelled, order, is_query)
+    random, scene = draw_scene(draw, dtypes)
+    parts, dtype = scene.parts, scene.arguments["positions"].dtype.type
     cutoff, limits = draw_cutoff(draw, random, scene)
     options, layout = draw_options(draw, random, scene), draw(st.sampled_from(layouts))
 
@@ -209,7 +216,7 @@ def check_any_combination(draw, call, layouts=LAYOUTS, dtypes=(np.float64, np.fl
         return
 
     moved = [s._replace(positions=np.roll(s.positions, 1, axis=0) * dtype(0.95)) for s in parts]
-    later, flags = Scene(moved, labelled, order, is_query), random.random(len(parts)) < 0.6
+    later, flags = Scene(moved, *scene.arrangement), random.random(len(parts)) < 0.6
     after = [later.rows(each, options) for each in limits]
     counts = [
         np.array([max(map(len, both)) for both in zip(*rows, strict=True)], int)

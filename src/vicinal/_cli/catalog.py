@@ -52,6 +52,7 @@ def _is_cuda_kernel(name: str, value: Any) -> bool:
 
 def cuda_kernels(part: str) -> list[Any]:
     from .._mcs.cuda.kernels import TIERS, kernel_for
+    from .._neighbors.cuda.counting.kernels import HISTOGRAM_SCANS
     from .._neighbors.cuda.potential.pair_values import kernels_for
     from .._neighbors.cuda.search import SCANS
     from .._runtime.cuda.driver import upload
@@ -61,11 +62,12 @@ def cuda_kernels(part: str) -> list[Any]:
         found = [
             value for name, value in _members("_neighbors.cuda") if _is_cuda_kernel(name, value)
         ]
-        return list(dict.fromkeys([upload, *found, *itertools.chain(*SCANS.values())]))
+        scans = [*itertools.chain(*SCANS.values()), *HISTOGRAM_SCANS.values()]
+        return list(dict.fromkeys([upload, *found, *scans]))
     if part == "potentials":
-        scans = None, *(each.general for each in SCANS.values())
+        summed = None, *(each.general for each in SCANS.values())
         each = (
-            kernels_for(*potential, scan) for potential in _POTENTIALS.items() for scan in scans
+            kernels_for(*potential, scan) for potential in _POTENTIALS.items() for scan in summed
         )
         return list({(k.__module__, k.__name__): k for k in itertools.chain(*each)}.values())
     if part == "mcs":

@@ -9,8 +9,9 @@ import numpy as np
 import typer
 
 from .._datasets.files import atomic_write, check_not_an_input
-from .._datasets.jobs.neighbors import ChunkPairs, NeighborJob, histogram
+from .._datasets.jobs.neighbors import ChunkPairs, NeighborJob
 from .._datasets.jobs.query_file import QueryFile
+from .._datasets.jobs.radial import as_arrays
 from .._datasets.jobs.runner import JobRunner
 from .._neighbors.inputs.options import SWITCHES
 from . import options, plots
@@ -69,7 +70,7 @@ def neighbors(
     distances: Annotated[bool, typer.Option("--distances", help="Save distances too.")] = False,
     matrix: Annotated[bool, typer.Option("--matrix", help="Save a padded matrix to .npz.")] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Plot radial distribution and coordination to .png or .svg.")
+        Path | None, typer.Option(help="Plot g(r) and coordination to .png or .svg.")
     ] = None,
     method: Annotated[str, typer.Option(help="auto, naive, cell_list or cluster_tile.")] = "auto",
     explain: Annotated[
@@ -197,7 +198,7 @@ def _report(job: NeighborJob, runner: JobRunner) -> dict[str, Any]:
     lists = []
     for k, cutoff in enumerate(job.cutoffs):
         own = runner.totals["lists"][str(k)]
-        coordinations, atoms = histogram(own["coordination"])
+        coordinations, atoms = as_arrays(own["coordination"])
         spread = None
         if coordinations.size:
             mean = float(np.average(coordinations, weights=atoms))

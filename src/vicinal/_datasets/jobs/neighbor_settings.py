@@ -143,6 +143,12 @@ def search_arguments(
     return arguments
 
 
+def arguments_for(options: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a search's arguments that a function with these options takes."""
+    names = "positions", "cutoff", "cell", "pbc", *options.__annotations__
+    return {name: arguments[name] for name in names if name in arguments}
+
+
 def _covalent_radii(types: np.ndarray) -> Any:
     from ase.data import covalent_radii
 

@@ -10,20 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._neighbors.api import neighbor_list, plan
+from ..._neighbors.counting import count_neighbors
 from ..._neighbors.inputs.leaves import as_list
+from ..._neighbors.inputs.options import CountOptions
 from ..._neighbors.results.lists import NeighborList
 from ..._neighbors.results.plan import Plan
 from ...errors import InputError, _MemoryLimitError
 from ..files import BadRecord
 from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
-from .neighbor_settings import read_settings, result_cutoffs, search_arguments
+from .neighbor_settings import arguments_for, read_settings, result_cutoffs, search_arguments
 from .query_file import QueryFile
+from .radial import count_values, radial_totals
 from .runner import ChunkResult, Totals, add_totals
 from .structure_job import ReadOptions, StructureJob, first_doubts
 
 _MAX_PAIRS_PER_SEARCH = 2**20
-_RADIAL_BINS = 200
 
 
 class ChunkPairs(NamedTuple):
@@ -32,7 +34,11 @@ class ChunkPairs(NamedTuple):
     structures: list[StructureRecord]
     offsets: np.ndarray
     row_offsets: np.ndarray  # Those of the queries, or else the same.
-    lists: list[NeighborList]  # One for each cutoff.
+    lists: list[NeighborList]  # One for each cutoff, unless the pairs are only counted.
+    tallies: list[
+        tuple[int, np.ndarray]
+    ]  # For each cutoff: the pairs, and the coordination numbers.
+    lengths: Totals | None
     plan: Plan
     seconds: float
 
@@ -40,8 +46,8 @@ class ChunkPairs(NamedTuple):
 class NeighborJob(StructureJob):
     """Finds the neighbor list of every structure.
 
-    With `radial`, its totals include a histogram of the distances. With `single_chunk`, its only
-    payload is the `ChunkPairs` of all the structures.
+    With `radial`, its totals include histograms of the distances, and it stores no pair unless the
+    lists are wanted. With `single_chunk`, its only payload is the `ChunkPairs` of all structures.
     """
 
     kind = "neighbors"
@@ -61,12 +67,10 @@ class NeighborJob(StructureJob):
         super().__init__(settings, read_options, single_chunk)
         self._radial, self._single_chunk = radial, single_chunk
         self.cutoffs = result_cutoffs(self.settings)
-        self.bin_widths = [
-            0.02 if cutoff is None else cutoff / _RADIAL_BINS for cutoff in self.cutoffs
-        ]
+        self.longest_cutoff = None if None in self.cutoffs else max(filter(None, self.cutoffs))
 
     def can_reuse(self, totals: Totals) -> bool:
-        return "radial" in totals or not self._radial
+        return "lengths" in totals or not self._radial
 
     def process(self, chunk: list[RawRecord], writer: ShardWriter | None) -> ChunkResult:
         records = self.parse(chunk)
@@ -75,11 +79,12 @@ class NeighborJob(StructureJob):
             (k, record) for k, record in enumerate(records) if isinstance(record, StructureRecord)
         ]
         refusals: dict[int, InputError] = {}
-        parts: Any = self._search_by_bisection(usable, refusals)
+        stores_pairs = writer is not None or self._single_chunk or not self._radial
+        parts: Any = self._search_by_bisection(usable, refusals, stores_pairs)
         if self._single_chunk:
             parts = list(parts)
             valid = [structure for k, structure in usable if k not in refusals]
-            parts = parts if len(parts) < 2 else [self._search(valid, math.inf)]
+            parts = parts if len(parts) < 2 else [self._search(valid, math.inf, True)]
         totals: Totals = dict.fromkeys(("structures", "periodic", "atoms", "pairs"), 0)
         for found in parts:
             add_totals(totals, self._totals(found))
@@ -94,14 +99,17 @@ class NeighborJob(StructureJob):
         return ChunkResult(totals, skipped, payload, doubts, lacked_memory)
 
     def _search_by_bisection(
-        self, group: list[tuple[int, StructureRecord]], refusals: dict[int, InputError]
+        self,
+        group: list[tuple[int, StructureRecord]],
+        refusals: dict[int, InputError],
+        stores_pairs: bool,
     ) -> Iterator[ChunkPairs]:
         """Search a group. Halve it if it has too many pairs, or a structure that is rejected."""
         if not group:
             return
         max_pairs = math.inf if self._single_chunk or len(group) == 1 else _MAX_PAIRS_PER_SEARCH
         try:
-            found = self._search([structure for _, structure in group], max_pairs)
+            found = self._search([structure for _, structure in group], max_pairs, stores_pairs)
         except InputError as error:
             if len(group) == 1:
                 refusals[group[0][0]] = error.with_traceback(None)  # That would hold its arrays.
@@ -110,24 +118,43 @@ class NeighborJob(StructureJob):
         if found is not None:
             yield found
         else:
-            yield from self._search_by_bisection(group[: len(group) // 2], refusals)
-            yield from self._search_by_bisection(group[len(group) // 2 :], refusals)
+            yield from self._search_by_bisection(group[: len(group) // 2], refusals, stores_pairs)
+            yield from self._search_by_bisection(group[len(group) // 2 :], refusals, stores_pairs)
 
-    def _search(self, structures: list[StructureRecord], max_pairs: float) -> ChunkPairs | None:
+    def _search(
+        self, structures: list[StructureRecord], max_pairs: float, stores_pairs: bool
+    ) -> ChunkPairs | None:
         """Search the structures as one batch. Return `None` if too many pairs are expected."""
         queries = None if self.queries is None else list(map(self.queries.frame_for, structures))
-        arguments = search_arguments([each.atoms for each in structures], self.settings, queries)
-        arguments["distances"] |= self._radial
+        atoms = [each.atoms for each in structures]
+        arguments = search_arguments(atoms, self.settings, queries)
         chosen = plan(**arguments)
         if chosen.expected_pairs > max_pairs:
             return None
         for method in filter(None, set(chosen.methods)):
             _load_kernels(method, arguments["sort"], arguments["vectors"] or arguments["distances"])
         start = time.perf_counter()
-        lists = as_list(neighbor_list(**arguments))
-        offsets = np.cumsum([0, *(len(each.atoms) for each in structures)])
-        row_offsets, seconds = arguments.get("query_ptr", offsets), time.perf_counter() - start
-        return ChunkPairs(structures, offsets, row_offsets, lists, chosen, seconds)
+        lists = as_list(neighbor_list(**arguments)) if stores_pairs else []
+        tallies = [] if stores_pairs else self._counted(arguments)
+        seconds = time.perf_counter() - start
+        tallies += [(pairs.num_pairs, self._coordination(pairs)) for pairs in lists]
+        lengths = None
+        if self._radial:
+            lengths = radial_totals(arguments, self.longest_cutoff, atoms, queries)
+        offsets = np.cumsum([0, *map(len, atoms)])
+        row_offsets = arguments.get("query_ptr", offsets)
+        return ChunkPairs(
+            structures, offsets, row_offsets, lists, tallies, lengths, chosen, seconds
+        )
+
+    def _counted(self, arguments: dict[str, Any]) -> list[tuple[int, np.ndarray]]:
+        counted = arguments_for(CountOptions, arguments)
+        if not self.implies_reverse_pairs:
+            return [(int(each.sum()), each) for each in as_list(count_neighbors(**counted))]
+        halves = as_list(count_neighbors(**counted))
+        counted["half"] = False
+        wholes = as_list(count_neighbors(**counted))
+        return [(int(half.sum()), whole) for half, whole in zip(halves, wholes, strict=True)]
 
     def _totals(self, found: ChunkPairs) -> Totals:
         pbc = np.array([each.atoms.pbc for each in found.structures])
@@ -135,21 +162,18 @@ class NeighborJob(StructureJob):
             "structures": len(pbc),
             "periodic": int(pbc.any(axis=1).sum()),
             "atoms": int(found.offsets[-1]),
-            "pairs": sum(pairs.num_pairs for pairs in found.lists),
+            "pairs": sum(pairs for pairs, _ in found.tallies),
             "seconds": found.seconds,
             "methods": dict(collections.Counter(filter(None, found.plan.methods))),
             "lists": {
-                str(k): {
-                    "pairs": pairs.num_pairs,
-                    "coordination": _count_values(self._coordination(pairs)),
-                }
-                for k, pairs in enumerate(found.lists)
+                str(k): {"pairs": pairs, "coordination": count_values(coordination)}
+                for k, (pairs, coordination) in enumerate(found.tallies)
             },
         }
         if self.queries is not None:
             totals["queries"] = int(found.row_offsets[-1])
-        if self._radial:
-            totals["radial"] = self._radial_totals(found, pbc.all(axis=1))
+        if found.lengths is not None:
+            totals["lengths"] = found.lengths
         return totals
 
     @property
@@ -162,17 +186,6 @@ class NeighborJob(StructureJob):
             return pairs.counts
         reverses = np.bincount(pairs.j, minlength=len(pairs.counts))
         return pairs.counts + reverses - self.settings["self_pairs"]
-
-    def _radial_totals(self, found: ChunkPairs, is_bulk: Any) -> Totals:
-        """Count the distances in bins. `ideal` is the pairs per volume of an equally dense gas."""
-        rows = np.diff(found.lists[0].row_atoms.searchsorted(found.row_offsets))
-        cells = np.array([each.atoms.cell.array for each in found.structures])[is_bulk]
-        ideal = (rows * np.diff(found.offsets))[is_bulk] / np.abs(np.linalg.det(cells))
-        totals: Totals = {"ideal": float(ideal.sum()), "bulk": int(is_bulk.sum())}
-        for k, (pairs, width) in enumerate(zip(found.lists, self.bin_widths, strict=True)):
-            distances = pairs.distances[pairs.distances > 0]
-            totals[str(k)] = _count_values((distances / width).astype(np.int64))
-        return totals
 
     def _columns(self, found: ChunkPairs) -> dict[str, Any]:
         """The rows are ordered by structure, and then by cutoff."""
@@ -213,15 +226,3 @@ def _interleave(arrays: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarra
         return arrays[0]
     parts = [np.split(array, ends[1:-1]) for array, ends in zip(arrays, bounds, strict=True)]
     return np.concatenate([part for row in zip(*parts, strict=True) for part in row])
-
-
-def _count_values(values: np.ndarray) -> dict[str, int]:
-    """How often each value occurs. The keys are strings, because JSON stores them."""
-    counts = np.bincount(values)
-    return {str(value): int(counts[value]) for value in np.flatnonzero(counts)}
-
-
-def histogram(counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Turn stored counts into two arrays: the values in rising order, and their counts."""
-    values = sorted(map(int, counts))
-    return np.array(values, np.int64), np.array([counts[str(v)] for v in values], np.int64)

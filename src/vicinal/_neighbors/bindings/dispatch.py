@@ -39,7 +39,7 @@ def run(operation: Operation) -> Any:
             viewed.prepare(variables, False)
             outputs = gpu.run_on_views(framework, operation, viewed)
             return _result(framework, operation, outputs, False, variables)
-    may_be_plain = operation.verlet_state is None and "pair_fn" not in operation.arguments
+    may_be_plain = not (operation.has_own_arrays() or "pair_fn" in operation.arguments)
     views = framework.plain_views(operation.arguments, _PLAIN_ARRAYS) if may_be_plain else None
     is_plain = views is not None
     is_abstract = not is_plain and check_arrays(framework, operation)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.verlet_state import RebuildRule, VerletState
+from ..inputs.histogram import Binning
 from ..inputs.layout import EXACT_LIST, Layout, chunk_end
 from ..inputs.messages import explains_memory_errors
 from ..inputs.request import Request
@@ -77,24 +78,21 @@ def sum_potential(request: Request, differentiated: int) -> dict[str, np.ndarray
 
 
 @explains_memory_errors
-def count_neighbors(request: Request) -> tuple[list[np.ndarray], np.ndarray]:
-    """The pairs of each row for each cutoff, and which systems could be searched."""
+def count_neighbors(request: Request) -> list[np.ndarray]:
+    """For each cutoff, the pairs of each row, or -1 if its system has a fault."""
     searches = _scan([_indexed_for_counting(request)], _searched_subset(request), True)
     descending = sorted(request.cutoffs, reverse=True)
     counts = [count_rows(request, searches, descending.index(each))[0] for each in request.cutoffs]
-    return counts, _released(searches)
+    usable = _released(searches)
+    if not usable.all():
+        for each in counts:
+            each[request.by_row(~usable)] = -1
+    return counts
 
 
 @explains_memory_errors
-def count_lengths(
-    request: Request, edges: np.ndarray, types: np.ndarray | None, type_count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `(types, types, bins)` histogram of one cutoff, and which systems could be searched.
-
-    `edges` run evenly from 0 to at least the cutoff. `types` are numbered from 0, and grouped as
-    the atoms and queries of `request.batch` are.
-    """
-    counter, atoms = LengthCounter(edges, types, type_count), _searched_subset(request)
+def count_lengths(request: Request, binning: Binning) -> dict[str, np.ndarray]:
+    counter, atoms = LengthCounter(request, binning), _searched_subset(request)
     is_mirrored = atoms is None and not (request.half or request.nearest or request.self_pairs)
     if is_mirrored:
         request = copy.copy(request)
@@ -106,8 +104,7 @@ def count_lengths(
             counter.count_stored(search, np.arange(request.rows) if atoms is None else atoms)
     else:
         counter.count_during_scan(searches[0], atoms)
-    counts = counter.total()
-    return counts + counts.transpose(1, 0, 2) if is_mirrored else counts, _released(searches)
+    return counter.arrays(is_mirrored, bool(_released(searches).all()))
 
 
 def _indexed_for_counting(request: Request) -> CpuSearch:

@@ -234,7 +234,8 @@ class PairValues:
 class Histogram:
     """Where the lengths of each row are counted."""
 
-    edges: Span[np.float64]
+    longest: float  # where the last bin ends
+    bins: int
     types: Span[np.int64]  # by atom, numbered from 0; empty if there is one type
     type_count: int
     repeats: Span[np.int64]  # by atom: how many rows it has; empty if each has one

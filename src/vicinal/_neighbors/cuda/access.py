@@ -9,8 +9,10 @@ from ..core.verlet_criterion import vector_at
 from .records import (
     ANY_NEEDS_REBUILD,
     BAD_INDEX_BITS,
+    FAULT,
     FIRST_BAD_INPUT,
     INTEGERS_SIZE,
+    LARGEST_CUTOFF,
     QUERY_COUNT,
     REALS_SIZE,
     UNBOUNDED,
@@ -139,6 +141,18 @@ def record_first(status: Pointer[np.int64], k: int, index: int) -> None:
 
 def flag_bad_input(status: Pointer[np.int64], kind: int, index: int) -> None:
     record_first(status, FIRST_BAD_INPUT, kind << BAD_INDEX_BITS | index)
+
+
+def has_fault(job: CudaJob, system: int) -> bool:
+    return bool(job.status[FIRST_BAD_INPUT] or integer(job.systems, system, FAULT))
+
+
+def longest_cutoff(job: CudaJob) -> float:
+    """Of any pair of this job's result, or 1 if all cutoffs are zero."""
+    # Which systems were surveyed before a bad input was noticed depends on the timing.
+    largest = 0.0 if job.status[FIRST_BAD_INPUT] else float_of(job.status[LARGEST_CUTOFF])
+    length = read_real(job.out.cutoff, 0) if job.out.cutoff.width else largest
+    return length if length > 0.0 else 1.0
 
 
 def row_atom(batch: Batch, row: int) -> int:

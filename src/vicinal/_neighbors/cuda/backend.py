@@ -11,6 +11,9 @@ from ..inputs.layout import Layout
 from ..inputs.request import Request
 from ..inputs.shape_check import read_stand_ins
 from .arguments import ZeroWidthCall
+from .counting import launches
+from .counting.launches import CountingPlan as CountingPlan
+from .counting.launches import HistogramPlan as HistogramPlan
 from .faults import checked_sizes
 from .launch_plan import LaunchPlan
 from .potential import evaluate
@@ -115,6 +118,24 @@ def sum_potential(
 ) -> None:
     search = _search(plan, ZeroWidthCall.of(call.arguments, call), stream, scratch)
     evaluate.sum_potential(search, sums)
+
+
+def count_neighbors(
+    plan: LaunchPlan, call: Call, stream: Stream, scratch: int, outputs: list[DeviceArrays]
+) -> None:
+    search = _search(plan, ZeroWidthCall.of(call.arguments, call), stream, scratch)
+    launches.count_neighbors(search, outputs)
+
+
+def count_lengths(
+    plan: HistogramPlan,
+    call: Call,
+    stream: Stream,
+    scratch: int,
+    arrays: dict[str, DeviceArray | None],
+) -> None:
+    search = _search(plan, ZeroWidthCall.of(call.arguments, call), stream, scratch)
+    launches.count_lengths(plan, search, arrays)
 
 
 def _search(plan: LaunchPlan, call: Call, stream: Stream, scratch: int) -> CudaSearch:

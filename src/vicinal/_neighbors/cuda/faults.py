@@ -8,6 +8,7 @@ from ..._arrays.scalars import as_length
 from ...errors import InputError
 from ..core.search_cell import DEPENDENT_CELL, NOT_FINITE, TOO_MANY_IMAGES
 from ..inputs import messages
+from ..inputs.histogram import count_overflow, unknown_type
 from ..inputs.messages import ATOMS, QUERIES, PointSet
 from . import records
 from .launch_plan import layout_code
@@ -174,6 +175,15 @@ def _input_error(search: CudaSearch, kind: int, index: int) -> InputError:
             return messages.negative_segment(index, min(sizes))
         case records.OTHER_SEGMENTS:
             return messages.other_segments()
+        case records.BAD_TYPE:
+            job = search.jobs[0]
+            number = value("histogram.types") if index < atoms else None
+            if number is None:
+                place = (index - atoms) * job["histogram.query_types_stride"]
+                number = value("histogram.query_types", place)
+            return unknown_type(_atom_name(search, index), number, job["histogram.type_count"])
+        case records.BIN_OVERFLOW:
+            return count_overflow()
     return messages.other_rows("batch" if kind == records.OTHER_BATCH else "targets")
 
 

@@ -160,6 +160,10 @@ class LaunchPlan:
         """A subclass lists here what its operation needs beyond a search."""
         return {}
 
+    def _own_cleared_regions(self) -> Regions:
+        """And here, those of them that must start as zero."""
+        return {}
+
     def _join_constants(self) -> None:
         parts = list(map(in_words, self._constants.values()))
         self.constants = np.frombuffer(b"".join(parts), INT64)
@@ -188,6 +192,7 @@ class LaunchPlan:
             add(regions.STATUSES, index)
         for index in range(cutoffs):
             add(regions.cleared_regions(self), index)
+        add(self._own_cleared_regions(), 0)
         self._first_uncleared = len(values) + len(counted)
         for index, layout in enumerate(self.layouts):
             add(regions.other_regions(self, layout_code(layout), slots_of(index)), index)

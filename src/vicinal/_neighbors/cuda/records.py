@@ -61,8 +61,8 @@ WRITTEN, MISSING, WIDEST, SLOTS, OUTPUT_STATUS_SIZE = range(3, 8)
     BAD_PBC, PBC_WITHOUT_CELL, BATCH_PTR_ENDS, BATCH_PTR_FALLS, BAD_LABEL, QUERY_PTR_ENDS,
     QUERY_PTR_FALLS, BAD_QUERY_LABEL, BAD_CUTOFF, BAD_SYSTEM_CUTOFF, BAD_RADIUS, BAD_EXCLUSION,
     BAD_TARGET, BAD_TOLERANCE, BAD_REBUILD, NEGATIVE_SEGMENT, OTHER_BATCH, OTHER_TARGETS,
-    OTHER_SEGMENTS,
-) = range(19)  # fmt: skip
+    OTHER_SEGMENTS, BAD_TYPE, BIN_OVERFLOW,
+) = range(21)  # fmt: skip
 BAD_INDEX_BITS = 48  # FIRST_BAD_INPUT packs the kind above an index of this many bits
 # `Output.system_status`. LOST: the pairs that `out` should keep were changed. UNUSABLE: the segment
 # is out of bounds or overlaps another. INCOMPLETE: some pairs are missing, for any reason.
@@ -299,6 +299,27 @@ class PairValues(NamedTuple):
 
 
 @by_reference
+class Histogram(NamedTuple):
+    """What a histogram is asked for, what its kernels add to, and then its results."""
+
+    bins: int
+    type_count: int
+    types: Integers  # numbered from 0; absent if the pairs are not told apart
+    query_types: Integers
+    query_types_stride: int
+    max_count: int
+    copies: int  # a power of two
+    partial_counts: Pointer[np.int64]  # by copy, the row's type, the neighbor's type and bin
+    repeats: Pointer[np.int32]  # by atom: how many rows it has
+    atoms_by_type: Pointer[np.int32]  # (systems, type_count), like the next
+    rows_by_type: Pointer[np.int32]
+    edges: Reals
+    counts: Integers
+    ideal: Reals
+    intact: Flags
+
+
+@by_reference
 class Constants(NamedTuple):
     """The host's arguments, if they are few. The first kernel copies them, which saves a launch."""
 
@@ -319,4 +340,5 @@ class CudaJob(NamedTuple):
     out: Output
     verlet: VerletArrays
     pair_values: PairValues
+    histogram: Histogram
     constants: Constants

@@ -18,6 +18,7 @@ from .methods import cell_list, cluster_tile
 from .phases import fill, index, input_checks, placement, reuse
 from .phases.cumsum import chunk_bits, chunk_threads, cumsum
 from .phases.join import JoinJob, join_points
+from .phases.scan import Scans
 from .phases.small_systems import prepare_small_systems
 from .phases.sorting import ALWAYS, sort
 from .phases.survey import survey
@@ -48,6 +49,7 @@ SCANS = dict.fromkeys((ALL_ATOMS, NEARBY_BINS, BINS_IF_LARGE), cell_list.SCANS) 
 }
 # The device may give a row more lanes than the host expects. Its warps then take several turns.
 _USUAL_LANE_BITS = 3
+_MAX_NEIGHBORS = 2**21  # per atom, if none is stored; the survey raises at four times as many
 _SLOTS_PER_THREAD = 128  # of those that pad a result
 _PAIR_FIELDS = {name: name for name in ("i", "j", "shifts", "vectors", "distances")} | {
     "indices": "j",
@@ -110,8 +112,7 @@ class CudaSearch:
         launch, plan, rows, systems = self.stream.launch, self.launch_plan, self.rows, self.systems
         if plan.has_segments or plan.rebuilds:
             self._check_layouts()
-        if plan.nearest:
-            self._select_nearest()
+        self.select_nearest()
         for job, layout in zip(self.jobs, plan.layouts, strict=True):
             self.scan(job, COUNT)
             if not job["out.totals_in_scan"]:
@@ -163,6 +164,11 @@ class CudaSearch:
         if plan.sorts_rows:
             launch(index.assign_row_keys, self.rows, job)
             self._sort(self.rows, "lookup.row_keys", "lookup.row_order")
+
+    def prepare_without_storing(self) -> None:
+        """`prepare` for a search whose pairs are limited by time, and not by memory."""
+        self.jobs[0]["most_pairs"] = float(_MAX_NEIGHBORS * self.atoms)
+        self.prepare()
 
     def start(self) -> None:
         """Send the host's values, and clear what the kernels add to."""
@@ -238,24 +244,34 @@ class CudaSearch:
             if job["out.reused"] and (is_segmented or self.launch_plan.rebuilds):
                 launch(reuse.check_previous, max(self.rows, self.atoms, systems + 1), job)
 
-    def _select_nearest(self) -> None:
+    def select_nearest(self) -> None:
         """One lane takes each row, since it inserts the pairs one by one."""
+        if not self.launch_plan.nearest:
+            return
         job = self.jobs[0]
         job["lookup.least_lane_bits"] = job["lookup.most_lane_bits"] = 0
         self.scan(job, SELECT)
         job["lookup.least_lane_bits"] = self.lane_bits
         job["lookup.most_lane_bits"] = self.launch_plan.strategy.most_lane_bits
 
-    def scan(self, job: Parameters, action: int, least_threads: int = 0) -> None:
-        plan, groups = self.launch_plan, self.atoms
-        scans = SCANS[plan.strategy.method]
-        kernel = scans.general
+    @property
+    def scans(self) -> Scans:
+        return SCANS[self.launch_plan.strategy.method]
+
+    def _scan_kernel(self, action: int) -> Any:
+        plan, scans = self.launch_plan, self.scans
         if action == SUM:
-            kernel = self.compile_with_pair_fn(kernel)
-        elif action == COUNT and plan.is_plain:
-            kernel = scans.lean_count
-        elif action == WRITE and plan.is_plain and not plan.writes_codes:
-            kernel = scans.lean_write
+            return self.compile_with_pair_fn(scans.general)
+        if action == COUNT and plan.is_plain:
+            return scans.lean_count
+        if action == WRITE and plan.is_plain and not plan.writes_codes:
+            return scans.lean_write
+        return scans.general
+
+    def scan(
+        self, job: Parameters, action: int, least_threads: int = 0, kernel: Any = None
+    ) -> None:
+        plan, groups, kernel = self.launch_plan, self.atoms, kernel or self._scan_kernel(action)
         if plan.strategy.method == NEARBY_CLUSTERS:
             groups += WARP * self.systems
         job["out.action"] = action

@@ -36,6 +36,9 @@ def with_frames(arguments: Parts) -> Parts:
         arguments["cutoff"] = _cutoff_by_point(arguments, atom_shape, query_shape)
     if "params" in arguments:
         arguments["params"] = _params_by_point(arguments, atom_shape, query_shape)
+    for name, shape in (("types", atom_shape), ("query_types", query_shape)):
+        if name in arguments:
+            arguments[name] = _by_point(name, arguments[name], shape, arguments["positions"])
     return arguments
 
 

@@ -39,37 +39,48 @@ _Indices = Annotated[ArrayLike | None, Option(array=True)]
 _Result = NeighborList | NeighborMatrix
 
 
-class _PairOptions(TypedDict, total=False):
+class _Systems(TypedDict, total=False):
     batch_ptr: _Indices
     batch_idx: _Indices
     num_systems: _Count
-    half: _Switch
-    sort: Annotated[bool | Literal["distance"], Option(False, static=True)]
     exclude: _Indices
     method: Annotated[str | Plan, Option("auto")]
+
+
+class _Half(TypedDict, total=False):
+    half: _Switch
+
+
+class _PairOptions(_Systems, _Half, total=False):
+    sort: Annotated[bool | Literal["distance"], Option(False, static=True)]
 
 
 class Params(TypedDict, total=False):
     params: Annotated[ArrayLike | None, Option(array=True, real=True)]
 
 
-class _RowOptions(_PairOptions, total=False):
+class _Rows(TypedDict, total=False):
     self_pairs: _Switch
     targets: _Indices
     nearest: _Count
     tie_tolerance: Annotated[float | None, Option(real=True)]
+
+
+class _RowOptions(_PairOptions, _Rows, total=False):
     vectors: _Switch
     distances: _Switch
     index_dtype: Annotated[Any, Option(static=True)]
     pair_fn: Annotated[PairFunction | None, Option()]
 
 
-class SearchOptions(_RowOptions, Params, total=False):
-    """Which pairs are wanted, and what is computed for each."""
-
+class _Queries(TypedDict, total=False):
     queries: Annotated[Any, Option(array=True, real=True)]
     query_ptr: _Indices
     query_idx: _Indices
+
+
+class SearchOptions(_RowOptions, Params, _Queries):
+    """Which pairs are wanted, and what is computed for each."""
 
 
 class _ListSize(TypedDict, total=False):
@@ -101,6 +112,21 @@ class MatrixOptions(SearchOptions, _MatrixSize, _Reuse, _Check):
 
 class PlanOptions(ListOptions, MatrixOptions):
     """The keywords of `plan`."""
+
+
+class CountOptions(_Systems, _Half, _Rows, _Queries, _Check):
+    """The keywords of `count_neighbors`."""
+
+
+class HistogramOptions(_Systems, _Rows, _Queries, _Check, total=False):
+    """The keywords of `pair_histogram`."""
+
+    query_types: _Indices
+    num_types: _Count
+
+
+class Types(TypedDict, total=False):
+    types: _Indices
 
 
 class VerletOptions(_RowOptions, Params, _ListSize, _MatrixSize, _Check):

@@ -1,9 +1,10 @@
-"""What can be computed: a list, a matrix, a Verlet update, a potential, or a result's graph.
+"""What can be computed: lists, matrices, counts, Verlet updates, potentials, and a result's graph.
 
 Each is an `Operation`. It knows its outputs, its backend on each device, and its derivatives. It
 knows no framework: a binding takes any operation to one.
 """
 
+from .counting import LengthHistogram, NeighborCount
 from .graphs import PairTriplets, ReversePairs
 from .operation import Operation
 from .potential import PotentialSum
@@ -13,5 +14,8 @@ from .verlet import VerletUpdate
 # Exported programs store these names.
 OPERATIONS: dict[str, type[Operation]] = {
     kind.name: kind
-    for kind in (ListSearch, MatrixSearch, VerletUpdate, PotentialSum, ReversePairs, PairTriplets)
+    for kind in (
+        *(ListSearch, MatrixSearch, NeighborCount, LengthHistogram),
+        *(VerletUpdate, PotentialSum, ReversePairs, PairTriplets),
+    )
 }

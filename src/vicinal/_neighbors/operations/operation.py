@@ -45,6 +45,10 @@ class Operation(Call):
     replaced_input: ClassVar[str | None] = None  # the input that the outputs replace, if any
     reads_positions: ClassVar[bool] = True  # if not, it reads the arrays of a result
 
+    def has_own_arrays(self) -> bool:
+        """Whether any input beside the `arguments` holds an array."""
+        return self.verlet_state is not None
+
     # Outputs.
 
     def output_shapes(self, index: int, extents: Extents) -> Shapes:

@@ -82,7 +82,12 @@ def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], cal
     operation, _ = decode(arrays, integers, reals, call, [])
     arguments, positions = operation.arguments, operation.positions
     atoms, systems = length(positions), _count_systems(arguments)
-    rows = length(arguments["targets"]) if "targets" in arguments else atoms
+    rows = atoms
+    if "queries" in arguments:  # which count as further atoms
+        rows = length(arguments["queries"])
+        atoms = atoms + rows
+    if "targets" in arguments:
+        rows = length(arguments["targets"])
     real = torch.float32 if positions.dtype == torch.float32 else torch.float64
     tensors = []
     for index, size in enumerate(operation.declared_sizes(systems)):

@@ -6,7 +6,6 @@ import numpy as np
 
 from ...._runtime.cuda.intrinsics import (
     WARP,
-    float_of,
     int64,
     lane,
     strided,
@@ -18,6 +17,7 @@ from ...._runtime.cuda.intrinsics import (
 from ..access import (
     first_query,
     grouped_atom,
+    longest_cutoff,
     read_integer,
     read_real,
     row_atom,
@@ -27,9 +27,7 @@ from ..access import (
 )
 from ..lanes import Group, group_items
 from ..records import (
-    FIRST_BAD_INPUT,
     INCOMPLETE,
-    LARGEST_CUTOFF,
     MATRIX,
     MISSING_SLOTS,
     PACKED,
@@ -46,12 +44,8 @@ _LONGEST_SINGLE, _LONGEST_DOUBLE = float(np.finfo(np.float32).max), float(np.fin
 
 
 def _padding_length(job: CudaJob) -> float:
-    out = job.out
-    # Which systems were surveyed before a bad input was noticed depends on the timing.
-    largest = 0.0 if job.status[FIRST_BAD_INPUT] else float_of(job.status[LARGEST_CUTOFF])
-    length = read_real(out.cutoff, 0) if out.cutoff.width else largest
-    longest = _LONGEST_SINGLE if out.row_metadata.padding.width == 4 else _LONGEST_DOUBLE
-    return min(length, longest) if length > 0.0 else 1.0
+    longest = _LONGEST_SINGLE if job.out.row_metadata.padding.width == 4 else _LONGEST_DOUBLE
+    return min(longest_cutoff(job), longest)
 
 
 def _pad(

@@ -16,6 +16,7 @@ from ...._runtime.cuda.intrinsics import (
 )
 from ...core.bisection import lower_bound
 from ..access import (
+    has_fault,
     integer,
     is_rebuilt,
     read_flag,
@@ -25,7 +26,6 @@ from ..access import (
     row_system,
 )
 from ..records import (
-    FAULT,
     FIRST_BAD_INPUT,
     FIRST_INCOMPLETE,
     INCOMPLETE,
@@ -69,7 +69,7 @@ def _row_at(job: CudaJob, place: int) -> int:
     return int64(job.lookup.row_order[place]) if in_order else place
 
 
-def _pairs_of(job: CudaJob, row: int) -> tuple[int, int]:
+def pairs_of(job: CudaJob, row: int) -> tuple[int, int]:
     """How many pairs a row has, and how many of those the scan or `out` can supply."""
     batch, out = job.batch, job.out
     system = row_system(batch, row)
@@ -87,7 +87,7 @@ def total_rows(job: CudaJob) -> None:
     bits = job.lookup.chunk_bits
     for first in strided(thread_index() - lane(), job.batch.rows, thread_count()):
         place = first + lane()
-        total = warp_sum(_pairs_of(job, _row_at(job, place))[1] if place < job.batch.rows else 0)
+        total = warp_sum(pairs_of(job, _row_at(job, place))[1] if place < job.batch.rows else 0)
         if lane() == 0:
             atomic_add(job.out.totals, first >> bits, total)
 
@@ -141,7 +141,7 @@ def _sum_chunk(job: CudaJob, chunk: int) -> None:
         row, needed, available = 0, 0, 0
         if place < rows:
             row = _row_at(job, place)
-            needed, available = _pairs_of(job, row)
+            needed, available = pairs_of(job, row)
         own, before = next_sums(before, available)
         if place < rows:
             out.sums[place], out.needed[row], widest = own, needed, max(widest, needed)
@@ -163,7 +163,7 @@ def place_rows(job: CudaJob) -> None:
         _sum_chunk(job, chunk)
     for system in strided(thread_index(), batch.systems, thread_count()):
         if is_rebuilt(batch, system):
-            complete = not (job.status[FIRST_BAD_INPUT] or integer(job.systems, system, FAULT))
+            complete = not has_fault(job, system)
         else:
             complete = keeps_pairs(job, system) and read_flag(out.row_metadata.intact, system)
         if not complete or out.system_status[SYSTEM_STATUS_SIZE * system + UNUSABLE]:

@@ -14,7 +14,6 @@ from ..search import CudaSearch
 from . import pair_values
 
 _NAN_BYTE = 0xFF
-_MAX_NEIGHBORS = 2**21  # per atom; the survey raises if it expects four times as many
 
 
 class PotentialPlan(LaunchPlan):
@@ -32,8 +31,7 @@ def sum_potential(search: CudaSearch, arrays: dict[str, DeviceArray]) -> None:
     stream, job, atoms = search.stream, search.jobs[0], search.atoms
     for name, array in arrays.items():
         bind(job, f"pair_values.{name}", array.address, array.dtype)
-    job["most_pairs"] = float(_MAX_NEIGHBORS * atoms)
-    search.prepare()
+    search.prepare_without_storing()
     if search.launch_plan.check:
         checked_status(search)
     stream.clear(job["pair_values.sums"], 8 * job["pair_values.width"] * atoms, _NAN_BYTE)

@@ -28,7 +28,7 @@ from ...core.verlet_criterion import put_vector, vector_at
 from ...inputs.pair_functions import PairFunction, evaluator, named_for, row_reader
 from ..access import (
     grouped_atom,
-    integer,
+    has_fault,
     is_rebuilt,
     read_integer,
     read_real,
@@ -46,7 +46,7 @@ from ..phases.placement import is_incomplete, row_start
 from ..phases.rows import Row, measure, passes_rules
 from ..phases.scan import READ_ONLY, Tally
 from ..phases.selection import pair_cutoff
-from ..records import FAULT, FIRST_BAD_INPUT, SUM, CudaJob, Reals
+from ..records import SUM, CudaJob, Reals
 
 _ZERO = 0.0, 0.0, 0.0
 Total = tuple[float, Vector, Vector, Vector]
@@ -181,10 +181,6 @@ def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[
     return tuple(named_for(kernel, pair_fn, columns) for kernel in kernels)
 
 
-def _has_no_fault(job: CudaJob, system: int) -> bool:
-    return not (job.status[FIRST_BAD_INPUT] or integer(job.systems, system, FAULT))
-
-
 def write_atoms(job: CudaJob) -> None:
     pair_values = job.pair_values
     for sorted_index in strided(thread_index(), job.batch.atoms, thread_count()):
@@ -193,7 +189,7 @@ def write_atoms(job: CudaJob) -> None:
             pair_values.width * sorted_index,
         )
         system = int64(job.batch.atom_systems[atom])
-        factor = 1.0 if _has_no_fault(job, system) else math.nan
+        factor = math.nan if has_fault(job, system) else 1.0
         write_real(pair_values.atom_energies, atom, 0.5 * factor * pair_values.sums[k + ENERGY])
         write_vector(
             pair_values.forces, atom, scaled(vector_at(pair_values.sums, k + FORCE), factor)
@@ -219,13 +215,13 @@ def _half_total(job: CudaJob, system: int, field: int) -> float:
     """Half of a system's sum, because every pair was added in both directions."""
     begin, end = job.systems.offsets[system], job.systems.offsets[system + 1]
     total = job.pair_values.sums[job.pair_values.width * begin + field] if begin < end else 0.0
-    return 0.5 * total if _has_no_fault(job, system) else math.nan
+    return math.nan if has_fault(job, system) else 0.5 * total
 
 
 def write_systems(job: CudaJob) -> None:
     pair_values = job.pair_values
     for system in strided(thread_index(), job.batch.systems, thread_count()):
-        pair_values.ok.bytes[system] = _has_no_fault(job, system)
+        pair_values.ok.bytes[system] = not has_fault(job, system)
         write_real(pair_values.energy, system, _half_total(job, system, ENERGY))
         for k in range(9):
             part = _half_total(job, system, VIRIAL + VIRIAL_PLACES[k])

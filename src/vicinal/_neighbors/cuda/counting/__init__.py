@@ -1,0 +1,1 @@
+"""The searches that store no pair: counts and histograms."""
