@@ -67,6 +67,18 @@ def sorted_by_distance(workload: str):
     return list_call(arguments, sort="distance"), list_call(arguments)
 
 
+def histogram(workload: str):
+    arguments = arguments_of(workload)
+    found, listed = vicinal.pair_histogram(**arguments), list_call(arguments, distances=True)
+    np.testing.assert_array_equal(found.counts, np.histogram(listed().distances, found.edges)[0])
+    return lambda: vicinal.pair_histogram(**arguments), listed
+
+
+def counts(workload: str):
+    arguments = arguments_of(workload)
+    return lambda: vicinal.count_neighbors(**arguments), list_call(arguments)
+
+
 def reused_buffers(workload: str):
     arguments = arguments_of(workload)
     pairs = vicinal.neighbor_list(**arguments).num_pairs
@@ -109,6 +121,14 @@ CASES = [
     *[
         ('`sort="distance"`', "unsorted, with distances", "sorted_by_distance", name)
         for name in ("batch-molecules", "batch-crystals", *LARGE)
+    ],
+    *[
+        ("`pair_histogram`", "the list with distances", "histogram", name)
+        for name in ("batch-molecules", "batch-crystals", *LARGE)
+    ],
+    *[
+        ("`count_neighbors`", "the list", "counts", name)
+        for name in ("batch-crystals", "liquid-100k")
     ],
     *[("`out=`, 5% spare", "vesin, `copy=False`", "reused_buffers", name) for name in LARGE],
 ]

@@ -14,6 +14,7 @@ from ..errors import InputError
 PLOT_FORMAT_VERSION = 1
 _PANEL_INCHES = 3.6, 2.6
 _SPIKE = 8  # a peak that is so many times the usual height would flatten the rest of its curve
+_NAMED_PEAKS = 3
 _LEAST_COORDINATIONS = 12  # that the axis spans
 
 
@@ -89,29 +90,28 @@ def draw(file: IO[bytes], suffix: str, job: NeighborJob, totals: Totals) -> None
 
 
 def _draw_curve(panel: Any, edges: np.ndarray, heights: np.ndarray, is_normalised: bool) -> None:
-    panel.stairs(heights, edges, linewidth=1.3)
+    panel.stairs(heights, edges, baseline=None, linewidth=1.3)
     if is_normalised:
         panel.axhline(1, color="0.6", linewidth=0.8, zorder=0)
     label = "g(r)" if is_normalised else "neighbors per atom and Å"
-    panel.set(xlabel="r / Å", ylabel=label, xlim=(0, edges[-1]))
+    panel.set(xlabel="r / Å", ylabel=label, xlim=(0, edges[-1]), ylim=(0, None))
     # A crystal has nothing but spikes, and then the usual height is zero.
-    usual, peak = np.percentile(heights, 75), int(heights.argmax())
-    if 0 < _SPIKE * usual < heights[peak]:
+    usual = np.percentile(heights, 75)
+    if 0 < _SPIKE * usual < heights.max():
         top = 1.15 * max(np.percentile(heights, 95), 2 * usual)
         panel.set_ylim(0, top)
-        _name_cut_peaks(panel, edges, heights, top)
+        text = _describe_peaks(edges, heights, top)
+        panel.text(1, 1, text, ha="right", va="top", fontsize="small", transform=panel.transAxes)
 
 
-def _name_cut_peaks(panel: Any, edges: np.ndarray, heights: np.ndarray, top: float) -> None:
-    """Write the heights of the tallest peaks that leave the panel, where they do not collide."""
-    remaining, clearance = heights.copy(), len(heights) // 8 + 1
-    while remaining.max() > top:
-        peak = int(remaining.argmax())
-        text, place = f"↑{heights[peak]:.3g}", (edges[peak + 1], top)
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.8}
-        style = {"textcoords": "offset points", "va": "top", "fontsize": "small", "bbox": backing}
-        panel.annotate(text, place, (3, 0), **style)
-        remaining[max(peak - clearance, 0) : peak + clearance] = 0
+def _describe_peaks(edges: np.ndarray, heights: np.ndarray, top: float) -> str:
+    """A line for each of the tallest peaks that rise above `top`."""
+    above = np.flatnonzero(heights > top)
+    runs = np.split(above, np.flatnonzero(np.diff(above) > 1) + 1)
+    peaks = sorted((run[heights[run].argmax()] for run in runs), key=lambda k: -heights[k])
+    return "\n".join(
+        f"↑ {heights[k]:.3g} at {edges[k : k + 2].mean():.2f} Å" for k in peaks[:_NAMED_PEAKS]
+    )
 
 
 def _draw_coordination(panel: Any, job: NeighborJob, totals: Totals) -> None:

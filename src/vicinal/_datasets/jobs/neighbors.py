@@ -218,6 +218,7 @@ class NeighborJob(StructureJob):
 def _load_kernels(method: str, sort: Any, with_geometry: bool) -> None:
     """Run a tiny search, so that loading the kernels does not count as search time."""
     neighbor_list(np.eye(3), 2.0, sort=sort, vectors=with_geometry, method=method)
+    count_neighbors(np.eye(3), 2.0, method=method)
 
 
 def _interleave(arrays: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarray:

@@ -150,6 +150,9 @@ def _count_pairs(framework: Framework, search: NeighborSearch) -> tuple[np.ndarr
         offsets = np.array([0, len(search.positions)])
         if "_offsets" in outputs[0]:
             offsets = framework.to_host("offsets", outputs[0]["_offsets"])
+            if "queries" in arguments:  # which the offsets count as atoms
+                is_atom = framework.to_host("labels", outputs[0]["_labels"]) < len(search.positions)
+                offsets = np.append(0, is_atom.cumsum())[offsets]
     return np.max(counts, axis=0), np.diff(offsets)
 
 
