@@ -42,13 +42,30 @@ def test_many_atoms_on_several_threads(use_threads, method, options):
 
 @pytest.mark.parametrize("bins", [3, 7, 10, 30, 49, 100, 1000])
 def test_a_length_on_an_edge_belongs_to_the_bin_above(bins):
-    for cutoff in (0.7, 1.0, 3.3, 4.9):
+    for cutoff in (0.7, 1.0, 3.3, 4.9, 1e-100, 1e100):
         edges = np.linspace(0, cutoff, bins + 1)
-        lengths = np.concatenate([edges, np.nextafter(edges[1:], 0), np.nextafter(edges[1:], 9)])
+        lengths = np.concatenate(
+            [edges, np.nextafter(edges[1:], 0), np.nextafter(edges[1:], np.inf)]
+        )
         found = vicinal.pair_histogram(
             np.outer(lengths, [1, 0, 0]), cutoff, bins=bins, queries=[[0, 0, 0]]
         )
         assert found.counts.tolist() == [2] + [3] * (bins - 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("box", [None, 40.0, 4e3, 4e7])
+def test_lengths_that_float32_cannot_place_are_measured(method, box):
+    random = np.random.default_rng(0)
+    directions = random.normal(size=(3000, 3))
+    lengths = 0.05 * random.integers(1, 101, 3000) + random.normal(
+        size=3000
+    ) * 10.0 ** random.uniform(-9, -4, 3000)
+    positions = directions * (lengths / np.linalg.norm(directions, axis=1))[:, None] + 11.3
+    call = {"positions": positions, "queries": [[11.3] * 3], "cutoff": 5.0, "method": method}
+    call["cell"] = box and [box, box, box]
+    found, pairs = vicinal.pair_histogram(**call), vicinal.neighbor_list(**call, distances=True)
+    np.testing.assert_array_equal(found.counts, np.histogram(pairs.distances, found.edges)[0])
 
 
 def test_the_rdf_of_water_equals_that_of_ase():

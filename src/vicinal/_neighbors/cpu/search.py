@@ -60,6 +60,7 @@ class CpuSearch(Workspace):
     scan_kernel: Kernel
     cutoffs: list[float] | tuple[float, ...]  # in descending order; a cutoff index refers to this
     listed_fraction: float  # the `pair_fraction` of the request's `CutoffClasses`
+    counts_lengths: bool  # whether `job.sum_kernel` is that of a histogram
     least_radius: float  # of the searched systems, if the rounds of `nearest` give each its own
 
     def __init__(self) -> None:
@@ -78,7 +79,7 @@ class CpuSearch(Workspace):
             search = CpuSearch()
         search.most_threads, search.longest_phase = 0, 0.0
         search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
-        search.job.cluster_atoms = 0
+        search.job.cluster_atoms, search.counts_lengths = 0, False
         search.scan_kernel, search.job.sum_kernel, search.job.shell_sorter = scan.scan, 0, 0
         return search
 
@@ -308,7 +309,7 @@ class CpuSearch(Workspace):
         job.count_only = count_only
         needs_excesses = job.shell_sorter or job.exact_select_kernel or job.distance_sorter
         job.stores_excesses = self.scan_kernel is scan.scan and bool(
-            needs_excesses or job.cutoff_count > 1
+            needs_excesses or self.counts_lengths or job.cutoff_count > 1
         )
         self._blocks.clear()
         threads = self.split_into_tasks(rows, cost)
@@ -354,6 +355,8 @@ class CpuSearch(Workspace):
         if job.sorts or job.distance_sorter:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
+        if self.counts_lengths:
+            self.reserve(worker, size, "order")
         if job.stores_excesses:
             self.reserve(worker, size, "excesses")
         if self._measures_rows():

@@ -228,6 +228,16 @@ def bits(_context: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def whole_roots(_context: Any, _lanes: Any) -> Any:
+    """The square roots of float lanes from 0 to 2**60, rounded down to integer lanes."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.fptosi(call_llvm(builder, "llvm.sqrt.v8f32", args[0].type, args[0]), _INTS)
+
+    return _int_lanes(FLOAT_LANES), emit
+
+
+@intrinsic
 def lowest_as_float(_context: Any, _lanes: Any) -> Any:
     """The lowest of the integer lanes, read as the bit pattern of a float32."""
 
