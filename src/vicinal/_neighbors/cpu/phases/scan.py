@@ -79,6 +79,8 @@ def _scan_group(job: CpuJob, index: int, worker: Worker, end: int) -> None:
         for row in range(worker.next, end):
             entry = cutoff_index * job.atom_count + row_atom(job, system, row)
             simd.prefetch(job.hits.address + _HITS_BYTES * entry)
+    for row in range(worker.next, end if job.selects and system.method != NAIVE else 0):
+        _prefetch_for_rules(job, row_atom(job, system, row))
     for row in range(worker.next, end):
         atom, first = row_atom(job, system, row), used
         used = last = filter_row(job, system, worker, job.queue[row], first, borderline)
@@ -99,6 +101,15 @@ def _scan_group(job: CpuJob, index: int, worker: Worker, end: int) -> None:
     if not job.count_only:
         worker.found += used - worker.used
         worker.used = used
+
+
+@helper
+def _prefetch_for_rules(job: CpuJob, atom: int) -> None:
+    """The rules read a row's own values by its atom, so in no order. Any address may be fetched."""
+    simd.prefetch(job.positions32.address + 12 * atom)
+    simd.prefetch(job.positions64.address + 24 * atom)
+    simd.prefetch(job.rules.types.address + 8 * atom)
+    simd.prefetch(job.rules.radii.address + 8 * atom)
 
 
 @helper
