@@ -27,6 +27,7 @@ nav:
       - queries.md
       - layouts.md
       - graphs.md
+      - counting.md
       - simulation.md
   - Frameworks and GPUs:
       - frameworks.md

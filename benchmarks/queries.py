@@ -1,5 +1,6 @@
 """What the options cost, each beside its natural yardstick."""
 
+import ase.build
 import numpy as np
 
 import vicinal
@@ -8,6 +9,7 @@ from . import contenders, workloads
 from .timing import fingerprint, in_fresh_process, milliseconds, print_table, time_side_by_side
 
 LARGE = ("liquid-3k", "liquid-100k", "triclinic-20k", "long-range", "slab-20k", "droplet-50k")
+PERFECT_CRYSTAL = "copper-32k at rest"
 
 
 def arguments_of(workload: str) -> dict:
@@ -63,7 +65,11 @@ def nearest(workload: str, cutoff: float):
 
 
 def sorted_by_distance(workload: str):
-    arguments = arguments_of(workload) | {"distances": True}
+    if workload == PERFECT_CRYSTAL:  # every pair ties with its shell
+        copper = ase.build.bulk("Cu", cubic=True).repeat(20)
+        arguments = {"positions": copper, "cutoff": 5.0, "distances": True}
+    else:
+        arguments = arguments_of(workload) | {"distances": True}
     return list_call(arguments, sort="distance"), list_call(arguments)
 
 
@@ -120,7 +126,7 @@ CASES = [
     ],
     *[
         ('`sort="distance"`', "unsorted, with distances", "sorted_by_distance", name)
-        for name in ("batch-molecules", "batch-crystals", *LARGE)
+        for name in ("batch-molecules", "batch-crystals", *LARGE, PERFECT_CRYSTAL)
     ],
     *[
         ("`pair_histogram`", "the list with distances", "histogram", name)

@@ -1,5 +1,6 @@
 """Systems with several length scales. They are large enough for trees, classes and leaps."""
 
+import ase.build
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -174,3 +175,15 @@ def test_long_rows_are_sorted_by_distance(noise):
     pairs = pairs[np.lexsort([lengths(structure.vectors(pairs)), pairs[:, 0]])]
     found = vicinal.neighbor_list(positions, 9.5, structure.cell, sort="distance")
     np.testing.assert_array_equal(table(found), pairs)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("rattle", [0.0, 1e-9, 1e-6])
+def test_the_shells_of_a_crystal_are_sorted_exactly(dtype, rattle):
+    crystal = ase.build.bulk("Cu", cubic=True).repeat(3)
+    crystal.rattle(rattle)
+    structure = Structure(crystal.positions.astype(dtype), crystal.cell.array, crystal.pbc)
+    pairs = structure.reference(12.0)
+    order = np.lexsort([lengths(structure.vectors(pairs)), pairs[:, 0]])
+    found = vicinal.neighbor_list(structure.positions, 12.0, structure.cell, sort="distance")
+    np.testing.assert_array_equal(table(found), pairs[order])

@@ -16,6 +16,8 @@ from .row_filter import EXCESS_ERROR, excess_margin
 
 # Excesses are scaled into the floats from 1 to 2, whose mantissas are fixed-point numbers.
 _MANTISSA_BITS, _TOP, _RANGE = 23, 1.995, 0.99
+_FEWEST_RANKED, _MOST_RANKED = 3, 512
+_SIGN = 2**31
 
 
 @kernel
@@ -80,11 +82,44 @@ def _relative_excesses(
 def _sort_exactly(
     job: CpuJob, system: SystemRecord, worker: Worker, atom: int, codes: Span[np.uint32]
 ) -> None:
-    """A Shell sort by length, and then by code. For a few hits it is an insertion sort."""
-    if not codes.size:
-        return
-    lengths, gap = worker.lengths, 1
-    call(job.lengths_kernel, (job, system, atom, codes, lengths))
+    """Sort by length, and then by code."""
+    if codes.size:
+        call(job.lengths_kernel, (job, system, atom, codes, worker.lengths))
+        if not (_FEWEST_RANKED <= codes.size <= _MOST_RANKED and _sorted_by_rank(worker, codes)):
+            _shell_sort(worker.lengths, codes)
+
+
+@helper
+def _sorted_by_rank(worker: Worker, codes: Span[np.uint32]) -> bool:
+    """For a crystal's shell, whose order is random: count the hits before each, with no branch.
+
+    Returns false, and does nothing, if the lengths differ by more last places than int32 holds.
+    """
+    bits = span_at(worker.keys, worker.lengths.address, codes.size)  # the lengths, as int64
+    given, ranks = (
+        worker.spare_order,
+        span_at(worker.order, worker.keys.address, codes.size + LANES),
+    )
+    differences, spread = span_at(given, worker.spare_values.address, codes.size + LANES), 0
+    for k in range(codes.size):
+        differences[k], spread = bits[k] - bits[0], spread | abs(bits[k] - bits[0])
+        given[k] = codes[k] - _SIGN
+    if spread >= _SIGN - 1:
+        return False
+    for k in range(0, codes.size, LANES):
+        own, own_codes, rank = simd.load(differences, k), simd.load(given, k), splat(0)
+        for other in range(codes.size):
+            tie_break = simd.less(splat(given[other]), own_codes)  # -1 for a lower code
+            rank = rank - simd.less(splat(differences[other]) + tie_break, own)
+        simd.store(ranks, k, rank)
+    for k in range(codes.size):
+        codes[ranks[k]] = given[k] + _SIGN
+    return True
+
+
+@helper
+def _shell_sort(lengths: Span[np.float64], codes: Span[np.uint32]) -> None:
+    gap = 1
     while 9 * gap < codes.size:
         gap = 3 * gap + 1
     while gap:
