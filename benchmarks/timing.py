@@ -36,12 +36,18 @@ def time_side_by_side(calls: dict, rounds: int = 7, block_seconds: float = 0.1) 
     return {name: statistics.median(values) for name, values in medians.items()}
 
 
-def in_fresh_process(module: str, function: str, *arguments: object, env: dict | None = None):
+def in_fresh_process(
+    module: str,
+    function: str,
+    *arguments: object,
+    env: dict | None = None,
+    python: str = sys.executable,
+):
     """What a function returns when it runs in a new interpreter."""
     program = (
         f"import json, {module}; print(); print(json.dumps({module}.{function}(*{arguments!r})))"
     )
-    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    done = subprocess.run([python, "-c", program], env=env, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{module}.{function}{arguments} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -1,6 +1,10 @@
-"""The neighbor lists that metatomic models request, with the interface of `vesin.metatomic`."""
+"""The neighbor lists that metatomic models request, with the interface of `vesin.metatomic`.
 
-from __future__ import annotations
+TorchScript compiles every method of `NeighborList`, so those use only what it understands.
+"""
+
+from contextlib import ExitStack
+from typing import Union
 
 import torch
 from metatensor.torch import Labels, TensorBlock
@@ -14,10 +18,32 @@ from metatomic.torch import (
 )
 
 import vicinal
+import vicinal.torch
 
-__all__ = ["NeighborList", "neighbor_lists_for_model"]
+from ._install import replace_everywhere
 
-_SAMPLE_NAMES = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
+__all__ = ["NeighborList", "install", "neighbor_lists_for_model"]
+
+_Systems = Union[System, list[System]]  # noqa: UP007, as a class of TorchScript has no `|`
+
+
+def install() -> ExitStack:
+    """Make metatomic's ASE calculator, and all else that uses `vesin.metatomic`, use these lists.
+
+    It holds for the whole process, but not for the calculators and models that exist already. Used
+    in a `with` statement, it ends with the block.
+
+    Examples:
+        >>> import vesin.metatomic
+        >>> from vicinal.integrations.metatomic import NeighborList, install
+        >>> with install():
+        ...     vesin.metatomic.NeighborList is NeighborList
+        True
+    """
+    import vesin.metatomic
+
+    ours = {"NeighborList": NeighborList, "neighbor_lists_for_model": neighbor_lists_for_model}
+    return replace_everywhere(vesin.metatomic, ours)
 
 
 class NeighborList:
@@ -29,9 +55,10 @@ class NeighborList:
     Args:
         options: the request, whose cutoff is in the model's unit.
         length_unit: the unit of the systems, and so of the pair vectors.
-        torchscript: must be false; the search cannot run inside TorchScript.
+        torchscript: unused. A model that holds this object can always be scripted.
         check_consistency: have metatomic check each list against its system.
-        skin: unused. Every call searches anew.
+        skin, sorted, algorithm, n_threads: unused. Every call searches anew, and orders the pairs
+            by their first atom.
 
     Examples:
         >>> import ase.build
@@ -51,13 +78,12 @@ class NeighborList:
         torchscript: bool = False,
         check_consistency: bool = False,
         skin: float = 2.0,
+        sorted: bool = False,
+        algorithm: str = "auto",
+        n_threads: int = 0,
     ) -> None:
-        if torchscript:
-            raise vicinal.InputError(
-                "torchscript=True is not supported: vicinal's search runs in Python. "
-                "Add the lists to the systems first, then call the scripted model"
-            )
-        _check_length_unit("length_unit", length_unit)
+        if not torch.jit.is_scripting():
+            _check_length_unit("length_unit", length_unit)
         self.options = options
         self.length_unit = length_unit
         self.check_consistency = check_consistency
@@ -78,25 +104,28 @@ class NeighborList:
             >>> NeighborList(request, "angstrom").compute(system).values.shape
             torch.Size([8, 3, 1])
         """
-        pairs = vicinal.neighbor_list(
+        pairs = vicinal.torch.neighbor_list(
             system.positions.detach(),
             self.options.engine_cutoff(self.length_unit),
             system.cell.detach(),
             system.pbc,
             half=not self.options.full_list,
-            vectors=True,
         )
-        samples = torch.column_stack([pairs.i, pairs.j, pairs.shifts])
+        samples = pairs.shifts.new_empty((pairs.i.shape[0], 5))
+        samples[:, 0] = pairs.i
+        samples[:, 1] = pairs.j
+        samples[:, 2:] = pairs.shifts
+        names = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
         block = TensorBlock(
-            values=pairs.vectors[:, :, None],
-            samples=Labels(_SAMPLE_NAMES, samples, assume_unique=True),
+            values=pairs.vectors.unsqueeze(2),
+            samples=Labels(names, samples, assume_unique=True),
             components=[self._components.to(system.device)],
             properties=self._properties.to(system.device),
         )
         register_autograd_neighbors(system, block, self.check_consistency)
         return block
 
-    def add_neighbor_list(self, systems: System | list[System], copy: bool = True) -> None:
+    def add_neighbor_list(self, systems: _Systems, copy: bool = True) -> None:
         """Compute the list of each system and store it there. `copy` is unused.
 
         Call it before the model, which reads its lists from the systems.
@@ -111,8 +140,10 @@ class NeighborList:
             >>> len(system.get_neighbor_list(request).samples)
             8
         """
-        for system in systems if isinstance(systems, list | tuple) else [systems]:
-            system.add_neighbor_list(self.options, self.compute(system))
+        if not torch.jit.is_scripting() and isinstance(systems, tuple):
+            systems = list(systems)
+        for system in systems if isinstance(systems, list) else [systems]:
+            system.add_neighbor_list(self.options, self.compute(system, copy))
 
 
 def neighbor_lists_for_model(
@@ -131,9 +162,8 @@ def neighbor_lists_for_model(
         system_length_unit: the unit of the systems.
         model: an `AtomisticModel`, or a module that follows `ModelInterface`.
         model_length_unit: the unit of a plain module's cutoffs. It is stored in its requests.
-        torchscript: must be false.
         check_consistency: have metatomic check each list against its system.
-        skin: unused.
+        torchscript, skin: unused.
 
     Examples:
         >>> import torch

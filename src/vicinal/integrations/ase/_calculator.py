@@ -1,4 +1,4 @@
-"""ASE's `neighbor_list`, and a calculator for any pair potential."""
+"""An ASE calculator for any pair potential."""
 
 from __future__ import annotations
 
@@ -9,64 +9,14 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
-from ase.data import atomic_numbers, chemical_symbols
+from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 import vicinal
 
-__all__ = ["PairPotentialCalculator", "neighbor_list"]
-
-_FIELDS = {"i": "i", "j": "j", "d": "distances", "D": "vectors", "S": "shifts"}
-
-
-def neighbor_list(
-    quantities: str,
-    a: Atoms,
-    cutoff: ArrayLike | Mapping[Any, float],
-    self_interaction: bool = False,
-    max_nbins: float = 1e6,
-) -> NDArray[Any] | tuple[NDArray[Any], ...]:
-    """Stands in for `ase.neighborlist.neighbor_list`.
-
-    Ask only for the letters that you need: `d` and `D` cost extra time and memory. For many
-    structures, one batched call of `vicinal.neighbor_list` is faster than a loop over this.
-
-    Args:
-        quantities: letters for the arrays to return: `i`, `j`, the distance `d`, the vector `D`
-            and the cell shift `S`.
-        a: the atoms.
-        cutoff: a length, a radius for each atom, or a dict such as `{("H", "O"): 1.2}`.
-        self_interaction: also pair each atom with itself, at no shift.
-        max_nbins: has no effect.
-
-    Returns:
-        A tuple with an array for each letter, ordered by `i`; for one letter, that array.
-
-    Examples:
-        >>> import ase.build
-        >>> from vicinal.integrations.ase import neighbor_list
-        >>> i, j, d = neighbor_list("ijd", ase.build.bulk("Cu", a=3.6), 3.0)
-        >>> len(i), round(float(d.max()), 3)
-        (12, 2.546)
-    """
-    for letter in quantities:
-        if letter not in _FIELDS:
-            raise vicinal.InputError(f"quantities holds {letter!r}; use i, j, d, D and S")
-    pairs = vicinal.neighbor_list(
-        a.positions,
-        _read_cutoff(cutoff, a),
-        _complete_cell(a),
-        a.pbc,
-        self_pairs=bool(self_interaction),
-        vectors="D" in quantities,
-        distances="d" in quantities,
-    )
-    arrays = tuple(
-        getattr(pairs, _FIELDS[letter]).astype(float if letter in "dD" else int, copy=False)
-        for letter in quantities
-    )
-    return arrays[0] if len(arrays) == 1 else arrays
+from .._ase_conventions import atomic_number, read_cutoff
+from ._searches import complete_cell
 
 
 class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
@@ -119,8 +69,8 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
         """
         result = self._potential(
             atoms.positions,
-            _read_cutoff(self._cutoff, atoms),
-            _complete_cell(atoms),
+            read_cutoff(self._cutoff, len(atoms), atoms.numbers),
+            complete_cell(atoms),
             atoms.pbc,
             params=_read_params(self._params, atoms),
             exclude=self._exclude,
@@ -138,41 +88,10 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
             )
 
 
-def _complete_cell(atoms: Atoms) -> Any:
-    """ASE gives a periodic axis that has no cell vector one of length 1."""
-    return (atoms.cell if atoms.cell.array.any(axis=1).all() else atoms.cell.complete()).array
-
-
-def _atomic_number(element: str | int) -> int:
-    if not isinstance(element, str):
-        return element
-    if element not in atomic_numbers:
-        raise vicinal.InputError(f"{element!r} is no element; use a symbol or an atomic number")
-    return int(atomic_numbers[element])
-
-
-def _read_cutoff(cutoff: Any, atoms: Atoms) -> Any:
-    if isinstance(cutoff, Mapping):
-        lengths = {}
-        for elements, length in cutoff.items():
-            if not (isinstance(elements, tuple) and len(elements) == 2):
-                raise vicinal.InputError(
-                    f"the keys of cutoff must be two elements, as ('H', 'O'); got {elements!r}"
-                )
-            # As in ASE, the last entry for two elements wins, whatever their order.
-            lengths[tuple(sorted(map(_atomic_number, elements)))] = length
-        return vicinal.TypeCutoffs(atoms.numbers, lengths)  # type: ignore[arg-type]
-    if isinstance(cutoff, vicinal.Radii | vicinal.TypeCutoffs):
-        return cutoff
-    if np.ndim(cutoff) > 0:
-        return vicinal.Radii(cutoff)
-    return vicinal.Radii(np.zeros(len(atoms))) if cutoff == 0 else cutoff
-
-
 def _read_params(params: Any, atoms: Atoms) -> Any:
     if not isinstance(params, Mapping):
         return params
-    rows = {_atomic_number(element): np.atleast_1d(row) for element, row in params.items()}
+    rows = {atomic_number(element): np.atleast_1d(row) for element, row in params.items()}
     if len({row.shape for row in rows.values()}) != 1:
         raise vicinal.InputError(f"params needs rows of one length; got {params}")
     present, element_index = np.unique(atoms.numbers, return_inverse=True)
