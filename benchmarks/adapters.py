@@ -96,16 +96,24 @@ def vesin_function(module, atoms, cutoff):
 def scripted_layer(module, atoms, cutoff):
     import torch
 
+    class Ours(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.search = module.NeighborList(cutoff)
+
+        def forward(self, positions, cell, pbc):
+            pairs = self.search(positions, cell, pbc)
+            return [pairs.i, pairs.j, pairs.shifts, pairs.distances, pairs.vectors]
+
     class Theirs(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.calculator = module.NeighborList(cutoff, True)
+            self.search = module.NeighborList(cutoff, True)
 
         def forward(self, positions, cell, pbc):
-            return self.calculator.compute(positions, cell, pbc, "ijSdD")
+            return self.search.compute(positions, cell, pbc, "ijSdD")
 
-    is_ours = module.__name__ == "vicinal.torch"
-    layer = torch.jit.script(module.NeighborList(cutoff) if is_ours else Theirs())
+    layer = torch.jit.script(Ours() if module.__name__ == "vicinal.torch" else Theirs())
     positions = torch.tensor(atoms.positions, requires_grad=True)
     return functools.partial(layer, positions, *map(torch.tensor, (atoms.cell.array, atoms.pbc)))
 

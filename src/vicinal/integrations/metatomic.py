@@ -104,23 +104,21 @@ class NeighborList:
             >>> NeighborList(request, "angstrom").compute(system).values.shape
             torch.Size([8, 3, 1])
         """
-        pairs = vicinal.torch.neighbor_list(
-            system.positions.detach(),
-            self.options.engine_cutoff(self.length_unit),
-            system.cell.detach(),
-            system.pbc,
-            half=not self.options.full_list,
-        )
-        samples = pairs.shifts.new_empty((pairs.i.shape[0], 5))
-        samples[:, 0] = pairs.i
-        samples[:, 1] = pairs.j
-        samples[:, 2:] = pairs.shifts
+        positions, cutoff = system.positions.detach(), self.options.engine_cutoff(self.length_unit)
+        cell, half, device = system.cell.detach(), not self.options.full_list, positions.device
+        if torch.jit.is_scripting():
+            pairs = vicinal.torch.neighbor_list(positions, cutoff, cell, system.pbc, half=half)
+        else:  # this one can leave out the distances, and has int32 indices
+            pairs = vicinal.neighbor_list(  # type: ignore[assignment]
+                positions, cutoff, cell, system.pbc, half=half, vectors=True
+            )
+        samples = torch.column_stack([pairs.i, pairs.j, pairs.shifts])
         names = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
         block = TensorBlock(
             values=pairs.vectors.unsqueeze(2),
             samples=Labels(names, samples, assume_unique=True),
-            components=[self._components.to(system.device)],
-            properties=self._properties.to(system.device),
+            components=[self._components.to(device)],
+            properties=self._properties.to(device),
         )
         register_autograd_neighbors(system, block, self.check_consistency)
         return block

@@ -17,6 +17,8 @@ from ._quantities import FIELDS, check_quantities
 
 __all__ = ["NeighborList", "ase_neighbor_list", "install"]
 
+Arrays = dict[str, Any]  # by letter
+_PADDING = {"i": -1, "j": -1, "S": 0, "d": 0, "D": 0}
 _ALGORITHMS = ("auto", "brute_force", "cell_list")
 
 
@@ -136,41 +138,18 @@ class NeighborList:
             if isinstance(error, MemoryError):
                 raise
             raise _SearchError(error.cause, error.remedy) from None
-        arrays, count = {letter: getattr(pairs, name) for letter, name in FIELDS.items()}, None
-        if self.padded_to is not None or self.fixed_n_pairs is not None:
-            arrays, count = self._padded(pairs, quantities)
+        letters = {*quantities, "i", "j"} & FIELDS.keys()
+        arrays = {letter: getattr(pairs, FIELDS[letter]) for letter in letters}
+        count = pairs.i.shape[0]
+        if self.fixed_n_pairs is not None:
+            arrays = _padded_at_the_end(arrays, self.fixed_n_pairs, "n" in quantities)
+        elif self.padded_to is not None:
+            arrays, count = _padded_by_row(arrays, pairs, self.padded_to, "n" in quantities)
         if "P" in quantities:
             arrays["P"] = _namespace(pairs.i).stack((arrays["i"], arrays["j"]), axis=1)
         if "n" in quantities:
-            count = len(pairs.i) if count is None else count
             arrays["n"] = _namespace(pairs.i).full((), count, **_like(pairs.i))
         return tuple([arrays[letter] for letter in quantities])
-
-    def _padded(self, pairs: vicinal.NeighborList, quantities: str) -> tuple[dict[str, Any], int]:
-        """The arrays with their padding, and the value of `n`."""
-        xp, atoms, found = _namespace(pairs.i), len(pairs.counts), len(pairs.i)
-        if self.padded_to is None:
-            name, given, required, rows = "fixed_n_pairs", self.fixed_n_pairs or 0, found, 1
-        else:
-            longest = int(pairs.counts.max()) if atoms > 0 else 0
-            name, given, required, rows = "padded_to", self.padded_to, longest, atoms
-        fits, size = required <= given, rows * given
-        if not fits and "n" not in quantities:
-            raise _CapacityError(f"{name} is {given}, but {required} is required", required)
-
-        slots: Any = slice(found)
-        if self.padded_to is not None:
-            points = xp.arange(atoms, **_like(pairs.i))
-            slots = xp.arange(found, **_like(pairs.i)) + (points * given - pairs.ptr[:-1])[pairs.i]
-        arrays = {}
-        for letter in FIELDS.keys() & {*quantities, *("ij" if "P" in quantities else "")}:
-            values, fill = getattr(pairs, FIELDS[letter]), -1 if letter in "ij" else 0
-            arrays[letter] = xp.full((size, *values.shape[1:]), fill, **_like(values))
-            if fits:
-                arrays[letter][slots] = values
-        if fits and self.padded_to is not None:
-            arrays["i"], required = xp.repeat(points, given), given
-        return arrays, rows * required
 
 
 def ase_neighbor_list(
@@ -196,6 +175,53 @@ def ase_neighbor_list(
         raise TypeError(f"a must be an ase.Atoms, not {type(a).__name__}")
     calculator = NeighborList(cutoff=cutoff, full_list=True)
     return calculator.compute(a.positions, a.cell.array, a.pbc, quantities)
+
+
+def _padded_at_the_end(arrays: Arrays, size: int, may_overflow: bool) -> Arrays:
+    count = arrays["i"].shape[0]
+    _check_size("fixed_n_pairs", size, count, may_overflow)
+    padded = _only_padding(arrays, size)
+    if count <= size:
+        for letter, values in arrays.items():
+            padded[letter][:count] = values
+    return padded
+
+
+def _padded_by_row(
+    arrays: Arrays, pairs: vicinal.NeighborList, width: int, may_overflow: bool
+) -> tuple[Arrays, int]:
+    """Also returns the number of slots that the pairs need with this padding."""
+    xp, like, atoms = _namespace(pairs.i), _like(pairs.i), pairs.counts.shape[0]
+    longest = int(pairs.counts.max()) if atoms > 0 else 0
+    _check_size("padded_to", width, longest, may_overflow)
+    if longest > width:
+        return _only_padding(arrays, atoms * width), atoms * longest
+    del arrays["i"]
+    if longest == 0:
+        padded = _only_padding(arrays, atoms * width)
+    else:
+        columns = xp.arange(width, **like)
+        (spare,) = xp.nonzero((columns >= pairs.counts[:, None]).reshape(-1))
+        sources = (pairs.ptr[:-1, None] + columns).reshape(-1)
+        sources[spare] = 0
+        padded = {letter: xp.take(values, sources, axis=0) for letter, values in arrays.items()}
+        for letter, values in padded.items():
+            values[spare] = _PADDING[letter]
+    return padded | {"i": xp.repeat(xp.arange(atoms, **like), width)}, atoms * width
+
+
+def _only_padding(arrays: Arrays, size: int) -> Arrays:
+    return {
+        letter: _namespace(values).full(
+            (size, *values.shape[1:]), _PADDING[letter], **_like(values)
+        )
+        for letter, values in arrays.items()
+    }
+
+
+def _check_size(name: str, size: int, required: int, may_overflow: bool) -> None:
+    if required > size and not may_overflow:
+        raise _CapacityError(f"{name} is {size}, but must be at least {required}", required)
 
 
 def _read_size(name: str, size: int | None) -> int | None:

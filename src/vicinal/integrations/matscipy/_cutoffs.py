@@ -15,7 +15,7 @@ from .._quantities import FIELDS
 
 Array = NDArray[Any]
 # With fewer atoms it is faster to search within the longest cutoff, and to drop pairs afterwards.
-_MANY_ATOMS = 200
+_MANY_ATOMS = 500
 
 
 class _ShapeError(vicinal.InputError, TypeError):
