@@ -31,6 +31,7 @@ nav:
   - Frameworks and GPUs:
       - frameworks.md
       - pytorch.md
+      - shipping.md
       - jax.md
       - gpu.md
   - mcs.md
@@ -42,6 +43,8 @@ nav:
   - Switching:
       - switching/index.md
       - ASE: switching/ase.md
+      - matscipy: switching/matscipy.md
+      - vesin: switching/vesin.md
       - nvalchemi-toolkit-ops: switching/alchemi.md
       - JAX MD: switching/jax-md.md
       - metatomic: switching/metatomic.md

@@ -3,7 +3,10 @@
 Import this module before `torch.jit.load`, `torch.export.load` or `aoti_load_package`.
 """
 
-from typing import NamedTuple
+# Parts of `torch.jit` and `torch.library` have no annotations, or are not marked as exported.
+# mypy: disable-error-code="attr-defined,no-untyped-call"
+
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -194,13 +197,13 @@ def _search(
     tie_tolerance: float | None,
     capacity: int | None,
 ) -> tuple[Tensor, ...]:
-    pairs = api.neighbor_list(
-        positions, cutoff, cell, pbc, batch_ptr=batch_ptr, batch_idx=batch_idx, queries=queries,
-        query_ptr=query_ptr, query_idx=query_idx, targets=targets, exclude=exclude, half=half,
-        self_pairs=self_pairs, sort=_SWITCHES.get(sort, sort), nearest=nearest,
-        tie_tolerance=tie_tolerance, capacity=capacity, vectors=True, distances=True,
-        index_dtype="int64",
+    options: Any = dict(  # noqa: C408
+        batch_ptr=batch_ptr, batch_idx=batch_idx, queries=queries, query_ptr=query_ptr,
+        query_idx=query_idx, targets=targets, exclude=exclude, half=half, self_pairs=self_pairs,
+        sort=_SWITCHES.get(sort, sort), nearest=nearest, tie_tolerance=tie_tolerance,
+        capacity=capacity, vectors=True, distances=True, index_dtype="int64",
     )  # fmt: skip
+    pairs = api.neighbor_list(positions, cutoff, cell, pbc, **options)
     return pairs.i, pairs.j, pairs.shifts, pairs.vectors, pairs.distances, pairs.ptr
 
 

@@ -1,4 +1,3 @@
-import inspect
 import pickle
 
 import ase.build
@@ -14,8 +13,9 @@ from ase.calculators.morse import MorsePotential
 from ase.md.verlet import VelocityVerlet
 
 import vicinal
+from tests.helpers.adapters import assert_same_arrays, parameters
 from tests.helpers.snippets import run_page
-from vicinal.integrations.ase import PairPotentialCalculator, neighbor_list
+from vicinal.integrations.ase import PairPotentialCalculator, neighbor_list, primitive_neighbor_list
 from vicinal.potentials import lennard_jones
 
 ARGON = {"epsilon": 0.0104, "sigma": 3.4}
@@ -34,23 +34,16 @@ def argon():
 
 
 def assert_as_in_ase(atoms, cutoff, self_interaction=False):
-    answers = []
-    for search in (neighbor_list, ase.neighborlist.neighbor_list):
-        arrays = search("ijdDS", atoms, cutoff, self_interaction)
-        assert (np.diff(arrays[0]) >= 0).all()
-        order = np.lexsort((*arrays[4].T, arrays[1], arrays[0]))
-        answers.append([array[order] for array in arrays])
-    for ours, theirs in zip(*answers, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-12, strict=True)
-    return len(answers[0][0])
-
-
-def test_the_signature_is_that_of_ase():
-    ours, theirs = (
-        [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
-        for function in (neighbor_list, ase.neighborlist.neighbor_list)
+    searches = neighbor_list, ase.neighborlist.neighbor_list
+    return assert_same_arrays(
+        *(each("ijSdD", atoms, cutoff, self_interaction) for each in searches)
     )
-    assert ours == theirs
+
+
+@pytest.mark.parametrize("name", ["neighbor_list", "primitive_neighbor_list"])
+def test_the_signature_is_that_of_ase(name):
+    ours = getattr(vicinal.integrations.ase, name)
+    assert parameters(ours) == parameters(getattr(ase.neighborlist, name))
 
 
 @pytest.mark.parametrize("self_interaction", [False, True])
@@ -60,13 +53,38 @@ def test_the_signature_is_that_of_ase():
     [
         3,
         tuple(np.linspace(0, 2, 12)),
+        [1.4] * 12,
         {("H", "O"): 3.0, (6, "C"): 4.0, (1, 6): 2.5, ("Cu", "H"): 5.0},
         {("H", "O"): 1.0, (8, 1): 3.5},
     ],
-    ids=["length", "radii", "pairs", "pair given twice"],
+    ids=["length", "radii", "equal radii", "pairs", "pair given twice"],
 )
 def test_the_pairs_are_those_of_ase(cutoff, pbc, self_interaction):
     assert assert_as_in_ase(scattered(pbc), cutoff, self_interaction) > 0
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_primitive_function_takes_arrays(scaled):
+    atoms = scattered((True, False, True))
+    positions = atoms.get_scaled_positions(wrap=False) if scaled else atoms.positions
+    arguments = "ijSdD", (1, 0, 1), atoms.cell, positions, {("H", 8): 3.0}, atoms.numbers, True
+    ours = primitive_neighbor_list(*arguments, use_scaled_positions=scaled)
+    theirs = ase.neighborlist.primitive_neighbor_list(*arguments, use_scaled_positions=scaled)
+    assert assert_same_arrays(ours, theirs) > 0
+
+
+@pytest.mark.parametrize(
+    ("cell", "positions", "cutoff", "message"),
+    [
+        (np.eye(3), np.eye(3), {(1, 1): 1.0}, "needs the atomic numbers"),
+        (np.eye(3), np.ones((2, 3, 3)), 1.0, r"positions must have shape \(N, 3\)"),
+        (np.ones(3), np.eye(3), 1.0, r"cell must have shape \(3, 3\)"),
+        (np.zeros((3, 3)), np.eye(3), 1.0, "cell"),
+    ],
+)
+def test_the_primitive_function_refuses_unusable_arrays(cell, positions, cutoff, message):
+    with pytest.raises(vicinal.InputError, match=message):
+        primitive_neighbor_list("i", [True] * 3, cell, positions, cutoff)
 
 
 def test_a_missing_cell_vector_is_completed_as_in_ase():
@@ -168,4 +186,5 @@ def test_the_calculator_refuses_a_plain_function_and_ragged_rows():
 
 
 def test_the_manuals_examples_run():
-    run_page("ase")
+    with run_page("ase")["installed"]:
+        assert ase.neighborlist.primitive_neighbor_list is primitive_neighbor_list

@@ -16,8 +16,10 @@ ADAPTERS = (
     "jax_md",
     "mace",
     "matgl",
+    "matscipy",
     "pyg",
     "torch_sim",
+    "vesin",
 )
 MODULES = [importlib.import_module(f"vicinal.integrations.{name}") for name in ADAPTERS]
 # Their methods belong to the other package's interface, which calls them.

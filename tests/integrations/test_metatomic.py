@@ -1,6 +1,5 @@
 # metatomic checks that a model is annotated with the names of `typing`.
 # ruff: noqa: UP006, UP035, UP045
-import inspect
 import operator
 from typing import Dict, List, Optional
 
@@ -12,13 +11,14 @@ import pytest
 import torch
 import vesin.metatomic
 from metatensor.torch import Labels, TensorBlock, TensorMap
-from metatomic.torch import ModelOutput, NeighborListOptions, System
+from metatomic.torch import ModelOutput, NeighborListOptions, System, heat_flux
 from metatomic_ase import MetatomicCalculator
 
 import vicinal
+from tests.helpers.adapters import parameters, running_on_vicinal
 from tests.helpers.snippets import run_page
 from tests.helpers.support import Structure
-from vicinal.integrations.metatomic import NeighborList, neighbor_lists_for_model
+from vicinal.integrations.metatomic import NeighborList, install, neighbor_lists_for_model
 
 SIGMA, EPSILON, CUTOFF = 3.4, 0.0104, 7.0  # in Å and eV
 ANGSTROMS = {"angstrom": 1.0, "nm": 10.0, "bohr": ase.units.Bohr}
@@ -57,16 +57,17 @@ class LennardJones(torch.nn.Module):
         return {"energy": TensorMap(Labels("_", torch.tensor([[0]])), [block])}
 
 
-def atomistic_model(unit="angstrom", full_list=False):
+def atomistic_model(unit="angstrom", full_list=False, kind=LennardJones):
+    samples = "atom" if kind is AtomEnergies else "system"
     capabilities = mta.ModelCapabilities(
-        outputs={"energy": ModelOutput(unit="eV")},
+        outputs={"energy": ModelOutput(unit="eV", sample_kind=samples)},
         atomic_types=[18],
         interaction_range=CUTOFF / ANGSTROMS[unit],
         length_unit=unit,
         supported_devices=["cpu"],
         dtype="float64",
     )
-    module = LennardJones(unit, full_list).eval()
+    module = kind(unit, full_list).eval()
     return mta.AtomisticModel(module, mta.ModelMetadata(), capabilities)
 
 
@@ -130,17 +131,84 @@ def test_a_saved_model_is_served(tmp_path):
     assert_equals_ase(torch.jit.load(path), "angstrom")
 
 
-def test_the_ase_calculator_can_be_switched(monkeypatch):
-    monkeypatch.setattr(vesin.metatomic, "NeighborList", NeighborList)
+def test_the_ase_calculator_can_be_switched():
     atoms, expected = argon(), argon()
-    atoms.calc = MetatomicCalculator(atomistic_model("nm"), check_consistency=True)
-    np.testing.assert_allclose(atoms.get_forces(), expected.get_forces(), atol=1e-12)
+    with running_on_vicinal(install):
+        atoms.calc = MetatomicCalculator(atomistic_model("nm"), check_consistency=True)
+        np.testing.assert_allclose(atoms.get_forces(), expected.get_forces(), atol=1e-12)
     np.testing.assert_allclose(atoms.get_stress(), expected.get_stress(), atol=1e-12)
 
-    # Only vicinal raises this error, so the calculator does use the replaced class.
-    atoms.positions[0] = np.nan
-    with pytest.raises(vicinal.InputError):
-        atoms.get_forces()
+
+class SelfServing(torch.nn.Module):
+    """Fills its own lists, as a model does that changes the systems first."""
+
+    def __init__(self, full_list):
+        super().__init__()
+        self.potential = LennardJones(full_list=full_list)
+        self.calculators = neighbor_lists_for_model("angstrom", self.potential, "angstrom", True)
+
+    def forward(self, system: System, in_a_list: bool) -> torch.Tensor:
+        for calculator in self.calculators:
+            if in_a_list:
+                calculator.add_neighbor_list([system])
+            else:
+                calculator.add_neighbor_list(system)
+        outputs = {"energy": ModelOutput()}
+        return self.potential([system], outputs, None)["energy"].block().values.sum()
+
+
+@pytest.mark.parametrize("full_list", [False, True])
+def test_a_scripted_model_can_hold_the_lists(full_list, tmp_path):
+    torch.jit.script(SelfServing(full_list)).save(tmp_path / "model.pt")
+    system = as_system(atoms := argon())
+    energy = torch.jit.load(tmp_path / "model.pt")(system, full_list)
+    energy.backward()
+    np.testing.assert_allclose(energy.item(), atoms.get_potential_energy(), atol=1e-12)
+    np.testing.assert_allclose(-system.positions.grad, atoms.get_forces(), atol=1e-12)
+
+
+class AtomEnergies(LennardJones):
+    def forward(
+        self,
+        systems: List[System],
+        outputs: Dict[str, ModelOutput],
+        selected_atoms: Optional[Labels],
+    ) -> Dict[str, TensorMap]:
+        pairs = systems[0].get_neighbor_list(self.request)
+        sixth = (self.sigma**2 / (pairs.values**2).sum(1)) ** 3
+        energies = sixth.new_zeros((len(systems[0]), 1)).index_add(
+            0, pairs.samples.column("first_atom"), self.weight * (sixth**2 - sixth)
+        )
+        atoms = torch.arange(len(energies))
+        block = TensorBlock(
+            energies,
+            Labels(["system", "atom"], torch.stack([0 * atoms, atoms], 1)),
+            torch.jit.annotate(List[Labels], []),
+            Labels("energy", torch.tensor([[0]])),
+        )
+        return {"energy": TensorMap(Labels("_", torch.tensor([[0]])), [block])}
+
+
+def test_metatomics_heat_flux_model_can_be_saved(tmp_path, monkeypatch):
+    """It passes `torchscript=True`, and searches inside the model."""
+
+    def flux(model):
+        atoms = ase.build.bulk("Ar", cubic=True).repeat(3)
+        atoms.rattle(0.2)
+        atoms.set_velocities(np.random.default_rng(0).normal(0, 0.02, (len(atoms), 3)))
+        found = MetatomicCalculator(model).run_model(atoms, {"heat_flux": ModelOutput()})
+        return found["heat_flux"].block().values.detach()
+
+    def wrapped():
+        return heat_flux.HeatFlux.wrap(atomistic_model(full_list=True, kind=AtomEnergies))
+
+    with install():
+        wrapped().save(str(tmp_path / "model.pt"))
+        found = flux(str(tmp_path / "model.pt"))
+    # For `torchscript=True`, vesin needs a second package.
+    monkeypatch.setattr(heat_flux, "NeighborList", lambda *a: vesin.metatomic.NeighborList(*a[:2]))
+    assert found.abs().min() > 1e-6
+    torch.testing.assert_close(found, flux(wrapped()), rtol=1e-9, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -232,11 +300,11 @@ def test_the_requests_of_submodules_are_merged_as_by_vesin():
     ],
 )
 def test_the_parameters_are_vesins(name):
-    def parameters(module):
-        signature = inspect.signature(operator.attrgetter(name)(module))
-        return [(p.name, p.kind, p.default) for p in signature.parameters.values()]
-
-    assert parameters(vicinal.integrations.metatomic) == parameters(vesin.metatomic)
+    ours, theirs = (
+        parameters(operator.attrgetter(name)(module))
+        for module in (vicinal.integrations.metatomic, vesin.metatomic)
+    )
+    assert ours[: len(theirs)] == theirs  # the others are those that vesin 0.7 has added
 
 
 def module_in_nanometers():
@@ -248,7 +316,6 @@ def module_in_nanometers():
 @pytest.mark.parametrize(
     ("make_model", "keywords", "message"),
     [
-        (atomistic_model, {"torchscript": True}, "torchscript=True is not supported"),
         (atomistic_model, {"system_length_unit": "eV"}, "unit of length .* not 'eV'"),
         (atomistic_model, {"model_length_unit": "nm"}, "the model declares 'angstrom'"),
         (LennardJones, {}, "model_length_unit is required"),
@@ -262,8 +329,6 @@ def test_what_cannot_be_honoured_is_refused(make_model, keywords, message):
         neighbor_lists_for_model(**{"system_length_unit": "nm", "model": make_model(), **keywords})
 
 
-def test_the_manuals_examples_run(monkeypatch):
-    # Has the example's replacement undone afterwards.
-    monkeypatch.setattr(vesin.metatomic, "NeighborList", None)
-    run_page("metatomic")
-    assert vesin.metatomic.NeighborList is NeighborList
+def test_the_manuals_examples_run():
+    with run_page("metatomic")["installed"]:
+        assert vesin.metatomic.NeighborList is NeighborList

@@ -18,6 +18,14 @@ def read_positions(positions: ArrayLike) -> NDArray[np.float64]:
     return array if array.ndim == 2 else array.reshape(0, 3)
 
 
+def read_cell(cell: Any) -> NDArray[np.float64]:
+    """A new array, from an array or a `Cell`."""
+    vectors = np.array(getattr(cell, "array", cell), np.float64)
+    if vectors.shape != (3, 3):
+        raise vicinal.InputError(f"cell must have shape (3, 3), got {vectors.shape}")
+    return vectors
+
+
 def atomic_number(element: str | int) -> int:
     if not isinstance(element, str):
         return element

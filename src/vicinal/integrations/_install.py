@@ -1,5 +1,6 @@
 """Putting an adapter in the place of the package that it replaces."""
 
+import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -7,15 +8,15 @@ from types import ModuleType
 from typing import Any
 
 
-def replace_everywhere(module: ModuleType, replacements: Mapping[str, object]) -> ExitStack:
+def replace_everywhere(module_name: str, replacements: Mapping[str, object]) -> ExitStack:
     """Replace these names of the module, and the copies that `from module import name` has made.
 
     Closing the returned stack undoes it.
     """
-    originals = {name: getattr(module, name) for name in replacements}
-    changes = [(originals[name], new) for name, new in replacements.items()]
+    module = importlib.import_module(module_name)
+    changes = [(getattr(module, name), new) for name, new in replacements.items()]
     changes = [(old, new) for old, new in changes if old is not new]
-    package, loaded, undo = _package_of(module.__name__), set(sys.modules), ExitStack()
+    package, loaded, undo = _package_of(module_name), set(sys.modules), ExitStack()
 
     @undo.callback
     def restore_modules_imported_since() -> None:

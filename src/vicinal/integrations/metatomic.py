@@ -3,6 +3,9 @@
 TorchScript compiles every method of `NeighborList`, so those use only what it understands.
 """
 
+# PyTorch does not mark `torch.jit.is_scripting` as exported.
+# mypy: disable-error-code="attr-defined"
+
 from contextlib import ExitStack
 from typing import Union
 
@@ -40,10 +43,8 @@ def install() -> ExitStack:
         ...     vesin.metatomic.NeighborList is NeighborList
         True
     """
-    import vesin.metatomic
-
     ours = {"NeighborList": NeighborList, "neighbor_lists_for_model": neighbor_lists_for_model}
-    return replace_everywhere(vesin.metatomic, ours)
+    return replace_everywhere("vesin.metatomic", ours)
 
 
 class NeighborList:
@@ -109,7 +110,7 @@ class NeighborList:
         if torch.jit.is_scripting():
             pairs = vicinal.torch.neighbor_list(positions, cutoff, cell, system.pbc, half=half)
         else:  # this one can leave out the distances, and has int32 indices
-            pairs = vicinal.neighbor_list(  # type: ignore[assignment]
+            pairs = vicinal.neighbor_list(
                 positions, cutoff, cell, system.pbc, half=half, vectors=True
             )
         samples = torch.column_stack([pairs.i, pairs.j, pairs.shifts])

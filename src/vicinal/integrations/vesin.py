@@ -44,10 +44,8 @@ def install() -> ExitStack:
         ...     vesin.NeighborList is NeighborList
         True
     """
-    import vesin
-
     ours = {"NeighborList": NeighborList, "ase_neighbor_list": ase_neighbor_list}
-    return replace_everywhere(vesin, ours)
+    return replace_everywhere("vesin", ours)
 
 
 class NeighborList:

@@ -6,7 +6,6 @@ neither search nor hold a list, such as `natural_cutoffs`, can be imported from 
 
 from contextlib import ExitStack
 
-from ase import neighborlist
 from ase.neighborlist import first_neighbors as first_neighbors
 from ase.neighborlist import get_connectivity_matrix as get_connectivity_matrix
 from ase.neighborlist import get_distance_indices as get_distance_indices
@@ -56,7 +55,10 @@ def install() -> ExitStack:
         >>> round(float(energy), 4)
         -0.0057
     """
-    undo = replace_everywhere(neighborlist, {"primitive_neighbor_list": primitive_neighbor_list})
+    # ASE's other functions call this one. Its classes are changed in place, so that subclasses and
+    # default arguments follow.
+    function = {"primitive_neighbor_list": primitive_neighbor_list}
+    undo = replace_everywhere("ase.neighborlist", function)
     for theirs, ours in OURS_BY_THEIRS.items():
         for method in ("update", "build"):
             undo.callback(setattr, theirs, method, getattr(theirs, method))

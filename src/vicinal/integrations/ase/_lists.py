@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 
 import vicinal
 
-from .._ase_conventions import read_cutoff, read_positions
-from ._searches import complete_cell, read_cell
+from .._ase_conventions import read_cell, read_cutoff, read_positions
+from ._searches import complete_cell
 
 Array = NDArray[Any]
 
@@ -198,7 +198,7 @@ def _search(holder: Any, pbc: Array, cell: Array, positions: Array) -> vicinal.N
     return pairs
 
 
-def _rows(pairs: vicinal.NeighborList, images: Array | None) -> tuple[Array, Array, Array, Array]:
+def _rows(pairs: vicinal.NeighborList, images: Array | None) -> tuple[Any, Any, Any, Any]:
     """`i`, `j`, `S` and the offsets of the rows. Given each pair's image, only ASE's half of them.
 
     That half has the images whose first non-zero entry is positive, and `i <= j` in the image 0.

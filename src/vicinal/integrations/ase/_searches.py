@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import vicinal
 
-from .._ase_conventions import read_cutoff, read_positions
+from .._ase_conventions import read_cell, read_cutoff, read_positions
 from .._quantities import FIELDS, check_quantities
 
 
@@ -92,14 +92,6 @@ def primitive_neighbor_list(
         for letter in quantities
     )
     return arrays[0] if len(arrays) == 1 else arrays
-
-
-def read_cell(cell: Any) -> NDArray[np.float64]:
-    """A new array, from an array or a `Cell`."""
-    vectors = np.array(getattr(cell, "array", cell), np.float64)
-    if vectors.shape != (3, 3):
-        raise vicinal.InputError(f"cell must have shape (3, 3), got {vectors.shape}")
-    return vectors
 
 
 def complete_cell(atoms: Atoms) -> Any:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import vicinal
 
-from .._ase_conventions import read_positions
+from .._ase_conventions import read_cell, read_positions
 from .._install import replace_everywhere
 from .._quantities import check_quantities
 from ._cutoffs import search
@@ -41,10 +41,8 @@ def install() -> ExitStack:
         >>> round(float(energy), 4)
         -0.0776
     """
-    from matscipy import neighbours
-
     ours = {"neighbour_list": neighbour_list, "triplet_list": triplet_list}
-    return replace_everywhere(neighbours, ours)
+    return replace_everywhere("matscipy.neighbours", ours)
 
 
 def neighbour_list(
@@ -95,7 +93,7 @@ def neighbour_list(
     else:
         positions, pbc = read_positions(positions), np.asarray(False if pbc is None else pbc, bool)
         if cell is not None:
-            cell = np.asarray(cell, np.float64)
+            cell = read_cell(cell)
         elif pbc.any():  # matscipy then takes the bounding box for the cell
             cell = np.diag(np.ptp(positions, axis=0))
     if isinstance(cutoff, defaultdict) and cutoff.default_factory is not None:

@@ -23,7 +23,7 @@ class _ShapeError(vicinal.InputError, TypeError):
 
 
 def search(
-    quantities: str, positions: Array, cutoff: Any, cell: Any, pbc: Any, numbers: Any
+    quantities: str, positions: Any, cutoff: Any, cell: Any, pbc: Any, numbers: Any
 ) -> list[Array]:
     """An array for each letter."""
     atoms, rule = len(positions), None
