@@ -39,6 +39,8 @@ class PublicApi(griffe.Extension):
             if str(parameter.default).startswith("_"):
                 constant = function.module.members.get(str(parameter.default))
                 parameter.default = getattr(constant, "value", "...")
+            elif isinstance(parameter.default, griffe.ExprName):
+                parameter.default = str(parameter.default)  # a link's title would be a private path
         if _decorated(function, "pair_potential"):  # which is called with other arguments
             function.parent[function.name] = griffe.Attribute(
                 function.name, docstring=function.docstring, lineno=function.lineno

@@ -107,11 +107,11 @@ class NeighborList(torch.nn.Module):
     """A search as a layer of a model, which `torch.jit.script` and `torch.jit.trace` accept.
 
     It also works eagerly, and under `torch.compile` and `torch.export`. A saved model calls back
-    into Python for the search, so it runs only where vicinal is installed.
+    into Python for the search, so it runs only where vicinal is installed. The options mean the
+    same as in `vicinal.neighbor_list`.
 
     Args:
-        cutoff: a length, in the unit of the positions.
-        half, self_pairs, sort, nearest, tie_tolerance, capacity: as in `vicinal.neighbor_list`.
+        cutoff: one length, in the unit of the positions.
 
     Examples:
         >>> import torch

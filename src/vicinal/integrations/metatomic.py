@@ -58,8 +58,10 @@ class NeighborList:
         length_unit: the unit of the systems, and so of the pair vectors.
         torchscript: unused. A model that holds this object can always be scripted.
         check_consistency: have metatomic check each list against its system.
-        skin, sorted, algorithm, n_threads: unused. Every call searches anew, and orders the pairs
-            by their first atom.
+        skin: unused. Every call searches anew.
+        sorted: unused. The pairs are always ordered by their first atom.
+        algorithm: unused.
+        n_threads: unused; see `vicinal.set_num_threads`.
 
     Examples:
         >>> import ase.build
@@ -161,8 +163,9 @@ def neighbor_lists_for_model(
         system_length_unit: the unit of the systems.
         model: an `AtomisticModel`, or a module that follows `ModelInterface`.
         model_length_unit: the unit of a plain module's cutoffs. It is stored in its requests.
+        torchscript: unused.
         check_consistency: have metatomic check each list against its system.
-        torchscript, skin: unused.
+        skin: unused.
 
     Examples:
         >>> import torch

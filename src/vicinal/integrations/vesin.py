@@ -17,7 +17,7 @@ from ._quantities import FIELDS, check_quantities
 
 __all__ = ["NeighborList", "ase_neighbor_list", "install"]
 
-Arrays = dict[str, Any]  # by letter
+_Arrays = dict[str, Any]  # by letter
 _PADDING = {"i": -1, "j": -1, "S": 0, "d": 0, "D": 0}
 _ALGORITHMS = ("auto", "brute_force", "cell_list")
 
@@ -57,8 +57,9 @@ class NeighborList:
         sorted: has no effect, as the pairs are always ordered by `i`.
         padded_to: give each point this many slots. The spare ones hold `(i, -1)` and zeros.
         fixed_n_pairs: or give the list this many slots. The spare ones hold `(-1, -1)` and zeros.
-        skin, algorithm, n_threads: have no effect. Each call runs a new search, with the method
-            that vicinal chooses and the threads of `vicinal.set_num_threads`.
+        skin: has no effect. Each call runs a new search.
+        algorithm: has no effect. vicinal chooses the method.
+        n_threads: has no effect; see `vicinal.set_num_threads`.
 
     Examples:
         >>> import numpy as np
@@ -175,7 +176,7 @@ def ase_neighbor_list(
     return calculator.compute(a.positions, a.cell.array, a.pbc, quantities)
 
 
-def _padded_at_the_end(arrays: Arrays, size: int, may_overflow: bool) -> Arrays:
+def _padded_at_the_end(arrays: _Arrays, size: int, may_overflow: bool) -> _Arrays:
     count = arrays["i"].shape[0]
     _check_size("fixed_n_pairs", size, count, may_overflow)
     padded = _only_padding(arrays, size)
@@ -186,8 +187,8 @@ def _padded_at_the_end(arrays: Arrays, size: int, may_overflow: bool) -> Arrays:
 
 
 def _padded_by_row(
-    arrays: Arrays, pairs: vicinal.NeighborList, width: int, may_overflow: bool
-) -> tuple[Arrays, int]:
+    arrays: _Arrays, pairs: vicinal.NeighborList, width: int, may_overflow: bool
+) -> tuple[_Arrays, int]:
     """Also returns the number of slots that the pairs need with this padding."""
     xp, like, atoms = _namespace(pairs.i), _like(pairs.i), pairs.counts.shape[0]
     longest = int(pairs.counts.max()) if atoms > 0 else 0
@@ -208,7 +209,7 @@ def _padded_by_row(
     return padded | {"i": xp.repeat(xp.arange(atoms, **like), width)}, atoms * width
 
 
-def _only_padding(arrays: Arrays, size: int) -> Arrays:
+def _only_padding(arrays: _Arrays, size: int) -> _Arrays:
     return {
         letter: _namespace(values).full(
             (size, *values.shape[1:]), _PADDING[letter], **_like(values)

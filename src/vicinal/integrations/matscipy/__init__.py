@@ -22,7 +22,7 @@ from ._cutoffs import search
 
 __all__ = ["coordination", "first_neighbours", "install", "neighbour_list", "triplet_list"]
 
-Array = NDArray[Any]
+_Array = NDArray[Any]
 
 
 def install() -> ExitStack:
@@ -54,7 +54,7 @@ def neighbour_list(
     pbc: ArrayLike | None = None,
     numbers: ArrayLike | None = None,
     cell_origin: ArrayLike | None = None,
-) -> Array | tuple[Array, ...]:
+) -> _Array | tuple[_Array, ...]:
     """Stands in for `matscipy.neighbours.neighbour_list`.
 
     Args:
@@ -102,7 +102,7 @@ def neighbour_list(
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
-def coordination(structure: Atoms, cutoff: ArrayLike | Mapping[Any, float]) -> Array:
+def coordination(structure: Atoms, cutoff: ArrayLike | Mapping[Any, float]) -> _Array:
     """The number of neighbors of each atom. As in matscipy, it ends at the last atom that has any.
 
     Examples:
@@ -143,8 +143,10 @@ def triplet_list(
 
     Args:
         first_neighbours: the offsets of the rows, from the function of that name.
-        abs_dr_p, cutoff: if both are given, only the pairs that are shorter than `cutoff` count.
-        i_p, j_p: if both are given, `jk` is returned too.
+        abs_dr_p: the length of each pair.
+        cutoff: with `abs_dr_p`, only the pairs that are shorter than this count.
+        i_p: the first atom of each pair.
+        j_p: the second atom. With `i_p`, it makes the function return `jk` too.
 
     Returns:
         The int32 slots `ij` and `ik`. `jk` is the first slot that joins atom `j` to atom `k`, in
@@ -178,7 +180,7 @@ def triplet_list(
     return angles.ij, angles.ik, _first_slots(i, j, angles)
 
 
-def _first_slots(i: Array, j: Array, angles: vicinal.Triplets) -> NDArray[np.int32]:
+def _first_slots(i: _Array, j: _Array, angles: vicinal.Triplets) -> NDArray[np.int32]:
     i, j = i.astype(np.int64), j.astype(np.int64)
     keys = (i << 32) + j
     order = keys.argsort(kind="stable").astype(np.int32)
@@ -189,7 +191,7 @@ def _first_slots(i: Array, j: Array, angles: vicinal.Triplets) -> NDArray[np.int
     return slots
 
 
-def _read_indices(name: str, values: ArrayLike) -> Array:
+def _read_indices(name: str, values: ArrayLike) -> _Array:
     array = np.asarray(values)
     if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size > 0):
         raise vicinal.InputError(
@@ -198,7 +200,7 @@ def _read_indices(name: str, values: ArrayLike) -> Array:
     return array if array.dtype.kind == "i" else array.astype(np.int64)
 
 
-def _of_pairs(name: str, array: Array, size: int) -> Array:
+def _of_pairs(name: str, array: _Array, size: int) -> _Array:
     if array.ndim != 1 or len(array) < size:
         raise vicinal.InputError(
             f"{name} needs a value for each of the {size} pairs, got shape {array.shape}"
