@@ -93,7 +93,7 @@ docs: .venv/with-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # ONLY=SECTION picks one table; PAIRS=FILE gives the substructure section its pairs.
-bench: .venv/with-bench .venv/linkcell/installed
+bench: .venv/with-bench .venv/linkcell/installed install-layered
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # This peer needs Python 3.12. If ours is older, that comes from conda-forge.

@@ -35,11 +35,12 @@ _publish(
 if _TYPE_CHECKING:
     from . import datasets as datasets
     from . import mcs as mcs
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """These two are slow to load, so they are imported on first use."""
-        if name not in ("datasets", "mcs"):
+        """These are slow to load, so they are imported on first use."""
+        if name not in ("datasets", "mcs", "torch"):
             raise AttributeError(f"module 'vicinal' has no attribute {name!r}")
         import importlib
 
