@@ -17,6 +17,7 @@ from .inputs.options import (
     SearchOptions,
     shows_options,
 )
+from .inputs.own_buffers import with_own_buffers
 from .operations.search import ListSearch, MatrixSearch
 from .results.lists import NeighborList, NeighborMatrix
 from .results.plan import Plan
@@ -97,7 +98,8 @@ def neighbor_list(
         capacity (int): a fixed number of slots, or one for each cutoff. `jax.jit` and CUDA graphs
             need it. A quarter more than the `required` of an earlier result is a good start.
         segments (array): or `(B,)` fixed slots for each system.
-        out (NeighborList): an earlier result to overwrite and return. Its shapes are kept.
+        out (NeighborList): an earlier result to overwrite and return. Its shapes are kept. Or a
+            dict of your own arrays, by the names of a result's fields.
         rebuild (array): with `out`, `(B,)` flags; a system whose flag is false keeps its pairs.
         check (bool): if false, too few slots or an unusable system raise nothing. They clear `ok`
             and turn the float outputs into NaN. A call on a GPU then need not wait for it.
@@ -130,7 +132,8 @@ def neighbor_list(
         >>> near.j.tolist()
         [1, 0]
     """
-    search = ListSearch(_LIST_KEYWORDS.collect(positions, cutoff, cell, pbc, options))
+    arguments = _LIST_KEYWORDS.collect(positions, cutoff, cell, pbc, options)
+    search = ListSearch(with_own_buffers(arguments, False) if "out" in arguments else arguments)
     pairs: NeighborList | tuple[NeighborList, ...] = dispatch.run(search)
     return pairs
 
@@ -178,7 +181,8 @@ def neighbor_matrix(
         >>> matrix.indices.tolist(), matrix.counts.tolist()
         ([[1, -1], [0, 2], [1, -1]], [1, 2, 1])
     """
-    search = MatrixSearch(_MATRIX_KEYWORDS.collect(positions, cutoff, cell, pbc, options))
+    arguments = _MATRIX_KEYWORDS.collect(positions, cutoff, cell, pbc, options)
+    search = MatrixSearch(with_own_buffers(arguments, True) if "out" in arguments else arguments)
     matrix: NeighborMatrix | tuple[NeighborMatrix, ...] = dispatch.run(search)
     return matrix
 

@@ -83,7 +83,7 @@ class _MatrixSize(TypedDict, total=False):
 
 
 class _Reuse(TypedDict, total=False):
-    out: Annotated[_Result | tuple[_Result, ...] | None, Option()]
+    out: Annotated[_Result | tuple[_Result, ...] | dict[str, Any] | None, Option()]
     rebuild: Annotated[ArrayLike | None, Option()]
 
 

@@ -127,6 +127,19 @@ class _Result:
         return self._sum(self.counts)
 
     @property
+    def required_counts(self) -> Array:
+        """`(rows,)` int32: the pairs of each row, including those that did not fit.
+
+        Examples:
+            >>> import vicinal
+            >>> chain = [[0, 0, 0], [1, 0, 0], [2, 0, 0]]
+            >>> matrix = vicinal.neighbor_matrix(chain, 1.5, width=1, check=False)
+            >>> matrix.counts.tolist(), matrix.required_counts.tolist()
+            ([1, 1, 1], [1, 2, 1])
+        """
+        return framework_or_numpy(self.counts).copy(self._needed_by_row())
+
+    @property
     def row_atoms(self) -> Array:
         """`(rows,)` int32: the atom or the query that each row belongs to."""
         framework, counts = framework_or_numpy(self.counts), self.counts
