@@ -1,12 +1,19 @@
 """The docstrings of the generated functions, which are the same for PyTorch and JAX."""
 
+import re
 import textwrap
 
+from ._helper_docstrings import helper_text
+
+_SEARCH_NAME = re.compile(
+    r"(batch_)?(cell_list|(naive_|cluster_tile_)?neighbor_list(_dual_cutoff)?)"
+)
 _MATRIX_RESULT = """\
 It returns the neighbor matrix, the number of neighbors of each atom and, for a periodic system,
 the cell shifts. Most optional arguments are scratch buffers or tuning options of the package.
 They are accepted so that existing calls work, and you can leave them out. Leave `max_neighbors`
-out too, unless the shape must be fixed: outside compiled code the matrix then grows as needed."""
+out too, unless the shape must be fixed: outside compiled code the matrix then grows as needed.
+After `install`, the package's own name never grows it, and a full matrix shows in the counts."""
 _ANY_METHOD = "It chooses the method, so prefer it to the functions that name one."
 _ONE_METHOD = "It always uses one method. `neighbor_list` chooses the one that should be fastest."
 _TWO_CUTOFFS = "It returns the arrays described below for `cutoff1`, and then those for `cutoff2`."
@@ -30,11 +37,18 @@ _SETUP = """\
 def docstring(module: str, name: str) -> str:
     framework = module.rpartition(".")[2]
     imports, array = _FRAMEWORKS[framework]
-    describe = _estimate if name.startswith(("estimate_", "suggest_")) else _search
-    advice, call = describe(name, array)
+    if name in ("estimate_neighbor_list_costs", "suggest_neighbor_list_method"):
+        advice, call = _estimate(name, array)
+    elif _SEARCH_NAME.fullmatch(name):
+        advice, call = _search(name, array)
+    else:
+        advice, call = helper_text(framework, name)
+        call = call.replace("array(", f"{array}(")
     setup = _SETUP.format(imports=imports, module=module, name=name, array=array)
+    if "neighbors." in call:
+        setup = setup.replace(f"from {module} import {name}", f"import {module} as neighbors")
     example = textwrap.indent(f"{setup}\n{call}", "    ")
-    summary = f"Stands in for `nvalchemiops.{framework}.neighbors.{name}`."
+    summary = f"Stands in for `{name}` of `nvalchemiops.{framework}.neighbors`."
     return f"{summary}\n\n{advice}\n\nExamples:\n{example}\n"
 
 

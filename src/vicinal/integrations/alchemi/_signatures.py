@@ -5,13 +5,17 @@ framework. Here a signature is a string of names, with `*` before the keyword-on
 """
 
 import inspect
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._arguments import Call, FrameworkAdapter
 from ._costs import costs
 from ._docstrings import docstring
+from ._framework import Call, FrameworkAdapter
+from ._prepared import execute
 from ._search import search
+
+_Run = Callable[[FrameworkAdapter, Call], Any]
 
 FILL = "half_fill fill_value return_neighbor_list"
 MATRIX = "neighbor_matrix neighbor_matrix_shifts num_neighbors"
@@ -34,6 +38,15 @@ BATCH_NAIVE = f"""batch_idx batch_ptr pbc cell max_neighbors {FILL} {MATRIX} {IM
     max_atoms_per_system {WRAPPING}"""
 DUAL = f"pbc cell {_TWO_MATRICES} {WRAPPING}"
 BATCH_DUAL = f"batch_idx batch_ptr pbc cell {_TWO_MATRICES} max_atoms_per_system {WRAPPING}"
+PREPARE = f"cell pbc batch_idx batch_ptr cutoff2 {FILL} method format wrap_positions *"
+SORTED = "sorted_pos_x sorted_pos_y sorted_pos_z"
+TILES = "num_tiles tile_row_group tile_col_group"
+TILE_QUERY = f"sorted_atom_index {SORTED} {TILES} cell cutoff natom"
+BATCH_TILE_QUERY = f"sorted_atom_index {SORTED} cell_batch {TILES} tile_system cutoff natom"
+SECOND_MATRIX = "neighbor_matrix2 num_neighbors2 neighbor_matrix_shifts2"
+POSITIONS = "reference_positions current_positions"
+CURRENT_BINS = "current_positions atom_to_cell_mapping cells_per_dimension cell pbc"
+BATCH_CURRENT_BINS = "current_positions atom_to_cell_mapping batch_idx cells_per_dimension cell pbc"
 _ANY_METHOD = f"cutoff cell pbc batch_idx batch_ptr cutoff2 {FILL} method wrap_positions"
 _ESTIMATE = """cell pbc cutoff * positions batch_idx max_nbins optional_outputs cutoff2 half_fill
     return_neighbor_list target_indices return_vectors return_distances use_pair_fn rebuild_flags
@@ -46,6 +59,9 @@ _DEFAULTS = {  # Every other default is `None`.
     "return_vectors": False,
     "return_state": False,
     "use_pair_fn": False,
+    "selective": False,
+    "fixed_cell": False,
+    "update_reference_positions": False,
     "wrap_positions": True,
     "strategy": "auto",
     "atom_centric_path": "auto",
@@ -62,12 +78,17 @@ _ALIASES = {
 
 
 class FunctionFactory:
-    """Makes the public functions of one framework's module."""
+    """Makes the functions of one framework, each twice.
 
-    def __init__(self, framework: FrameworkAdapter, module: str) -> None:
-        self._framework, self._module = framework, module
-        self._result_type = f"tuple[{framework.array_type}, ...]"
+    The one that it returns raises on an overflow. Its twin in `installed` does not, and is what
+    `install` hands out.
+    """
+
+    def __init__(self, kind: type[FrameworkAdapter], module: str) -> None:
+        self._strict, self._lenient, self._module = kind(True), kind(False), module
+        self._result_type = f"tuple[{kind.array_type}, ...]"
         self._keywords = {"use_pair_fn"}
+        self.installed = types.SimpleNamespace()
 
     def search_function(
         self,
@@ -77,71 +98,95 @@ class FunctionFactory:
         complete: Callable[[Call], Call] | None = None,
     ) -> Callable[..., tuple[Any, ...]]:
         """A search by the method in `name`. `complete` adds defaults of that function's own."""
-        framework, method = self._framework, name.replace("_neighbor_list", "")
+        method = name.replace("_neighbor_list", "")
         signature = _signature(required, optional, self._result_type)
         self._keywords.update(signature.parameters)
 
-        def run(call: Call) -> tuple[Any, ...]:
+        def run(framework: FrameworkAdapter, call: Call) -> tuple[Any, ...]:
             call["method"] = method
             return search(framework, call if complete is None else complete(call))
 
-        return self._function(name, signature, run)
+        return self._twins(name, signature, run)
 
     def neighbor_list(self) -> Callable[..., tuple[Any, ...]]:
         """It takes the keywords of every `search_function` made so far."""
-        framework = self._framework
         signature = _signature(
             "positions", f"{_ANY_METHOD} * grid_policy state **kwargs", self._result_type
         )
-        return self._function(
-            "neighbor_list", signature, lambda call: search(framework, call), self._keywords
-        )
+
+        def run(framework: FrameworkAdapter, call: Call) -> Any:
+            return execute(framework, call) if "state" in call else search(framework, call)
+
+        return self._twins("neighbor_list", signature, run, self._keywords | {"span_margin"})
 
     def estimate_neighbor_list_costs(self) -> Callable[..., list[tuple[str, float]]]:
         signature = _signature("batch_ptr", _ESTIMATE, list[tuple[str, float]], cutoff=0.0)
-        return self._function(
-            "estimate_neighbor_list_costs", signature, lambda call: costs(self._framework, call)
-        )
+        return self._twins("estimate_neighbor_list_costs", signature, costs)
 
     def suggest_neighbor_list_method(self) -> Callable[..., str]:
         signature = _signature("batch_ptr", _ESTIMATE, str, cutoff=0.0)
-        return self._function(
-            "suggest_neighbor_list_method",
-            signature,
-            lambda call: costs(self._framework, call)[0][0],
+        return self._twins(
+            "suggest_neighbor_list_method", signature, lambda *given: costs(*given)[0][0]
         )
 
-    def _function(
+    def helper(
         self,
         name: str,
-        signature: inspect.Signature,
-        run: Callable[[Call], Any],
-        more_keywords: Iterable[str] = (),
+        required: str,
+        optional: str,
+        implementation: Callable[..., Any],
+        *leading: Any,
+        more_keywords: str = "",
+        **defaults: Any,
     ) -> Callable[..., Any]:
-        parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        positional = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
-        required = tuple(p.name for p in parameters if p.default is p.empty)
-        keywords = frozenset([*(p.name for p in parameters), *more_keywords])
+        """It calls `implementation(framework, *leading, **arguments)`, with these defaults."""
+        signature = _signature(required, optional, inspect.Signature.empty, **defaults)
 
-        # `Signature.bind` is slow for so many parameters, and `torch.compile` must trace this.
-        def function(*args: Any, **kwargs: Any) -> Any:
-            if len(args) > len(positional):
-                raise TypeError(f"{name}() takes at most {len(positional)} positional arguments")
-            given = dict(zip(positional[: len(args)], args, strict=True))
-            for keyword, value in kwargs.items():
-                if keyword in given or keyword not in keywords:
-                    raise TypeError(f"{name}() got an unexpected or repeated argument {keyword!r}")
-                given[keyword] = value
-            for keyword in required:
-                if keyword not in given:
-                    raise TypeError(f"{name}() is missing the argument {keyword!r}")
-            return run({_ALIASES.get(k, k): v for k, v in given.items() if v is not None})
+        def run(framework: FrameworkAdapter, call: Call) -> Any:
+            return implementation(framework, *leading, **{**defaults, **call})
 
-        function.__name__ = function.__qualname__ = name
-        function.__module__ = self._module
-        function.__doc__ = docstring(self._module, name)
-        function.__signature__ = signature  # type: ignore[attr-defined]
-        return function
+        return self._twins(name, signature, run, more_keywords.split())
+
+    def _twins(
+        self, name: str, signature: inspect.Signature, run: _Run, more_keywords: Iterable[str] = ()
+    ) -> Callable[..., Any]:
+        text, functions = docstring(self._module, name), []
+        for framework, path in ((self._strict, name), (self._lenient, f"_installed.{name}")):
+            function: Any = _function(name, signature, framework, run, more_keywords)
+            function.__name__, function.__qualname__, function.__module__ = name, path, self._module
+            function.__doc__, function.__signature__ = text, signature
+            functions.append(function)
+        setattr(self.installed, name, functions[1])
+        return functions[0]  # type: ignore[no-any-return]
+
+
+def _function(
+    name: str,
+    signature: inspect.Signature,
+    framework: FrameworkAdapter,
+    run: _Run,
+    more_keywords: Iterable[str],
+) -> Callable[..., Any]:
+    parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    positional = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+    required = tuple(p.name for p in parameters if p.default is p.empty)
+    keywords = frozenset([*(p.name for p in parameters), *more_keywords])
+
+    # `Signature.bind` is slow for so many parameters, and `torch.compile` must trace this.
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(positional):
+            raise TypeError(f"{name}() takes at most {len(positional)} positional arguments")
+        given = dict(zip(positional[: len(args)], args, strict=True))
+        for keyword, value in kwargs.items():
+            if keyword in given or keyword not in keywords:
+                raise TypeError(f"{name}() got an unexpected or repeated argument {keyword!r}")
+            given[keyword] = value
+        for keyword in required:
+            if keyword not in given:
+                raise TypeError(f"{name}() is missing the argument {keyword!r}")
+        return run(framework, {_ALIASES.get(k, k): v for k, v in given.items() if v is not None})
+
+    return function
 
 
 def _signature(

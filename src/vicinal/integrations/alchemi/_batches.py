@@ -1,0 +1,94 @@
+"""Which system each atom belongs to."""
+
+from typing import Any
+
+import vicinal
+
+from ._framework import Call, FrameworkAdapter, Place
+
+
+def labels_of(framework: FrameworkAdapter, batch_ptr: Any, atoms: int) -> Any:
+    xp, ends = framework.xp, framework.int32(batch_ptr[1:]) + 0  # PyTorch wants no strides.
+    return framework.int32(xp.searchsorted(ends, framework.arange(atoms, ends), side="right"))
+
+
+def count_labelled_systems(framework: FrameworkAdapter, batch_idx: Any) -> int:
+    if framework.place(batch_idx) == "recorded":
+        raise vicinal.InputError(
+            "compiled code cannot count the systems of batch_idx", "pass batch_ptr or num_systems"
+        )
+    return int(batch_idx.max()) + 1 if len(batch_idx) else 1
+
+
+def prepare_batch_idx_ptr(
+    framework: FrameworkAdapter,
+    num_atoms: int,
+    batch_idx: Any = None,
+    batch_ptr: Any = None,
+    **_: Any,
+) -> tuple[Any, Any]:
+    if batch_idx is None and batch_ptr is None:
+        raise vicinal.InputError("a batch needs batch_idx or batch_ptr")
+    if batch_ptr is not None and len(batch_ptr) < 2:
+        raise vicinal.InputError("batch_ptr must have length at least 2")
+    if batch_idx is None:
+        return labels_of(framework, batch_ptr, num_atoms), batch_ptr
+    if len(batch_idx) != num_atoms:
+        raise vicinal.InputError(f"batch_idx has {len(batch_idx)} labels for {num_atoms} atoms")
+    if batch_ptr is None:
+        systems = count_labelled_systems(framework, batch_idx)
+        ones = framework.full((num_atoms,), 1, framework.xp.int32, batch_idx)
+        batch_ptr = framework.offsets(framework.by_label("sum", ones, batch_idx, systems, 0))
+    return batch_idx, batch_ptr
+
+
+def count_systems(framework: FrameworkAdapter, call: Call, place: Place) -> Any:
+    """From shapes if they tell. Otherwise from the labels, which waits, as the package does."""
+    if "batch_ptr" in call:
+        return len(call["batch_ptr"]) - 1
+    if "batch_idx" not in call:
+        return 1
+    for name, rank in (("cell", 3), ("pbc", 2)):
+        if getattr(call.get(name), "ndim", 0) == rank and len(call[name]) != 1:
+            return len(call[name])
+    for name in ("rebuild_flags", "pair_counts"):
+        if name in call:
+            return call[name].reshape(-1).shape[0]
+    has_one_cell = getattr(call.get("cell"), "ndim", 0) == 3
+    if has_one_cell and place != "host" and not framework.strict:
+        return 1
+    if place == "recorded":
+        return len(call["positions"]) + 1  # Enough, unless many systems are empty.
+    return max(count_labelled_systems(framework, call["batch_idx"]), 1)
+
+
+def row_systems(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
+    """The search rejects labels, offsets and targets out of range, so clipping is safe here."""
+    xp, positions = framework.xp, call["positions"]
+    if "batch_idx" in call:
+        labels = xp.clip(call["batch_idx"], 0, systems - 1)
+    elif "batch_ptr" in call:
+        labels = xp.clip(labels_of(framework, call["batch_ptr"], len(positions)), 0, systems - 1)
+    else:
+        labels = framework.full((len(positions),), 0, xp.int32, positions)
+    if "target_indices" in call:
+        return labels[xp.clip(call["target_indices"], 0, len(positions) - 1)]
+    return labels
+
+
+def read_flags(call: Call, systems: Any) -> Any:
+    flags = call["rebuild_flags"].reshape(-1) != 0
+    if flags.shape[0] != systems:
+        raise vicinal.InputError(
+            f"rebuild_flags has {flags.shape[0]} flags; pass one for each of {systems} systems"
+        )
+    return flags
+
+
+def require_earlier(call: Call, names: list[str], place: Place) -> None:
+    """Only a call that rebuilds every system can do without the earlier arrays."""
+    missing = [name for name in names if name not in call]
+    if missing and (place == "recorded" or not call["rebuild_flags"].all()):
+        raise vicinal.InputError(
+            f"rebuild_flags keeps pairs of an earlier result; pass its {', '.join(missing)} too"
+        )
