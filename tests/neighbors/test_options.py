@@ -72,17 +72,18 @@ def test_small_calls_equal_the_general_path(data, half, vectors, distances):
         {"half": True, "vectors": True, "distances": True},
         {"capacity": 2000, "check": False},
         {"batch_ptr": [0, 12, 30]},
+        {"batch_ptr": range(31)},
     ],
 )
 @pytest.mark.quick
 def test_small_calls_take_the_fast_path(monkeypatch, options, pbc, dtype):
-    returned, fast_path = [], small.neighbor_list
+    returned, fast_path = [], small.neighbors
 
     def spy(*arguments):
         returned.append(fast_path(*arguments))
         return returned[-1]
 
-    monkeypatch.setattr(small, "neighbor_list", spy)
+    monkeypatch.setattr(small, "neighbors", spy)
     positions, cell, _ = liquid(30)
     pairs = vicinal.neighbor_list(positions.astype(dtype), 3.0, cell, pbc, **options)
     assert len(returned) == 1 and returned[0] is pairs

@@ -125,3 +125,16 @@ def test_the_code_for_avx2_gives_the_same_bytes_as_that_for_avx512():
         pytest.skip("the other tests run the only code that this CPU has")
     narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     assert run_python("-c", CHECKSUM, **narrow).stdout == run_python("-c", CHECKSUM).stdout != ""
+
+
+@pytest.mark.parametrize("options", [{}, {"half": True, "distances": True, "index_dtype": "int64"}])
+@pytest.mark.bounds_build
+def test_a_small_matrix_of_a_fixed_width_skips_the_phases(options, monkeypatch):
+    given = as_batch([liquid(20), liquid(0), liquid(9)]) | options | {"cutoff": 3.0}
+    right = vicinal.neighbor_matrix(**given, method="naive", fill_value=-1)
+    with pytest.raises(vicinal.CapacityError):
+        vicinal.neighbor_matrix(**given, width=right.required - 1)
+    monkeypatch.setattr(CpuSearch, "survey", None)
+    found = vicinal.neighbor_matrix(**given, width=right.required, fill_value=-1)
+    for name in ("indices", "shifts", "counts", "distances", "fill_value", "ok"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(right, name))

@@ -24,8 +24,8 @@ _BLOCK_GROWTH = 4
 
 @explains_memory_errors
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
-    if not layouts[0].matrix and layouts[0].segment_ptr is None and request.is_plain():
-        pairs = small.neighbor_list(request, layouts[0])
+    if layouts[0].segment_ptr is None and request.is_plain():
+        pairs = small.neighbors(request, layouts[0])
         if pairs is None and layouts[0] is EXACT_LIST:
             pairs = pieces.neighbor_list(request)
         if pairs is not None:

@@ -1,4 +1,4 @@
-"""The fast path for a plain list of a few atoms: the whole search in two native calls.
+"""The fast path for a plain search of a few atoms: all of it in two native calls.
 
 For so few atoms, the Python between the phases would take ten times as long as the phases. These
 kernels call the usual phases in order, with buffers of fixed size. A request that needs more, or
@@ -15,16 +15,16 @@ from ..core.methods import NAIVE
 from ..core.search_cell import LARGEST_SHIFT
 from ..inputs.layout import Layout
 from ..inputs.request import Request
-from ..results.lists import NeighborList
-from .assemble import LIST_ARRAYS, call_record, empty_indices, with_call_record
+from ..results.lists import NeighborList, NeighborMatrix
+from .assemble import LIST_ARRAYS, allocate, call_record, empty_indices, with_call_record
 from .density import SAMPLE_FROM_ATOMS
 from .methods import naive
 from .phases import fill, index, measures, padding, scan, survey
 from .records import NO_QUERIES, CpuJob, Worker
 from .search import SITE_FIELDS, CpuSearch
 
-_MAX_ATOMS = SAMPLE_FROM_ATOMS - 1
-_MAX_SYSTEMS, _MAX_IMAGES, _MAX_CANDIDATES, _BLOCK = 16, 2**11, 2**12, 2**16
+_MAX_ATOMS = 2**11
+_MAX_SYSTEMS, _MAX_IMAGES, _MAX_CANDIDATES, _BLOCK = 2**8, 2**11, 2**12, 2**16
 _MAX_SLOTS = 2**16
 _DECLINED = -1
 
@@ -106,17 +106,31 @@ def _write(
     shifts: Span[np.int32],
     fill_kernel: int,
     padding_length: float,
-) -> None:
-    """Count the rows, fill the result, and pad the slots that remain."""
+    width: int,
+    padding_index: int,
+) -> bool:
+    """Count the rows, fill the result, and pad the slots that remain. A list has a `width` of 0.
+
+    Returns false, having written only `ptr` and `counts`, if a row is longer than the width.
+    """
     none = phases.no_numbers
     call(phases.count_rows, (job, 0, none, counts, ptr, False))
+    for row in range(counts.size if width else 0):
+        if counts[row] > width:
+            return False
+        ptr[row] = row * width
     measured = fill_kernel != phases.fill
     call(
         phases.bind_output,
         (job, 0, none, none, ptr, counts, i, j, wide_i, wide_j, shifts, measured),
     )
     _run_on_one_thread(fill_kernel, job, worker, counts.size)
-    padding.pad_slots(job.output, ptr[counts.size], i.size + wide_i.size, 0, padding_length)
+    for row in range(counts.size if width else 0):
+        begin, end = ptr[row] + counts[row], ptr[row] + width
+        padding.pad_slots(job.output, begin, end, padding_index, padding_length)
+    if not width:
+        padding.pad_slots(job.output, ptr[counts.size], i.size + wide_i.size, 0, padding_length)
+    return True
 
 
 class _SmallSearch(CpuSearch):
@@ -150,28 +164,70 @@ class _SmallSearch(CpuSearch):
 _idle: list[_SmallSearch] = []
 
 
-def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
-    """The list, or `None` if the request is declined. Not for segments or partial rebuilds."""
+def neighbors(request: Request, layout: Layout) -> NeighborList | NeighborMatrix | None:
+    """The result, or `None` if the request is declined. Not for segments or partial rebuilds."""
     batch = request.batch
-    positions, cutoff = batch.positions, request.cutoffs[0]
-    atoms, dtype = len(positions), positions.dtype
-    if atoms > _MAX_ATOMS or batch.num_systems > _MAX_SYSTEMS:
+    positions = batch.positions
+    if len(positions) > _MAX_ATOMS or batch.num_systems > _MAX_SYSTEMS:
+        return None
+    if len(positions) >= SAMPLE_FROM_ATOMS and batch.sizes().max() >= SAMPLE_FROM_ATOMS:
+        return None  # The survey of such a system needs a table.
+    if layout.matrix and (
+        layout.out is not None or not 0 < len(positions) * (layout.size or 0) <= _MAX_SLOTS
+    ):
         return None
     try:
         search = _idle.pop()
     except IndexError:
         search = _SmallSearch()
     job, worker, phases = search.addresses
-    single, double = (positions, None) if dtype.itemsize == 4 else (None, positions)
+    single, double = (positions, None) if positions.itemsize == 4 else (None, positions)
     pairs = _search.run(
         job, worker, phases, single, double, batch.offsets, batch.cells, batch.pbc,
-        batch.num_systems, cutoff, request.half, request.bytes_per_pair,
+        batch.num_systems, request.cutoffs[0], request.half, request.bytes_per_pair,
     )  # fmt: skip
-    size = pairs if layout.size is None else layout.size
-    if not 0 <= pairs <= size <= _MAX_SLOTS:
-        _idle.append(search)
-        return None
+    result = None
+    if pairs != _DECLINED:
+        result = (
+            _matrix(search, request, layout)
+            if layout.matrix
+            else _list(search, request, layout, pairs)
+        )
+    _idle.append(search)
+    return result
 
+
+def _matrix(search: _SmallSearch, request: Request, layout: Layout) -> NeighborMatrix | None:
+    assert layout.size is not None
+    (job, worker, phases), atoms, given = search.addresses, request.rows, layout.buffers
+    if given is None:
+        arrays = allocate(request, (atoms, layout.size), True)
+    else:
+        arrays = {name: given.get(name) for name in ("indices", *LIST_ARRAYS[2:])}
+    ptr, counts = np.empty(atoms + 1, INT64), np.empty(atoms, INT32)
+    fill_kernel = measures.bind(job, arrays["vectors"], arrays["distances"]).address
+    indices = fill.by_width(arrays["indices"], arrays["indices"])
+    record = call_record(request, request.cutoffs[0])
+    if not _write.run(
+        job, worker, phases, ptr, counts, *indices, arrays["shifts"], fill_kernel,
+        record["_padding"], layout.size, layout.padding_index(atoms),
+    ):  # fmt: skip
+        return None
+    record["_fill_value"], record["_written_counts"] = layout.fill_value, counts.copy()
+    return NeighborMatrix(**arrays, counts=counts, **record)
+
+
+def _list(
+    search: _SmallSearch, request: Request, layout: Layout, pairs: int
+) -> NeighborList | None:
+    size = pairs if layout.size is None else layout.size
+    if not pairs <= size <= _MAX_SLOTS:
+        return None
+    (job, worker, phases), atoms, dtype = (
+        search.addresses,
+        request.rows,
+        request.batch.positions.dtype,
+    )
     given = vars(layout.out) if layout.out is not None else layout.buffers
     if given is None:
         i, j = empty_indices(np.empty, size, request.index_dtype)
@@ -186,11 +242,11 @@ def neighbor_list(request: Request, layout: Layout) -> NeighborList | None:
         ptr, counts = layout.out.ptr, layout.out.counts
     fill_kernel = measures.bind(job, vectors, distances).address
     indices = fill.by_width(i, j)
-    record = call_record(request, cutoff)
-    _write.run(job, worker, phases, ptr, counts, *indices, shifts, fill_kernel, record["_padding"])
-    _idle.append(search)
+    record = call_record(request, request.cutoffs[0])
+    length = record["_padding"]
+    _write.run(job, worker, phases, ptr, counts, *indices, shifts, fill_kernel, length, 0, 0)
     if layout.out is not None:
-        return with_call_record(layout.out, record)
+        return with_call_record(layout.out, record)  # type: ignore[no-any-return]
     return NeighborList(
         i=i, j=j, shifts=shifts, ptr=ptr, counts=counts, vectors=vectors, distances=distances,
         **record,
