@@ -10,8 +10,7 @@ import pytest
 
 import vicinal
 from tests.helpers.support import liquid
-from vicinal import datasets
-from vicinal import SystemCutoffs
+from vicinal import SystemCutoffs, datasets
 
 STRUCTURES = [
     ase.Atoms("OHH" * size, liquid(3 * size).positions, cell=liquid(3 * size).cell, pbc=True)

@@ -1,7 +1,9 @@
 """Each call to the package compiles Warp kernels, so most cases are checked against the oracle."""
 
+import importlib
 import inspect
 import pickle
+import pkgutil
 
 import jax
 import jax.numpy as jnp
@@ -15,77 +17,61 @@ from nvalchemiops.neighbors.base_dispatch import NEIGHBOR_LIST_STRATEGIES
 from nvalchemiops.neighbors.neighbor_utils import estimate_max_neighbors
 
 import vicinal
+from tests.helpers.alchemi import (
+    BATCH,
+    CRYSTAL,
+    CUTOFF,
+    LABELS,
+    MATRIX,
+    ONE,
+    POINTS,
+    SLAB,
+    arrays,
+    assert_pairs,
+    both,
+    in_batch,
+    layout,
+    table,
+)
 from tests.helpers.oracle import reference_pairs
-from tests.helpers.snippets import run_page
-from tests.helpers.support import Structure, as_batch, first_half, in_order, joined, to_numpy
+from tests.helpers.support import (
+    as_batch,
+    first_half,
+    in_order,
+    joined,
+    run_python,
+)
 from vicinal.integrations.alchemi import jax as our_jax
 from vicinal.integrations.alchemi import torch as our_torch
+from vicinal.integrations.alchemi._modules import SUBMODULES, framework_names
 from vicinal.potentials import lennard_jones
-
-CUTOFF = 2.0
-POINTS = np.random.default_rng(0).uniform(-1, 5, (30, 3)).astype("f4")
-POINTS[:2] = [[0, 0, 0], [0, CUTOFF, 0]]  # a pair at the cutoff
-CRYSTAL = Structure(
-    POINTS[:20], np.array([[4, 0, 0], [1, 5, 0], [0, 1, 1.5]], "f4"), np.ones(3, bool)
-)
-SLAB = Structure(POINTS[20:], 4 * np.eye(3, dtype="f4"), np.array([True, False, True]))
-ONE = {"positions": CRYSTAL.positions, "cell": CRYSTAL.cell[None], "pbc": CRYSTAL.pbc[None]}
-BATCH = as_batch([CRYSTAL, SLAB])
-LABELS = np.repeat([0, 1], [20, 10])
-MATRIX = ("neighbor_matrix", "num_neighbors", "neighbor_matrix_shifts")
-ARRAY = {our_torch: torch.tensor, our_jax: jnp.asarray}
-both = pytest.mark.parametrize("ours", ARRAY, ids=["torch", "jax"])
-
-
-def arrays(ours, arguments):
-    return {
-        name: ARRAY[ours](value.astype("i4") if value.dtype == int else value)
-        if isinstance(value, np.ndarray)
-        else value
-        for name, value in arguments.items()
-    }
-
-
-def in_batch(cutoff=CUTOFF):
-    return joined([CRYSTAL.reference(cutoff), SLAB.reference(cutoff)], [CRYSTAL, SLAB])
-
-
-def table(indices, sizes, shifts=None, *values):
-    """A matrix or a list as sorted rows `i, j, Sa, Sb, Sc`, each followed by its values."""
-    indices, sizes = to_numpy(indices), to_numpy(sizes)
-    if len(sizes) == len(indices):
-        slots = np.arange(indices.shape[1]) < sizes[:, None]
-        i, j = slots.nonzero()[0], indices[slots]
-    else:
-        slots = slice(sizes[-1])
-        i, j = indices[:, slots]
-        np.testing.assert_array_equal(i, np.arange(len(sizes) - 1).repeat(np.diff(sizes)))
-    shifts = np.zeros((len(i), 3), int) if shifts is None else to_numpy(shifts)[slots]
-    return in_order(np.column_stack([i, j, shifts, *(to_numpy(each)[slots] for each in values)]))
-
-
-def assert_pairs(found, expected):
-    assert len(expected)
-    np.testing.assert_array_equal(table(*found), expected)
-
-
-def layout(found):
-    return [(type(array), array.shape, array.dtype) for array in found]
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(our_torch, their_torch), (our_jax, their_jax)])
-def test_the_signatures_are_those_of_the_package(ours, theirs):
-    def parameters(module, name):
-        # The package's `suggest` hands all its arguments on to `estimate`.
-        if module is theirs and name == "suggest_neighbor_list_method":
-            name = "estimate_neighbor_list_costs"
-        listed = inspect.signature(getattr(module, name)).parameters.values()
+def test_every_public_name_has_the_signature_of_the_package(ours, theirs):
+    def parameters(function):
+        listed = inspect.signature(function).parameters.values()
         return [(p.name, p.kind, p.default) for p in listed if not p.name.startswith("_")]
 
-    assert len(ours.__all__) == 12
-    for name in ours.__all__:
-        assert parameters(ours, name) == parameters(theirs, name), name
-        assert pickle.loads(pickle.dumps(getattr(ours, name))) is getattr(ours, name)
+    public = {name: getattr(theirs, name) for name in theirs.__all__}
+    for found in pkgutil.iter_modules(theirs.__path__):
+        if not found.name.startswith("_"):
+            assert found.name in SUBMODULES
+            module = importlib.import_module(f"{theirs.__name__}.{found.name}")
+            public |= {name: getattr(module, name) for name in module.__all__}
+    # The package's `suggest` hands all its arguments on to `estimate`.
+    public["suggest_neighbor_list_method"] = public["estimate_neighbor_list_costs"]
+
+    installed = framework_names(ours.__name__.rpartition(".")[2])
+    assert public.pop("TILE_GROUP_SIZE") == installed["TILE_GROUP_SIZE"]
+    assert sorted(ours.__all__) == sorted(public)
+    for name, value in public.items():
+        for mine in (getattr(ours, name), installed[name]):
+            assert pickle.loads(pickle.dumps(mine)) is mine
+            if inspect.isfunction(value):
+                assert parameters(mine) == parameters(value), name
+    properties = {name for name in dir(public["NeighborListState"]) if name[0] != "_"}
+    assert properties - set(dir(ours.NeighborListState)) <= {"tree_flatten", "tree_unflatten"}
 
 
 @pytest.mark.parametrize("as_list", [False, True])
@@ -318,9 +304,11 @@ def warp_pair_fn(distance: float) -> float:
         ({"pair_fn": warp_pair_fn}, "@vicinal.pair_function"),
         ({"pair_params": POINTS}, "needs a pair_fn"),
         ({"cutoff": None}, "cutoff is missing"),
-        ({"state": object()}, "verlet_list"),
-        ({"return_state": True}, "verlet_list"),
-        ({"pair_offsets": LABELS}, "segments="),
+        ({"return_state": True}, "needs rebuild_flags"),
+        ({"pair_offsets": LABELS}, "go together"),
+        ({"pair_offsets": LABELS, "pair_counts": LABELS}, "needs format='coo'"),
+        ({"grid_policy": "best"}, "use one of"),
+        ({"batch_ptr": np.zeros(1, int)}, "length at least 2"),
         ({"format": "tile"}, "'matrix' and 'coo'"),
         ({"method": "octree"}, "use one of"),
         ({"method": "naive", "strategy": "atom_centric"}, "no strategy"),
@@ -328,11 +316,8 @@ def warp_pair_fn(distance: float) -> float:
         ({"method": "naive_dual_cutoff"}, "needs cutoff2"),
         ({"cell": CRYSTAL.cell}, "cell and pbc"),
         ({"cutoff2": 3.0, "return_vectors": True}, "does not combine"),
-        ({"rebuild_flags": np.ones(1, bool)}, "pass its neighbor_matrix, num_neighbors"),
-        (
-            {"rebuild_flags": np.ones(2, bool), "neighbor_matrix": LABELS, "num_neighbors": LABELS},
-            "2 flags",
-        ),
+        ({"rebuild_flags": np.zeros(1, bool)}, "pass its neighbor_matrix, num_neighbors"),
+        ({"rebuild_flags": np.ones(2, bool)}, "2 flags"),
         ({"num_neighbors": LABELS[:5]}, r"needs \(30,\)"),
     ],
 )
@@ -354,4 +339,5 @@ def test_wrong_calls_are_type_errors():
 
 
 def test_the_manuals_examples_run():
-    run_page("alchemi")
+    """In a process of its own, because the page calls `install`."""
+    run_python("-c", "from tests.helpers.snippets import run_page; run_page('alchemi')")

@@ -13,9 +13,9 @@ import torch
 import vicinal
 from tests.cuda.gpus import STRATEGIES, on_gpu, tensor
 from tests.helpers.support import as_batch, converted, liquid, on_host
+from vicinal import SystemCutoffs
 from vicinal._neighbors.bindings import dispatch, launch_plans
 from vicinal._neighbors.cuda.launch_plan import LaunchPlan
-from vicinal import SystemCutoffs
 from vicinal.potentials import lennard_jones
 
 ON_THE_HOST = ("cell", "pbc", "batch_ptr", "batch_idx", "targets", "exclude", "params")

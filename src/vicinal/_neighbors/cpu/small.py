@@ -246,7 +246,7 @@ def _list(
     length = record["_padding"]
     _write.run(job, worker, phases, ptr, counts, *indices, shifts, fill_kernel, length, 0, 0)
     if layout.out is not None:
-        return with_call_record(layout.out, record)  # type: ignore[no-any-return]
+        return with_call_record(layout.out, record)
     return NeighborList(
         i=i, j=j, shifts=shifts, ptr=ptr, counts=counts, vectors=vectors, distances=distances,
         **record,

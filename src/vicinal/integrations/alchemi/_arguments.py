@@ -8,10 +8,11 @@ import vicinal
 from ._batches import count_systems
 from ._estimates import estimate_max_neighbors
 from ._framework import Call, FrameworkAdapter, Place
-from ._methods import read_method
 from ._outputs import MATRIX, computed_values
 from ._pair_functions import read_pair_fn
 
+# For so few atoms the method hardly matters, and only "auto" can take vicinal's shortcut.
+_FEW_ATOMS = 2**11
 _PER_CUTOFF = ("cutoff", "max_neighbors", *MATRIX)
 _CHOICES = {
     "format": ("matrix", "coo"),
@@ -105,9 +106,9 @@ def _unstacked(array: Any, shape_of_one: tuple[int, ...]) -> Any:
     return array[0] if getattr(array, "shape", ()) == shape_of_one else array
 
 
-def search_options(framework: FrameworkAdapter, call: Call, place: Place) -> Call:
+def search_options(framework: FrameworkAdapter, call: Call, place: Place, method: str) -> Call:
     """The keywords that `vicinal.neighbor_list`, `neighbor_matrix` and `plan` share."""
-    options: Call = {"method": read_method(call)}
+    options: Call = {"method": method} if len(call["positions"]) > _FEW_ATOMS else {}
     if "cell" in call:
         options["cell"], options["pbc"] = call["cell"], call.get("pbc")
         if "batch_idx" in call or len(call.get("batch_ptr", ())) > 2:

@@ -76,8 +76,11 @@ def row_systems(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
     return labels
 
 
-def read_flags(call: Call, systems: Any) -> Any:
-    flags = call["rebuild_flags"].reshape(-1) != 0
+def read_flags(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
+    flags = call["rebuild_flags"]
+    flags = (
+        flags if flags.ndim == 1 and flags.dtype == framework.xp.bool else flags.reshape(-1) != 0
+    )
     if flags.shape[0] != systems:
         raise vicinal.InputError(
             f"rebuild_flags has {flags.shape[0]} flags; pass one for each of {systems} systems"
@@ -85,10 +88,11 @@ def read_flags(call: Call, systems: Any) -> Any:
     return flags
 
 
-def require_earlier(call: Call, names: list[str], place: Place) -> None:
-    """Only a call that rebuilds every system can do without the earlier arrays."""
+def require_earlier(call: Call, names: list[str], place: Place) -> bool:
+    """Whether the call has all these arrays. It needs them unless it rebuilds every system."""
     missing = [name for name in names if name not in call]
     if missing and (place == "recorded" or not call["rebuild_flags"].all()):
         raise vicinal.InputError(
             f"rebuild_flags keeps pairs of an earlier result; pass its {', '.join(missing)} too"
         )
+    return not missing

@@ -156,7 +156,9 @@ def estimate_from_volume(
     capacity = _capacity(cells, sizes, call)
     grid = cells.grid(call["cutoff"], capacity // cells.count, _LEAST_BINS_PER_AXIS)
     reach = cells.reach(call["cutoff"], grid)
-    return (capacity, grid, reach) if batched else (capacity, grid[0], reach[0])
+    if batched:
+        return capacity, grid, reach
+    return framework.full((), capacity, framework.xp.int32, grid), grid[0], reach[0]
 
 
 def allocate_cell_list(

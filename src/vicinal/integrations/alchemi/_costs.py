@@ -45,12 +45,12 @@ def costs(framework: FrameworkAdapter, call: Call) -> list[tuple[str, float]]:
     if "positions" in call and (
         sizes.sum() <= _SAMPLE_ATOMS or "pbc" not in call or not call["pbc"].all()
     ):
-        options = search_options(framework, call, place) | switches
+        options = search_options(framework, call, place, "auto") | switches
         seconds = vicinal.plan(call["positions"], cutoff, **options).costs
     else:
         seconds = _extrapolated(framework, call, sizes, cutoff, switches)
-    if place == "host" and not framework.strict:
-        # The package offers it only on a GPU, so its callers do not expect the errors of tiles.
+    if not framework.strict:
+        # A matrix of tiles raises on an overflow, but these callers may only read the counts.
         seconds = {name: cost for name, cost in seconds.items() if name != "cluster_tile"}
     prefix = "batch_" if len(sizes) > 1 else ""
     ranked = sorted(seconds.items(), key=lambda entry: entry[1])
@@ -66,6 +66,8 @@ def _switches(call: Call) -> Call:
                 f"optional_outputs has the unknown option {name!r}",
                 f"use some of {', '.join(_SWITCH_OF)}",
             )
+        if name == "target_indices" and name not in call:
+            raise vicinal.InputError("to estimate for target_indices, pass them as that keyword")
         wanted.add(_SWITCH_OF[name])
     # An energy and a force take as much memory as a distance and a vector.
     return {

@@ -15,7 +15,7 @@ They are accepted so that existing calls work, and you can leave them out. Leave
 out too, unless the shape must be fixed: outside compiled code the matrix then grows as needed.
 After `install`, the package's own name never grows it, and a full matrix shows in the counts."""
 _ANY_METHOD = "It chooses the method, so prefer it to the functions that name one."
-_ONE_METHOD = "It always uses one method. `neighbor_list` chooses the one that should be fastest."
+_ONE_METHOD = "It uses one method, except for few atoms. `neighbor_list` chooses the fastest."
 _TWO_CUTOFFS = "It returns the arrays described below for `cutoff1`, and then those for `cutoff2`."
 _ESTIMATE_ADVICE = """\
 Pass `positions` if you have them. Without them, the atoms are assumed to fill their cells evenly,

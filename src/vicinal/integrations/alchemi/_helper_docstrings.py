@@ -114,8 +114,8 @@ _LEFT_TEXT = "It tells for each system whether an atom has left the bin that a b
 # The first pattern that matches the whole name gives its text, and its example or examples.
 _HELPERS: dict[str, tuple[str, str | tuple[str, str]]] = {
     "prepare_neighbor_list": (
-        "It fixes the settings of a repeated search. Pass the result to `neighbor_list` as `state`.\n"
-        "With `selective=True`, each such call takes `rebuild_flags`.",
+        "It fixes the settings of a repeated search. Pass the result to `neighbor_list` as\n"
+        "`state`. With `selective=True`, each such call takes `rebuild_flags`.",
         _PREPARED,
     ),
     "check_neighbor_list_state": (
@@ -147,8 +147,8 @@ _HELPERS: dict[str, tuple[str, str | tuple[str, str]]] = {
         ">>> NAME(array([0, 2]), 2.0, cell)\n256",
     ),
     "estimate_batch_cluster_tile_segments": (
-        "It returns the sizes and the offsets of each system's tiles, and then those of its pairs.\n"
-        "The last array is a `pair_offsets` with `max_neighbors` slots for each atom.",
+        "It returns the sizes and the offsets of each system's tiles, and then those of its\n"
+        "pairs. The last array is a `pair_offsets` with `max_neighbors` slots for each atom.",
         ">>> NAME(array([0, 2, 5]), 10)[3].tolist()\n[0, 20, 50]",
     ),
     ".*batch.*cluster_tile.*": (_TILES_TEXT, _BATCH_TILES),
@@ -158,18 +158,18 @@ _HELPERS: dict[str, tuple[str, str | tuple[str, str]]] = {
         '>>> [tuple(each.shape) for each in NAME(2, device="cpu")]\n[(2, 3), (2, 3)]',
     ),
     "compute_naive_num_shifts": (
-        "It returns how far the cutoff reaches in images along each axis, half the number of images\n"
-        "of each system, and the largest of those. A search accepts all three, and needs none.",
-        ">>> reach, images, most = NAME(cell, 2.0, pbc)\n>>> reach.tolist(), most\n([[1, 1, 1]], 14)",
+        "It returns how far the cutoff reaches in images along each axis, half the images of\n"
+        "each system, and the largest of those. A search accepts all three, and needs none.",
+        ">>> reach, _, most = NAME(cell, 2.0, pbc)\n>>> reach.tolist(), most\n([[1, 1, 1]], 14)",
     ),
     "get_neighbor_list_.*": (
-        "It lists the slots that do not hold `fill_value`, and raises `NeighborOverflowError` if a\n"
-        "count exceeds the width. A search with `return_neighbor_list=True` is faster.",
+        "It lists the slots that do not hold `fill_value`, and raises `NeighborOverflowError` if\n"
+        "a count exceeds the width. A search with `return_neighbor_list=True` is faster.",
         f"{_MATRIX}>>> pairs, ptr = NAME(matrix, counts)\n>>> pairs.tolist()\n[[0, 1], [1, 0]]",
     ),
     "get_fixed_capacity_.*": (
-        "It lists the first `capacity` pairs, so it works under `jit`. The list is complete if each\n"
-        "returned count equals the length of its row in `ptr`.",
+        "It lists the first `capacity` pairs, so it works under `jit`. The list is complete if\n"
+        "each returned count equals the length of its row in `ptr`.",
         f"{_MATRIX}>>> pairs, ptr, counts, valid = NAME(matrix, counts, 3)\n"
         ">>> pairs.tolist()\n[[0, 1, -1], [1, 0, -1]]",
     ),

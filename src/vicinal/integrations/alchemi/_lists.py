@@ -9,10 +9,12 @@ from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._outputs import PAIR_VALUES, check_buffers, fill_value, pair_values, reported_counts
 
 
-def search_list(framework: FrameworkAdapter, call: Call, options: Call, place: Place) -> Arrays:
+def search_list(
+    framework: FrameworkAdapter, call: Call, options: Call, place: Place, tiled: bool
+) -> Arrays:
     pairs = vicinal.neighbor_list(call["positions"], call["cutoff"], **options)
     if not framework.strict and place != "recorded":
-        _enforce_limits(call, pairs, options["method"] == "cluster_tile")
+        _enforce_limits(call, pairs, tiled)
     arrays = _list_arrays(framework, call, pairs)
     arrays.update(pair_values(framework, call, pairs, padded=False))
     if framework.writes_to_buffers:

@@ -1,6 +1,11 @@
-"""A search for a neighbor matrix, which writes straight into the caller's buffers."""
+"""A search for a neighbor matrix, which writes straight into the caller's buffers.
 
-from typing import Any
+Queries add two options to a call. With `keeps_padding`, the matrix's unused slots are untouched.
+With `shows_overflow`, the package does not raise even for a matrix of tiles.
+"""
+
+import contextlib
+from typing import Any, NamedTuple
 
 import vicinal
 
@@ -17,73 +22,116 @@ from ._outputs import (
 )
 
 _FIELDS = {"neighbor_matrix": "indices", "neighbor_matrix_shifts": "shifts"}
+# On the host, a whole search into so few new slots and a copy take less time than lending buffers.
+_FEW_SLOTS = 2**16
+
+
+class _Width(NamedTuple):
+    slots: int
+    is_guess: bool  # Whether the caller has left it open.
+    is_checked: bool  # Whether the package raises if it is too small.
 
 
 def search_matrix(
-    framework: FrameworkAdapter, call: Call, options: Call, place: Place, default_width: int
+    framework: FrameworkAdapter,
+    call: Call,
+    options: Call,
+    place: Place,
+    default_width: int,
+    tiled: bool,
 ) -> Arrays:
-    """Two options are for queries. With `keeps_padding`, the matrix's unused slots are untouched.
-
-    With `shows_overflow`, the package does not raise for a matrix of tiles either.
-    """
     names = [*MATRIX, *computed_values(call)]
-    buffers = [name for name in names if name in call]
+    buffers, rows = [name for name in names if name in call], row_count(call)
     widths = [call[name].shape[1] for name in buffers if call[name].ndim > 1]
     fixed = widths[0] if widths else call.get("max_neighbors")
-    width, rows = default_width if fixed is None else fixed, row_count(call)
-    check_buffers(framework, call, buffers, (rows, width), rows)
+    is_checked = tiled and framework.checks_tile_matrices and "shows_overflow" not in call
+    width = _Width(default_width if fixed is None else fixed, fixed is None, is_checked)
+    check_buffers(framework, call, buffers, (rows, width.slots), rows)
+    options = {**options, "fill_value": call.get("fill_value")}
 
-    options, rebuilt = {**options, "fill_value": call.get("fill_value")}, None
+    flags = None
     if "rebuild_flags" in call:
-        systems = options.get("num_systems") or count_systems(framework, call, place)
-        flags = read_flags(call, systems)
+        flags = read_flags(
+            framework, call, options.get("num_systems") or count_systems(framework, call, place)
+        )
         # The shifts of an open system are all zero, so a new array is as good as the earlier one.
         earlier = [name for name in names if "cell" in call or name != "neighbor_matrix_shifts"]
-        require_earlier(call, earlier, place)
-        if not [name for name in earlier if name not in call]:
-            options["rebuild"], rebuilt = flags, flags[row_systems(framework, call, systems)]
-    lent = []
-    if "neighbor_matrix" in call and (framework.writes_to_buffers or rebuilt is not None):
-        lent = [name for name in _FIELDS if name in call]
-        options["out"] = {_FIELDS[name]: framework.lend(call[name]) for name in lent}
-        if "keeps_padding" in call:
-            options["out"]["indices"] = framework.xp.empty_like(options["out"]["indices"])
-            lent.remove("neighbor_matrix")
+        is_complete = require_earlier(call, earlier, place)
+        known = flags.tolist() if place == "host" else None
+        if not is_complete or (known is not None and all(known)):
+            flags = None
+        elif known is not None and not any(known):
+            return _unchanged(framework, call, names, (rows, width.slots))
 
-    found, counts = _search(framework, call, options, place, width, fixed is None)
+    found, lent = None, []
+    is_small = place == "host" and rows * width.slots <= _FEW_SLOTS
+    if is_small and flags is not None:
+        # A system that is not flagged may be unusable or too dense. Then it must be left out.
+        with contextlib.suppress(vicinal.VicinalError):
+            found = vicinal.neighbor_matrix(
+                call["positions"], call["cutoff"], width=width.slots, **options
+            )
+            counts = found.counts
+    if found is None:
+        # Without a buffer for the shifts, the host would spend more on clearing a new one.
+        copies = is_small or (place == "host" and "neighbor_matrix_shifts" not in call)
+        lends = framework.writes_to_buffers and "neighbor_matrix" in call and not copies
+        if lends or flags is not None:
+            lent = _lend(framework, call, options)
+        found, counts = _search(framework, call, {**options, "rebuild": flags}, place, width)
     arrays = dict(zip(MATRIX, (found.indices, counts, found.shifts), strict=True))
     arrays.update(pair_values(framework, call, found, padded=True))
+    rebuilt = None if flags is None else flags[row_systems(framework, call, len(flags))]
     for name in buffers:
         values = arrays[name]
         if name in lent:
             arrays[name] = framework.take_back(call[name], values)
             continue
+        is_new = None
+        if rebuilt is not None:
+            is_new = rebuilt.reshape((rows,) + (1,) * (values.ndim - 1))
         if name == "neighbor_matrix" and "keeps_padding" in call:
-            values = framework.xp.where(found.mask, values, call[name])
-        elif rebuilt is not None:
-            by_row = rebuilt.reshape((rows,) + (1,) * (values.ndim - 1))
-            values = framework.xp.where(by_row, values, call[name])
+            is_new = found.mask if is_new is None else found.mask & is_new
+        if is_new is not None:
+            values = framework.xp.where(is_new, values, call[name])
         arrays[name] = framework.store(call[name], values)
     return arrays
 
 
+def _lend(framework: FrameworkAdapter, call: Call, options: Call) -> list[str]:
+    """Set `out`. Returns the names of the buffers that the search will then write."""
+    lent = [name for name in _FIELDS if name in call]
+    options["out"] = {_FIELDS[name]: framework.lend(call[name]) for name in lent}
+    if "keeps_padding" not in call:
+        return lent
+    options["out"]["indices"] = framework.xp.empty_like(options["out"]["indices"])
+    return lent[1:]
+
+
+def _unchanged(
+    framework: FrameworkAdapter, call: Call, names: list[str], slots: tuple[int, int]
+) -> Arrays:
+    """Only the shifts of an open system may be missing. Unless returned, they cost nothing."""
+    zero = framework.full((), 0, framework.xp.int32, call["positions"])
+    no_shifts = framework.xp.broadcast_to(zero, (*slots, 3))
+    return {name: call.get(name, no_shifts) for name in names}
+
+
 def _search(
-    framework: FrameworkAdapter, call: Call, options: Call, place: Place, width: int, grows: bool
+    framework: FrameworkAdapter, call: Call, options: Call, place: Place, width: _Width
 ) -> tuple[Any, Any]:
     """The matrix, and the counts to report."""
-    positions, cutoff = call["positions"], call["cutoff"]
-    package_checks = framework.checks_tile_matrices and options["method"] == "cluster_tile"
-    package_checks = package_checks and "shows_overflow" not in call
-    raises = framework.strict or (package_checks and place != "recorded")
+    positions, cutoff, slots = call["positions"], call["cutoff"], width.slots
+    raises = framework.strict or (width.is_checked and place != "recorded")
     if raises or place == "host":  # A check costs nothing there, and explains a fault.
         try:
-            found = vicinal.neighbor_matrix(positions, cutoff, width=width, **options)
+            found = vicinal.neighbor_matrix(positions, cutoff, width=slots, **options)
             return found, found.counts
         except vicinal.CapacityError as error:
-            if raises and not grows:
-                raise NeighborOverflowError(width, int(error.required)) from None
-            width = int(error.required) if raises else width
-    found = vicinal.neighbor_matrix(positions, cutoff, width=width, check=False, **options)
-    if package_checks and place == "recorded":
+            if raises and not width.is_guess:
+                raise NeighborOverflowError(slots, int(error.required)) from None
+            slots = int(error.required) if raises else slots
+    found = vicinal.neighbor_matrix(positions, cutoff, width=slots, check=False, **options)
+    if width.is_checked and place == "recorded":
         framework.require(found.ok, "the neighbor matrix is too narrow, or a system is unusable")
     return found, reported_counts(framework, found)

@@ -58,7 +58,8 @@ _WARP_FUNCTIONS = frozenset(
 def framework_names(framework: str) -> dict[str, Any]:
     """What a framework's neighbor package holds. Each of its submodules holds the same."""
     public = importlib.import_module(f"{__package__}.{framework}")
-    names = {name: getattr(public, name) for name in public.__all__} | vars(public._installed)
+    names: dict[str, Any] = {name: getattr(public, name) for name in public.__all__}
+    names |= vars(public._installed)
     return names | _DISPATCH | _from_estimates("TILE_GROUP_SIZE")
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import vicinal
 
-from ._arguments import refuse_unsupported, returns_shifts, search_options, split_by_cutoff
+from ._arguments import refuse_unsupported, returns_shifts, split_by_cutoff
 from ._batches import prepare_batch_idx_ptr, read_flags, row_systems
 from ._costs import costs
 from ._errors import NeighborOverflowError
@@ -28,6 +28,7 @@ from ._outputs import (
     result_names,
     row_count,
 )
+from ._pair_functions import read_pair_fn
 from ._search import find
 from ._segments import blank_segments
 from ._tiles import BATCH_STATE
@@ -81,7 +82,10 @@ def _result(name: str) -> property:
 
     def get(state: PreparedState) -> Any:
         settings = state._settings
-        applies = stored in settings["names"] and (stored == name or settings["cutoff2"])
+        # The first of two cutoffs has names that end in 1. JAX's state takes both spellings.
+        is_first_of_two = stored + "2" in settings["names"]
+        is_alias = is_first_of_two and settings["has_plain_names"]
+        applies = stored in settings["names"] and (is_alias or is_first_of_two == (stored != name))
         return state._arrays.get(stored) if applies else None
 
     return property(get)
@@ -102,6 +106,9 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
     systems = len(call["batch_ptr"]) - 1 if is_batched(call) else 1
     call["method"] = method = _chosen_method(framework, call)
     given_strategy, tiled = call.pop("strategy", "auto"), method == "cluster_tile"
+    is_dual = "cutoff2" in call and not tiled
+    if is_dual and "cell" not in call:  # The package then runs its naive method, without shifts.
+        call["method"] = method = "naive"
     call |= _widths(framework, call, tiled)
     if tiled and "coo_capacity" in call:
         call["max_pairs"] = call.pop("coo_capacity")
@@ -118,13 +125,16 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
     refuse_unsupported(framework, call, layout, tiled)
     if layout == "list" and not (tiled or framework.writes_to_buffers):
         raise vicinal.InputError("a prepared list needs coo_capacity")
-    search_options(framework, call, "host")  # which refuses a Warp function
+    if "pair_fn" in call:
+        call["pair_fn"] = read_pair_fn(call["pair_fn"])
     names = result_names(call, layout, returns_shifts(call, method))
 
     arrays = _blank_results(framework, call, layout, names, systems)
-    for name in _INPUTS:  # Later changes to the caller's arrays must not reach the state.
+    for name in _INPUTS:  # As in the package, only a later change to the cell reaches the state.
         if name in call:
-            arrays[name] = framework.xp.asarray(framework.constant(call[name]), copy=True)
+            arrays[name] = (
+                call[name] if name == "cell" else framework.xp.asarray(call[name], copy=True)
+            )
     arrays["initialized"] = framework.full((systems,), 0, framework.xp.bool, positions)
     if not framework.writes_to_buffers:
         arrays |= {
@@ -135,11 +145,9 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
     family = neighbor_list_strategy_run_args(strategy)[0]
     is_eager_only = layout == "list" and not framework.writes_to_buffers
     variable = {*arrays, "positions", "rebuild_flags"}
-    settings = dict.fromkeys(
-        ("half_fill", "fixed_cell", "return_vectors", "return_distances"), False
-    )
-    settings = {name: bool(call.get(name)) for name in settings} | {
-        "method": prefix + ("naive_dual_cutoff" if "cutoff2" in call and not tiled else family),
+    switches = "half_fill", "fixed_cell", "return_vectors", "return_distances"
+    settings: Call = {name: bool(call.get(name)) for name in switches} | {
+        "method": prefix + ("naive_dual_cutoff" if is_dual else family),
         "strategy": prefix + strategy if framework.writes_to_buffers else given_strategy,
         "format": "coo" if is_list else "matrix",
         "coo_layout": {"matrix": None, "segments": "segmented"}.get(layout, "compact"),
@@ -155,6 +163,7 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
         "supports_compilation": not is_eager_only,
         "compilation_blocker": "a list of exact length needs eager JAX" if is_eager_only else None,
         "dtype": positions.dtype,
+        "has_plain_names": not framework.writes_to_buffers,
         "layout": layout,
         "names": tuple(names),
         "options": tuple((name, value) for name, value in call.items() if name not in variable),
@@ -208,7 +217,7 @@ def _widths(framework: FrameworkAdapter, call: Call, tiled: bool) -> Call:
     for name, cutoff in cutoffs.items():
         widths[name] = estimate_max_neighbors(cutoff, density)
     if tiled:
-        widest = call.get("max_neighbors", max(TILE_GROUP_SIZE, *widths.values()))
+        widest: int = call.get("max_neighbors", max(TILE_GROUP_SIZE, *widths.values()))
         widths = dict.fromkeys(widths, widest)
     return {name: width for name, width in widths.items() if name not in call}
 
@@ -246,7 +255,7 @@ def execute(framework: FrameworkAdapter, given: Call) -> Any:
     state = given["state"]
     call = _call_of(framework, state, given)
     settings, place = state._settings, framework.place(call["positions"])
-    flags = read_flags(call, settings["num_systems"]) if settings["selective"] else None
+    flags = read_flags(framework, call, settings["num_systems"]) if settings["selective"] else None
     if not framework.writes_to_buffers:
         # A failure goes into the successor, as under jit. An exact list has no room for one.
         is_lenient = not framework.strict and settings["layout"] != "list"

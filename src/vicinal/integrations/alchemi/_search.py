@@ -15,6 +15,7 @@ from ._errors import NeighborOverflowError
 from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._lists import search_fixed_list, search_list, to_fixed_list, to_list
 from ._matrices import search_matrix
+from ._methods import read_method
 from ._outputs import (
     MATRIX,
     blank,
@@ -22,6 +23,7 @@ from ._outputs import (
     fill_value,
     layout_of,
     result_names,
+    row_count,
     tile_state_names,
 )
 from ._segments import search_segments
@@ -35,23 +37,26 @@ def search(framework: FrameworkAdapter, call: Call) -> tuple[Any, ...]:
 
 def find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays, list[str]]:
     """All the arrays of a search, and the names of those that the package returns."""
-    options = search_options(framework, call, place)
-    tiled = options["method"] == "cluster_tile"
+    method = read_method(call)
+    tiled = method == "cluster_tile"
     layout = layout_of(call, tiled)
     refuse_unsupported(framework, call, layout, tiled)
-    names = result_names(call, layout, returns_shifts(call, options["method"]))
+    names = result_names(call, layout, returns_shifts(call, method))
+    options = search_options(framework, call, place, method)
 
     arrays: Arrays = {}
     for suffix, cutoff_call in zip(("", "2"), split_by_cutoff(call), strict=False):
-        if layout == "segments":
+        if method.startswith("cell_list") and _has_no_reach(framework, cutoff_call):
+            found = _without_pairs(framework, cutoff_call, layout)
+        elif layout == "segments":
             width = framework.default_width(call, tiled)
             found = search_segments(framework, cutoff_call, options, place, width)
         elif layout == "matrix" or _goes_through_matrix(framework, cutoff_call, tiled):
             width = framework.default_width(call, tiled)
-            found = search_matrix(framework, cutoff_call, options, place, width)
+            found = search_matrix(framework, cutoff_call, options, place, width, tiled)
             found.update(_converted(framework, cutoff_call, found, layout, place))
         elif layout == "list":
-            found = search_list(framework, cutoff_call, options, place)
+            found = search_list(framework, cutoff_call, options, place, tiled)
         else:
             found = search_fixed_list(framework, cutoff_call, options, place)
         arrays.update({name + suffix: array for name, array in found.items()})
@@ -60,6 +65,24 @@ def find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays,
         systems = call["rebuild_flags"].reshape(-1).shape[0]
         arrays[name] = call[name] if name in call else blank(framework, call, name, (), 0, systems)
     return arrays, names
+
+
+def _has_no_reach(framework: FrameworkAdapter, call: Call) -> bool:
+    """The package's cell lists take a cutoff of 0 or less, which vicinal refuses."""
+    cutoff = call["cutoff"]
+    is_plain = not ("rebuild_flags" in call or "pair_offsets" in call or framework.strict)
+    return is_plain and isinstance(cutoff, (int, float)) and cutoff <= 0
+
+
+def _without_pairs(framework: FrameworkAdapter, call: Call, layout: str) -> Arrays:
+    rows, names = row_count(call), [*MATRIX, *computed_values(call)]
+    widths = [call[name].shape[1] for name in names if name in call and call[name].ndim > 1]
+    slots = rows, widths[0] if widths else 0
+    matrix = {name: blank(framework, call, name, slots, rows) for name in names}
+    for name in [name for name in names if name in call]:
+        if name != "neighbor_matrix" or "keeps_padding" not in call:
+            matrix[name] = framework.store(call[name], matrix[name])
+    return {**matrix, **_converted(framework, call, matrix, layout, "host")}
 
 
 def _goes_through_matrix(framework: FrameworkAdapter, call: Call, tiled: bool) -> bool:

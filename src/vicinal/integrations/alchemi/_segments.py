@@ -40,7 +40,7 @@ def search_segments(
     systems = options.get("num_systems") or count_systems(framework, call, place)
     flags = None
     if "rebuild_flags" in call:
-        flags = read_flags(call, systems)
+        flags = read_flags(framework, call, systems)
         require_earlier(call, list(SEGMENTS), place)
     call = _with_buffers(framework, call, place, default_width)
     values = [name for name in computed_values(call) if name in call]

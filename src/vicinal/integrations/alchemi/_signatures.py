@@ -141,9 +141,10 @@ class FunctionFactory:
     ) -> Callable[..., Any]:
         """It calls `implementation(framework, *leading, **arguments)`, with these defaults."""
         signature = _signature(required, optional, inspect.Signature.empty, **defaults)
+        values = {name: value for name, value in defaults.items() if value is not None}
 
         def run(framework: FrameworkAdapter, call: Call) -> Any:
-            return implementation(framework, *leading, **{**defaults, **call})
+            return implementation(framework, *leading, **{**values, **call})
 
         return self._twins(name, signature, run, more_keywords.split())
 

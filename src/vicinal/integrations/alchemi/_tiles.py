@@ -1,7 +1,8 @@
 """The package's state of tiles, with its shapes but vicinal's own contents.
 
 A query gets no positions, only this state. So a build stores them in `sorted_pos_x`, `_y` and `_z`,
-in the caller's order, and for a batch each atom's system in `sorted_atom_index`. The rest is unused.
+in the caller's order, and for a batch each atom's system in `sorted_atom_index`.
+The rest is unused.
 """
 
 from typing import Any
@@ -34,13 +35,19 @@ def _sizes(groups: Any, max_tiles_per_group: int) -> tuple[int, int, int, int]:
 def lone_sizes(_: FrameworkAdapter, total_atoms: int, max_tiles_per_group: int) -> tuple[int, ...]:
     if total_atoms < 0:
         raise vicinal.InputError(f"total_atoms must be >= 0, got {total_atoms}")
-    atoms, groups, _, tiles = _sizes(max(group_counts(total_atoms), 1), max_tiles_per_group)
-    return atoms, groups, TILE_GROUP_SIZE * (groups // TILE_GROUP_SIZE + 1), tiles
+    groups = max(group_counts(total_atoms), 1)
+    padded_groups = TILE_GROUP_SIZE * (groups // TILE_GROUP_SIZE + 1)
+    tiles = int(tile_capacities(groups, max_tiles_per_group))
+    return TILE_GROUP_SIZE * groups, groups, padded_groups, tiles
 
 
-def batch_sizes(_: FrameworkAdapter, batch_ptr: Any, max_tiles_per_group: int) -> tuple[int, ...]:
-    sizes = system_sizes(batch_ptr)
-    return *_sizes(group_counts(sizes), max_tiles_per_group), len(sizes)
+def batch_sizes(
+    framework: FrameworkAdapter, batch_ptr: Any, max_tiles_per_group: int
+) -> tuple[int, ...]:
+    groups = group_counts(system_sizes(batch_ptr))
+    # In JAX, the package counts the tiles as if all groups were of one system.
+    counted = groups if framework.writes_to_buffers else groups.sum()
+    return *_sizes(counted, max_tiles_per_group), len(groups)
 
 
 def tiles_per_group(

@@ -169,6 +169,7 @@ prepare_neighbor_list = _factory.helper(
     NeighborListState,
     more_keywords="""max_pairs max_total_cells max_atoms_per_system max_shifts_per_system graph_mode
     pair_centric_total_cells pair_centric_n_outer pair_centric_r_max""",
+    format=None,
     span_margin=0.0,
 )
 check_neighbor_list_state = _factory.helper(

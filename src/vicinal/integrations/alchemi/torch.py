@@ -141,6 +141,7 @@ prepare_neighbor_list = _factory.helper(
     atom_centric_path **kwargs""",
     _prepared.prepare,
     NeighborListState,
+    format=None,
     span_margin=0.0,
 )
 
