@@ -72,7 +72,10 @@ class Encoder:
             return "('real',)"
         if is_result(value):
             arrays = present_arrays(value)
-            self.overwritten += [array.detach() for array in arrays.values()]
+            # Inductor would copy two rows of one array, if `detach` hid that they are its views.
+            self.overwritten += [
+                a.detach() if a.is_floating_point() else a for a in arrays.values()
+            ]
             kind = "matrix" if isinstance(value, NeighborMatrix) else "pairs"
             return f"({kind!r},{' '.join(arrays)!r},{self._node(name, value._constants())})"
         if name == self._overwritten_input and isinstance(value, dict):
