@@ -6,6 +6,11 @@ LAYERED := .venv/layered
 TORCH_SIM := .venv/torch-sim
 
 TORCH_SIM_TESTS := tests/integrations/test_torch_sim.py
+# It replaces nvalchemi's neighbor lists in its process, and the other tests compare with those.
+ALCHEMI_CALLER_TESTS := tests/integrations/test_alchemi_callers.py
+# With their dependencies, these two would bring torchvision and a CUDA build of PyTorch.
+INSTALL_TOOLKIT = $(@D)/bin/python $(PIP_INSTALL) --no-deps \
+	nvalchemi-toolkit==0.4.0 nvidia-physicsnemo==2.3.0
 
 .PHONY: install-integrations install-layered install-torch-sim
 .PHONY: test-integrations test-layered test-torch-sim
@@ -18,11 +23,13 @@ test-integrations: test-layered test-torch-sim
 
 # metatomic cannot be imported after PyTorch Geometric; the alphabet puts it first.
 test-layered: $(LAYERED)/installed
-	$(LAYERED)/bin/python -m pytest tests/integrations --ignore=$(TORCH_SIM_TESTS)
+	$(LAYERED)/bin/python -m pytest tests/integrations --ignore=$(TORCH_SIM_TESTS) \
+		--ignore=$(ALCHEMI_CALLER_TESTS)
 	$(LAYERED)/bin/python -m pytest tests/compatibility/test_pickles.py -k "metatomic or pyg"
 
 test-torch-sim: $(TORCH_SIM)/installed
 	$(TORCH_SIM)/bin/python -m pytest $(TORCH_SIM_TESTS)
+	$(TORCH_SIM)/bin/python -m pytest $(ALCHEMI_CALLER_TESTS)
 
 PRINT_SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
@@ -47,10 +54,12 @@ ifeq ($(shell $(VENV_PYTHON) -c "import sys; print(sys.version_info >= (3, 12))"
 $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt .venv/with-dev
 	$(create-layer)
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	$(INSTALL_TOOLKIT)
 	touch $@
 else
 $(TORCH_SIM)/installed: .ci/requirements-torch-sim.txt pyproject.toml
 	$(call create-conda-environment,python=3.12 'pytorch=2.13.0=cpu_generic*')
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $< --editable . hypothesis pytest
+	$(INSTALL_TOOLKIT)
 	touch $@
 endif

@@ -18,6 +18,8 @@ SYSTEMS = {
     "4 molecules of 16": lambda rng: [workloads.droplet(rng, 16) for _ in range(4)],
     "liquid, 512": lambda rng: [workloads.periodic(rng, 512, 0.1)],
     "64 molecules of 32": lambda rng: [workloads.droplet(rng, 32) for _ in range(64)],
+    "256 molecules of 16": lambda rng: [workloads.droplet(rng, 16) for _ in range(256)],
+    "32 crystals of 16": lambda rng: [workloads.periodic(rng, 16, 0.07, 0.25) for _ in range(32)],
     "liquid, 8,000": lambda rng: [workloads.periodic(rng, 8000, 0.1)],
 }
 FORMS = {

@@ -5,9 +5,9 @@ from typing import Any
 
 import vicinal
 
-from ._batches import count_systems
+from ._batches import systems_by_shape
 from ._estimates import estimate_max_neighbors
-from ._framework import Call, FrameworkAdapter, Place
+from ._framework import Call, FrameworkAdapter
 from ._outputs import MATRIX, computed_values
 from ._pair_functions import read_pair_fn
 
@@ -106,9 +106,10 @@ def _unstacked(array: Any, shape_of_one: tuple[int, ...]) -> Any:
     return array[0] if getattr(array, "shape", ()) == shape_of_one else array
 
 
-def search_options(framework: FrameworkAdapter, call: Call, place: Place, method: str) -> Call:
+def search_options(call: Call, method: str) -> Call:
     """The keywords that `vicinal.neighbor_list`, `neighbor_matrix` and `plan` share."""
-    options: Call = {"method": method} if len(call["positions"]) > _FEW_ATOMS else {}
+    atoms = call["positions"].shape[0]  # An exported program must not depend on a symbol's size.
+    options: Call = {} if isinstance(atoms, int) and atoms <= _FEW_ATOMS else {"method": method}
     if "cell" in call:
         options["cell"], options["pbc"] = call["cell"], call.get("pbc")
         if "batch_idx" in call or len(call.get("batch_ptr", ())) > 2:
@@ -129,7 +130,7 @@ def search_options(framework: FrameworkAdapter, call: Call, place: Place, method
     # If both are given, `batch_idx` wins, because offsets cannot describe interleaved systems.
     if "batch_idx" in call:
         options["batch_idx"] = call["batch_idx"]
-        options["num_systems"] = count_systems(framework, call, place)
+        options["num_systems"] = systems_by_shape(call)
     elif "batch_ptr" in call:
         options["batch_ptr"] = call["batch_ptr"]
     return options

@@ -42,23 +42,27 @@ def prepare_batch_idx_ptr(
     return batch_idx, batch_ptr
 
 
-def count_systems(framework: FrameworkAdapter, call: Call, place: Place) -> Any:
-    """From shapes if they tell. Otherwise from the labels, which waits, as the package does."""
+def systems_by_shape(call: Call) -> Any:
+    """The number of systems, or `None` if only the values of `batch_idx` tell it."""
     if "batch_ptr" in call:
         return len(call["batch_ptr"]) - 1
     if "batch_idx" not in call:
         return 1
     for name, rank in (("cell", 3), ("pbc", 2)):
-        if getattr(call.get(name), "ndim", 0) == rank and len(call[name]) != 1:
-            return len(call[name])
+        if getattr(call.get(name), "ndim", 0) == rank and call[name].shape[0] != 1:
+            return call[name].shape[0]
     for name in ("rebuild_flags", "pair_counts"):
         if name in call:
             return call[name].reshape(-1).shape[0]
-    has_one_cell = getattr(call.get("cell"), "ndim", 0) == 3
-    if has_one_cell and place != "host" and not framework.strict:
+    return None
+
+
+def systems_by_labels(framework: FrameworkAdapter, call: Call, place: Place) -> Any:
+    """For a search that must know their number on the host. The package waits for it too."""
+    if place != "host" and getattr(call.get("cell"), "ndim", 0) == 3:
         return 1
     if place == "recorded":
-        return len(call["positions"]) + 1  # Enough, unless many systems are empty.
+        return call["positions"].shape[0] + 1  # Enough, unless many systems are empty.
     return max(count_labelled_systems(framework, call["batch_idx"]), 1)
 
 
@@ -68,16 +72,18 @@ def row_systems(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
     if "batch_idx" in call:
         labels = xp.clip(call["batch_idx"], 0, systems - 1)
     elif "batch_ptr" in call:
-        labels = xp.clip(labels_of(framework, call["batch_ptr"], len(positions)), 0, systems - 1)
+        labels = xp.clip(
+            labels_of(framework, call["batch_ptr"], positions.shape[0]), 0, systems - 1
+        )
     else:
-        labels = framework.full((len(positions),), 0, xp.int32, positions)
+        labels = framework.full((positions.shape[0],), 0, xp.int32, positions)
     if "target_indices" in call:
-        return labels[xp.clip(call["target_indices"], 0, len(positions) - 1)]
+        return labels[xp.clip(call["target_indices"], 0, positions.shape[0] - 1)]
     return labels
 
 
-def read_flags(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
-    flags = call["rebuild_flags"]
+def read_flags(framework: FrameworkAdapter, call: Call) -> Any:
+    flags, systems = call["rebuild_flags"], systems_by_shape(call)
     flags = (
         flags if flags.ndim == 1 and flags.dtype == framework.xp.bool else flags.reshape(-1) != 0
     )

@@ -45,7 +45,7 @@ def costs(framework: FrameworkAdapter, call: Call) -> list[tuple[str, float]]:
     if "positions" in call and (
         sizes.sum() <= _SAMPLE_ATOMS or "pbc" not in call or not call["pbc"].all()
     ):
-        options = search_options(framework, call, place, "auto") | switches
+        options = search_options(call, "auto") | switches
         seconds = vicinal.plan(call["positions"], cutoff, **options).costs
     else:
         seconds = _extrapolated(framework, call, sizes, cutoff, switches)

@@ -88,7 +88,11 @@ class _Finder(MetaPathFinder):
             return ModuleSpec(name, _FrameworkLoader(), is_package=True)
         if name not in SHARED and name not in _PARENTS:
             return None
-        others = [finder for finder in sys.meta_path if finder is not self]
+        others = [
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        ]
         found = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, found), None)
         if spec is None or spec.origin is None:  # The second is a folder that only has the name.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import vicinal
 
-from ._batches import count_systems, read_flags, require_earlier, row_systems
+from ._batches import read_flags, require_earlier, row_systems
 from ._errors import NeighborOverflowError
 from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._outputs import (
@@ -51,9 +51,7 @@ def search_matrix(
 
     flags = None
     if "rebuild_flags" in call:
-        flags = read_flags(
-            framework, call, options.get("num_systems") or count_systems(framework, call, place)
-        )
+        flags = read_flags(framework, call)
         # The shifts of an open system are all zero, so a new array is as good as the earlier one.
         earlier = [name for name in names if "cell" in call or name != "neighbor_matrix_shifts"]
         is_complete = require_earlier(call, earlier, place)
@@ -76,12 +74,13 @@ def search_matrix(
         # Without a buffer for the shifts, the host would spend more on clearing a new one.
         copies = is_small or (place == "host" and "neighbor_matrix_shifts" not in call)
         lends = framework.writes_to_buffers and "neighbor_matrix" in call and not copies
+        lends = lends and options.get("num_systems", 1) is not None
         if lends or flags is not None:
             lent = _lend(framework, call, options)
         found, counts = _search(framework, call, {**options, "rebuild": flags}, place, width)
     arrays = dict(zip(MATRIX, (found.indices, counts, found.shifts), strict=True))
     arrays.update(pair_values(framework, call, found, padded=True))
-    rebuilt = None if flags is None else flags[row_systems(framework, call, len(flags))]
+    rebuilt = None if flags is None else flags[row_systems(framework, call, flags.shape[0])]
     for name in buffers:
         values = arrays[name]
         if name in lent:

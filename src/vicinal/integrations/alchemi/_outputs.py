@@ -68,8 +68,13 @@ def result_names(call: Call, layout: str, has_shifts: bool) -> list[str]:
     return [*names, *tile_state_names(call)]
 
 
+def _length(values: Any) -> Any:
+    """`len` would fix a size that is a symbol in an exported program."""
+    return values.shape[0] if hasattr(values, "shape") else len(values)
+
+
 def row_count(call: Call) -> Any:
-    return len(call["target_indices"]) if "target_indices" in call else len(call["positions"])
+    return _length(call["target_indices"] if "target_indices" in call else call["positions"])
 
 
 def fill_value(call: Call) -> Any:

@@ -82,10 +82,9 @@ def _result(name: str) -> property:
 
     def get(state: PreparedState) -> Any:
         settings = state._settings
-        # The first of two cutoffs has names that end in 1. JAX's state takes both spellings.
+        # The first of two cutoffs has names that end in 1.
         is_first_of_two = stored + "2" in settings["names"]
-        is_alias = is_first_of_two and settings["has_plain_names"]
-        applies = stored in settings["names"] and (is_alias or is_first_of_two == (stored != name))
+        applies = stored in settings["names"] and is_first_of_two == (stored != name)
         return state._arrays.get(stored) if applies else None
 
     return property(get)
@@ -105,7 +104,8 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
         _, call["batch_ptr"] = prepare_batch_idx_ptr(framework, len(positions), *batch)
     systems = len(call["batch_ptr"]) - 1 if is_batched(call) else 1
     call["method"] = method = _chosen_method(framework, call)
-    given_strategy, tiled = call.pop("strategy", "auto"), method == "cluster_tile"
+    call.pop("strategy", None)  # It is a part of that name now.
+    tiled = method == "cluster_tile"
     is_dual = "cutoff2" in call and not tiled
     if is_dual and "cell" not in call:  # The package then runs its naive method, without shifts.
         call["method"] = method = "naive"
@@ -143,12 +143,13 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
 
     prefix, strategy = "batch_" * is_batched(call), USUAL_STRATEGIES.get(method, method)
     family = neighbor_list_strategy_run_args(strategy)[0]
+    variant = strategy.removeprefix(family).lstrip("_") or "auto"
     is_eager_only = layout == "list" and not framework.writes_to_buffers
     variable = {*arrays, "positions", "rebuild_flags"}
     switches = "half_fill", "fixed_cell", "return_vectors", "return_distances"
     settings: Call = {name: bool(call.get(name)) for name in switches} | {
         "method": prefix + ("naive_dual_cutoff" if is_dual else family),
-        "strategy": prefix + strategy if framework.writes_to_buffers else given_strategy,
+        "strategy": prefix + strategy if framework.writes_to_buffers else variant,
         "format": "coo" if is_list else "matrix",
         "coo_layout": {"matrix": None, "segments": "segmented"}.get(layout, "compact"),
         "is_batched": is_batched(call),
@@ -163,7 +164,6 @@ def prepare(framework: FrameworkAdapter, kind: type[PreparedState], **call: Any)
         "supports_compilation": not is_eager_only,
         "compilation_blocker": "a list of exact length needs eager JAX" if is_eager_only else None,
         "dtype": positions.dtype,
-        "has_plain_names": not framework.writes_to_buffers,
         "layout": layout,
         "names": tuple(names),
         "options": tuple((name, value) for name, value in call.items() if name not in variable),
@@ -255,7 +255,7 @@ def execute(framework: FrameworkAdapter, given: Call) -> Any:
     state = given["state"]
     call = _call_of(framework, state, given)
     settings, place = state._settings, framework.place(call["positions"])
-    flags = read_flags(framework, call, settings["num_systems"]) if settings["selective"] else None
+    flags = read_flags(framework, call) if settings["selective"] else None
     if not framework.writes_to_buffers:
         # A failure goes into the successor, as under jit. An exact list has no room for one.
         is_lenient = not framework.strict and settings["layout"] != "list"

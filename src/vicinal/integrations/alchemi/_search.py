@@ -11,6 +11,7 @@ from ._arguments import (
     split_by_cutoff,
     with_previous_as_buffers,
 )
+from ._batches import systems_by_labels
 from ._errors import NeighborOverflowError
 from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._lists import search_fixed_list, search_list, to_fixed_list, to_list
@@ -42,16 +43,24 @@ def find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays,
     layout = layout_of(call, tiled)
     refuse_unsupported(framework, call, layout, tiled)
     names = result_names(call, layout, returns_shifts(call, method))
-    options = search_options(framework, call, place, method)
+    options = search_options(call, method)
+    cutoff_calls = split_by_cutoff(call)
+    through_matrix = [
+        layout == "matrix" or _goes_through_matrix(framework, each, tiled) for each in cutoff_calls
+    ]
+    # A checked search can count the systems itself, as it waits for the device anyway.
+    is_checked = framework.strict or (layout == "list" and not any(through_matrix))
+    if options.get("num_systems", 1) is None and (place == "host" or not is_checked):
+        options["num_systems"] = systems_by_labels(framework, call, place)
 
     arrays: Arrays = {}
-    for suffix, cutoff_call in zip(("", "2"), split_by_cutoff(call), strict=False):
+    for index, cutoff_call in enumerate(cutoff_calls):
         if method.startswith("cell_list") and _has_no_reach(framework, cutoff_call):
             found = _without_pairs(framework, cutoff_call, layout)
         elif layout == "segments":
             width = framework.default_width(call, tiled)
             found = search_segments(framework, cutoff_call, options, place, width)
-        elif layout == "matrix" or _goes_through_matrix(framework, cutoff_call, tiled):
+        elif through_matrix[index]:
             width = framework.default_width(call, tiled)
             found = search_matrix(framework, cutoff_call, options, place, width, tiled)
             found.update(_converted(framework, cutoff_call, found, layout, place))
@@ -59,7 +68,7 @@ def find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays,
             found = search_list(framework, cutoff_call, options, place, tiled)
         else:
             found = search_fixed_list(framework, cutoff_call, options, place)
-        arrays.update({name + suffix: array for name, array in found.items()})
+        arrays.update({name + "2" * index: array for name, array in found.items()})
 
     for name in tile_state_names(call):  # vicinal keeps nothing in these.
         systems = call["rebuild_flags"].reshape(-1).shape[0]

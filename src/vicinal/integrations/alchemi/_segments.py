@@ -4,7 +4,7 @@ from typing import Any
 
 import vicinal
 
-from ._batches import count_systems, prepare_batch_idx_ptr, read_flags, require_earlier
+from ._batches import prepare_batch_idx_ptr, read_flags, require_earlier, systems_by_shape
 from ._errors import NeighborOverflowError
 from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._methods import is_batched
@@ -37,10 +37,9 @@ def search_segments(
     framework: FrameworkAdapter, call: Call, options: Call, place: Place, default_width: int
 ) -> Arrays:
     """The result also has `required_pairs`, the slots that each rebuilt system needs."""
-    systems = options.get("num_systems") or count_systems(framework, call, place)
-    flags = None
+    systems, flags = systems_by_shape(call), None
     if "rebuild_flags" in call:
-        flags = read_flags(framework, call, systems)
+        flags = read_flags(framework, call)
         require_earlier(call, list(SEGMENTS), place)
     call = _with_buffers(framework, call, place, default_width)
     values = [name for name in computed_values(call) if name in call]

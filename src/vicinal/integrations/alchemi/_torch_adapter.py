@@ -31,7 +31,7 @@ class TorchAdapter(FrameworkAdapter):
         return array.detach()
 
     def may_differentiate(self, call: Call) -> bool:
-        wanted = call["positions"].requires_grad or ("cell" in call and call["cell"].requires_grad)
+        wanted = call["positions"].requires_grad or getattr(call.get("cell"), "requires_grad", 0)
         return bool(wanted and torch.is_grad_enabled())
 
     def by_label(self, how: str, values: Any, labels: Any, count: int, initial: float) -> Any:
