@@ -60,10 +60,11 @@ def call_of(module, form: str, method: str | None, arrays: dict, width: int):
 
     positions = options.pop("positions")
     if form == "jit" and "cell" in options and method == "naive":
+        cells, pbc = options["cell"].reshape(-1, 3, 3), options["pbc"].reshape(-1, 3)
+        if "batch_ptr" in options:
+            options["max_atoms_per_system"] = int(np.diff(options["batch_ptr"]).max())
         names = "shift_range_per_dimension", "num_shifts_per_system", "max_shifts_per_system"
-        images = module.compute_naive_num_shifts(
-            options["cell"][None], CUTOFF, options["pbc"][None]
-        )
+        images = module.compute_naive_num_shifts(cells, CUTOFF, pbc)
         options |= dict(zip(names, images, strict=True))
     elif form == "jit" and method == "cell_list":
         options["max_total_cells"] = len(positions)
@@ -89,6 +90,8 @@ def measure(system: str, framework: str) -> dict:
     arrays, width = arguments_of(system, framework)
     has_naive = "batch_ptr" in arrays or len(arrays["positions"]) <= _MOST_NAIVE_ATOMS
     methods = ["naive"] * has_naive + ["cell_list"] * ("cell" in arrays)
+    if framework == "jax" and "batch_ptr" in arrays:
+        methods = ["naive"]  # The package's batched cell list raises on a CPU.
     found = {}
     for form in FORMS[framework]:
         calls = {method: call_of(theirs, form, method, arrays, width) for method in methods}
