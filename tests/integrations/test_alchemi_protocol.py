@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import vicinal
 from tests.helpers.alchemi import (
@@ -156,6 +157,25 @@ def test_flags_keep_the_distances_of_the_other_systems():
         installed_torch.neighbor_list(**given)
 
 
+def test_cpu_tensors_are_searched_as_numpys_arrays_unless_traced(monkeypatch):
+    def search(positions):
+        return installed_torch.neighbor_list(positions, CUTOFF, neighbor_matrix=buffer)
+
+    def spy(positions, *rest, **options):
+        seen.append(type(positions))
+        return original(positions, *rest, **options)
+
+    seen, original, buffer = [], vicinal.neighbor_matrix, torch.tensor(untouched(30, 16))
+    monkeypatch.setattr(vicinal, "neighbor_matrix", spy)
+    saved = (torch.ones(1, requires_grad=True) * buffer).sum()
+    assert search(torch.tensor(POINTS, requires_grad=True))[0] is buffer
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.backward()
+    traced = make_fx(search)(torch.tensor(9 * POINTS))
+    assert_pairs(traced(torch.tensor(POINTS)), reference_pairs(POINTS, CUTOFF))
+    assert seen == [np.ndarray, torch.Tensor]
+
+
 def test_a_cell_list_without_reach_is_empty():
     positions, cell, pbc = arrays(installed_torch, ONE).values()
     matrix, counts, _ = installed_torch.cell_list(positions, 0.0, cell, pbc)
@@ -224,7 +244,7 @@ def test_the_search_writes_into_the_callers_segments():
                 sizes.append(result.numel())
             return result
 
-    with Sizes():
+    with Sizes(), torch.device("cpu"):  # Under such a mode, the adapter uses PyTorch's operations.
         selective_tiles(installed_torch)(given)
     assert 0 < max(sizes) < 100 and given["pair_counts"][0] == len(TILED[0].reference(2.2))
 

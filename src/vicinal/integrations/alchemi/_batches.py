@@ -85,7 +85,7 @@ def row_systems(framework: FrameworkAdapter, call: Call, systems: Any) -> Any:
 def read_flags(framework: FrameworkAdapter, call: Call) -> Any:
     flags, systems = call["rebuild_flags"], systems_by_shape(call)
     flags = (
-        flags if flags.ndim == 1 and flags.dtype == framework.xp.bool else flags.reshape(-1) != 0
+        flags if flags.ndim == 1 and flags.dtype == framework.boolean else flags.reshape(-1) != 0
     )
     if flags.shape[0] != systems:
         raise vicinal.InputError(

@@ -1,6 +1,7 @@
 """What differs between the PyTorch and JAX modules, and between their two ways to overflow."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal
 
 Call = dict[str, Any]  # The arguments that are not `None`, under the package's names.
@@ -8,12 +9,14 @@ Arrays = dict[str, Any]  # The keys are the package's names.
 # Where a call runs. Reading a value is free on the host, waits on a device, and is impossible
 # while a compiler or a CUDA graph records the call.
 Place = Literal["host", "device", "recorded"]
+Find = Callable[["FrameworkAdapter", Call, Place], tuple[Arrays, list[str]]]
 
 
 class FrameworkAdapter(ABC):
     """Unless it is `strict`, a full buffer shows in the counts, as it does in the package."""
 
     xp: Any
+    boolean: Any  # The dtype, whose name NumPy 1 lacks.
     array_type: str  # As `help()` shows it.
     writes_to_buffers: bool  # Whether results go into the caller's buffers.
     checks_tile_matrices: bool  # Whether the package itself raises if one of those overflows.
@@ -61,6 +64,10 @@ class FrameworkAdapter(ABC):
     @abstractmethod
     def default_width(self, call: Call, tiled: bool) -> int:
         """The width of a matrix that has neither buffers nor its own `max_neighbors`."""
+
+    def with_fastest_arrays(self, find: Find, call: Call, place: Place) -> tuple[Arrays, list[str]]:
+        """`find(self, call, place)`, which a framework may run on other views of the arrays."""
+        return find(self, call, place)
 
     def arange(self, size: int, like: Any) -> Any:
         return self.xp.arange(size, dtype=self.xp.int32, device=self.device(like))

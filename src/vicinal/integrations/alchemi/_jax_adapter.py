@@ -12,6 +12,8 @@ from ._framework import Call, FrameworkAdapter, Place
 class JaxAdapter(FrameworkAdapter):
     xp, array_type, writes_to_buffers, checks_tile_matrices = jnp, "jax.Array", False, False
 
+    boolean = jnp.bool_
+
     def place(self, array: Any) -> Place:
         # Under jit, an operation is traced even if its arrays are constants.
         if isinstance(array, jax.core.Tracer) or isinstance(jnp.negative(0), jax.core.Tracer):

@@ -49,7 +49,7 @@ def search_fixed_list(
                 raise NeighborOverflowError(capacity, int(error.required)) from None
     if pairs is None:
         pairs = vicinal.neighbor_list(positions, cutoff, capacity=capacity, check=False, **options)
-        counts = reported_counts(framework, pairs)
+        counts = reported_counts(framework, pairs, place)
         is_valid = (counts >= 0).all()
     arrays = _list_arrays(framework, call, pairs)
     indices = framework.xp.where(pairs.mask, arrays["neighbor_list"], fill_value(call))

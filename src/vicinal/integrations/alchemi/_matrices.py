@@ -14,6 +14,7 @@ from ._errors import NeighborOverflowError
 from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._outputs import (
     MATRIX,
+    blank,
     check_buffers,
     computed_values,
     pair_values,
@@ -23,7 +24,7 @@ from ._outputs import (
 
 _FIELDS = {"neighbor_matrix": "indices", "neighbor_matrix_shifts": "shifts"}
 # On the host, a whole search into so few new slots and a copy take less time than lending buffers.
-_FEW_SLOTS = 2**16
+_FEW_SLOTS = 2**14
 
 
 class _Width(NamedTuple):
@@ -59,7 +60,8 @@ def search_matrix(
         if not is_complete or (known is not None and all(known)):
             flags = None
         elif known is not None and not any(known):
-            return _unchanged(framework, call, names, (rows, width.slots))
+            slots = rows, width.slots
+            return {n: call[n] if n in call else blank(framework, call, n, slots) for n in names}
 
     found, lent = None, []
     is_small = place == "host" and rows * width.slots <= _FEW_SLOTS
@@ -107,15 +109,6 @@ def _lend(framework: FrameworkAdapter, call: Call, options: Call) -> list[str]:
     return lent[1:]
 
 
-def _unchanged(
-    framework: FrameworkAdapter, call: Call, names: list[str], slots: tuple[int, int]
-) -> Arrays:
-    """Only the shifts of an open system may be missing. Unless returned, they cost nothing."""
-    zero = framework.full((), 0, framework.xp.int32, call["positions"])
-    no_shifts = framework.xp.broadcast_to(zero, (*slots, 3))
-    return {name: call.get(name, no_shifts) for name in names}
-
-
 def _search(
     framework: FrameworkAdapter, call: Call, options: Call, place: Place, width: _Width
 ) -> tuple[Any, Any]:
@@ -133,4 +126,4 @@ def _search(
     found = vicinal.neighbor_matrix(positions, cutoff, width=slots, check=False, **options)
     if width.is_checked and place == "recorded":
         framework.require(found.ok, "the neighbor matrix is too narrow, or a system is unusable")
-    return found, reported_counts(framework, found)
+    return found, reported_counts(framework, found, place)

@@ -4,7 +4,7 @@ from typing import Any
 
 import vicinal
 
-from ._framework import Arrays, Call, FrameworkAdapter
+from ._framework import Arrays, Call, FrameworkAdapter, Place
 from ._methods import is_batched
 
 MATRIX = ("neighbor_matrix", "num_neighbors", "neighbor_matrix_shifts")
@@ -99,7 +99,7 @@ def shape_of(name: str, slots: tuple[Any, ...], rows: Any = 0, systems: Any = 0)
 def _dtype_of(framework: FrameworkAdapter, call: Call, name: str) -> Any:
     if name in PAIR_VALUES:
         return call["positions"].dtype
-    return framework.xp.bool if name == "metadata_valid" else framework.xp.int32
+    return framework.boolean if name == "metadata_valid" else framework.xp.int32
 
 
 def blank(framework: FrameworkAdapter, call: Call, name: str, *extents: Any) -> Any:
@@ -131,12 +131,14 @@ def pair_values(framework: FrameworkAdapter, call: Call, found: Any, padded: boo
     return arrays
 
 
-def reported_counts(framework: FrameworkAdapter, found: Any) -> Any:
+def reported_counts(framework: FrameworkAdapter, found: Any, place: Place) -> Any:
     """Each row's pairs, whether or not they fit, for a search that was not checked.
 
     A system that cannot be searched has empty rows, which would look valid. They get -1, as do the
     other empty rows. An overflow hides such a fault until the caller repeats the search.
     """
     counts = found.required_counts
+    if place == "host":  # A checked search came first, and has raised for any fault.
+        return counts
     has_fault = ~found.ok & (counts == found.counts).all()
     return framework.xp.where(has_fault & (counts == 0), -1, counts)

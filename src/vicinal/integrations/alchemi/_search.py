@@ -37,7 +37,11 @@ def search(framework: FrameworkAdapter, call: Call) -> tuple[Any, ...]:
 
 
 def find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays, list[str]]:
-    """All the arrays of a search, and the names of those that the package returns."""
+    """The arrays of a search, and the names of those that the package returns."""
+    return framework.with_fastest_arrays(_find, call, place)
+
+
+def _find(framework: FrameworkAdapter, call: Call, place: Place) -> tuple[Arrays, list[str]]:
     method = read_method(call)
     tiled = method == "cluster_tile"
     layout = layout_of(call, tiled)

@@ -2,17 +2,41 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from torch.overrides import has_torch_function_unary
 
 from ._arguments import estimated_width
 from ._estimates import TILE_GROUP_SIZE
-from ._framework import Call, FrameworkAdapter, Place
+from ._framework import Arrays, Call, Find, FrameworkAdapter, Place
+from ._outputs import MATRIX, SEGMENTS, computed_values
 
 _REDUCTIONS = {"sum": "sum", "max": "amax", "min": "amin"}
+_BUFFERS = frozenset((*MATRIX, *(name + "2" for name in MATRIX), *SEGMENTS, "pair_counter"))
+_SEARCHED = _BUFFERS | {
+    *("positions", "cutoff", "cutoff2", "cell", "pbc"),
+    *("batch_idx", "batch_ptr", "target_indices", "rebuild_flags"),
+}
 
 
 class TorchAdapter(FrameworkAdapter):
     xp, array_type, writes_to_buffers, checks_tile_matrices = torch, "torch.Tensor", True, True
+
+    boolean: Any = torch.bool
+
+    def with_fastest_arrays(self, find: Find, call: Call, place: Place) -> tuple[Arrays, list[str]]:
+        views = _numpy_views(call) if place == "host" else None
+        if views is None:
+            return find(self, call, place)
+        arrays, names = find(_NumPyViews(self.strict), {**call, **views}, place)
+        written = [call[name] for name in _BUFFERS.intersection(views) if name != "pair_offsets"]
+        if written:
+            torch.autograd.graph.increment_version(written)
+        tensors = {}
+        for name in names:
+            is_buffer = arrays[name] is views.get(name)
+            tensors[name] = call[name] if is_buffer else torch.as_tensor(arrays[name], device="cpu")
+        return tensors, names
 
     def place(self, array: Any) -> Place:
         if torch.compiler.is_compiling():
@@ -31,8 +55,8 @@ class TorchAdapter(FrameworkAdapter):
         return array.detach()
 
     def may_differentiate(self, call: Call) -> bool:
-        wanted = call["positions"].requires_grad or getattr(call.get("cell"), "requires_grad", 0)
-        return bool(wanted and torch.is_grad_enabled())
+        wanted = [getattr(call.get(name), "requires_grad", False) for name in ("positions", "cell")]
+        return any(wanted) and torch.is_grad_enabled()
 
     def by_label(self, how: str, values: Any, labels: Any, count: int, initial: float) -> Any:
         indices = labels.long().reshape((len(labels),) + (1,) * (values.ndim - 1)).expand_as(values)
@@ -58,3 +82,53 @@ class TorchAdapter(FrameworkAdapter):
         if "max_neighbors" in call:
             return int(call["max_neighbors"])
         return max(estimated_width(call), TILE_GROUP_SIZE if tiled else 0)
+
+
+def _numpy_views(call: Call) -> Arrays | None:
+    """`None` unless the result has no gradient, and nothing is watching PyTorch's operations."""
+    positions = call["positions"]
+    if computed_values(call) or has_torch_function_unary(positions) or torch.jit.is_tracing():
+        return None
+    try:
+        return {
+            name: value.numpy() if not value.requires_grad else value.detach().numpy()
+            for name, value in call.items()
+            if name in _SEARCHED and isinstance(value, torch.Tensor)
+        }
+    except (TypeError, RuntimeError):  # It is on another device, or stands for other tensors.
+        return None
+
+
+class _NumPyViews(TorchAdapter):
+    """PyTorch's protocol on NumPy's arrays.
+
+    Their small operations are faster, and none wakes PyTorch's threads to compete with vicinal's.
+    """
+
+    xp, boolean = np, np.bool_
+
+    def place(self, array: Any) -> Place:
+        return "host"
+
+    def cast(self, array: Any, dtype: Any) -> Any:
+        return array.astype(dtype, copy=False)
+
+    def by_label(self, how: str, values: Any, labels: Any, count: int, initial: float) -> Any:
+        tensors = torch.from_numpy(values), torch.from_numpy(labels)
+        return super().by_label(how, *tensors, count, initial).numpy()
+
+    def lend(self, buffer: Any) -> Any:
+        return np.ascontiguousarray(buffer)
+
+    def take_back(self, buffer: Any, lent: Any) -> Any:
+        return buffer if buffer.flags.c_contiguous else self.store(buffer, lent)
+
+    def store(self, buffer: Any, values: Any) -> Any:
+        buffer[...] = values
+        return buffer
+
+    def arange(self, size: int, like: Any) -> Any:
+        return np.arange(size, dtype=np.int32)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any, like: Any) -> Any:
+        return np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
