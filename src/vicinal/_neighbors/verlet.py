@@ -9,7 +9,7 @@ from .._arrays.detection import framework_or_numpy, register_pytrees
 from .._arrays.framework import PYTREES, STORED_CONSTANTS, Array, Framework
 from .._runtime.pickles import PickleFormat
 from .bindings import dispatch
-from .core.verlet_state import VerletState, state_shapes
+from .core.verlet_state import FOR_EXACT_PAIRS, FOR_POTENTIALS, VerletState, state_shapes
 from .inputs import verlet as verlet_inputs
 from .inputs.cutoffs import Cutoff
 from .inputs.leaves import as_list
@@ -23,14 +23,15 @@ from .inputs.options import (
     without,
 )
 from .inputs.pair_function_keys import StoredKey, function_with_key
+from .operations.operation import Operation
 from .operations.search import ListSearch, MatrixSearch
-from .operations.verlet import VerletStep, VerletUpdate
+from .operations.verlet import VerletUpdate
 
 _PICKLE_FORMAT = PickleFormat("Verlet list", 1)
 _KEYWORDS = Keywords("verlet_list", VerletOptions)
 # Pickles and exported programs store these names.
 _PARTS = ("neighbors", "ok", "_positions", "_cell", "_kept", "_tables")
-_ONLY_FOR_THE_SEARCH = (*SIZE_NAMES, "exclude", "pair_fn", "params")
+_ONLY_FOR_THE_SEARCH = (*SIZE_NAMES, "pair_fn", "params")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -101,32 +102,18 @@ class VerletList:
         arguments, layout = self._arguments(positions), options["layout"]
         new_cell: Any = {} if cell is None else {"cell": cell}
         rule = {name: options[name] for name in ("skin", "clustered", "grows")} | {"force": forced}
-        is_matrix = layout == "matrix"
-        search_class = MatrixSearch if is_matrix else ListSearch
-        is_fixed = "capacity" in arguments or "segments" in arguments or "width" in arguments
-        reuses = inplace and is_fixed and self.neighbors is not None
-        out: Any = {}
-        if reuses and positions.dtype == self._positions.dtype:
-            out["out"] = self.neighbors
-
-        step = VerletStep(arguments | new_cell, self._state, matrix_layout=is_matrix, **rule)
-        if layout is not None and dispatch.is_eager_on_host(step):
-            if "pair_fn" not in arguments:  # one may raise midway, and leave `out` half written
-                step.arguments |= out
-            state, neighbors = dispatch.run(step)
-            varied_cell = self._differentiable_cell(framework, cell, positions)
-            if framework.differentiates:
-                search = search_class(step.arguments, differentiable_cell=varied_cell)
-                dispatch.with_derivatives(framework, search, neighbors)
-        else:
-            update_arguments = without(arguments, _ONLY_FOR_THE_SEARCH) | new_cell
-            in_place = bool(inplace) and _may_overwrite_state(framework, options, positions)
-            update = VerletUpdate(update_arguments, self._state, in_place=in_place, **rule)
-            state, neighbors = dispatch.run(update), None
-            varied_cell = self._differentiable_cell(framework, cell, positions)
-            if layout is not None:
-                search = search_class(arguments | out, state, differentiable_cell=varied_cell)
-                neighbors = dispatch.run(search)
+        rule["purpose"] = FOR_POTENTIALS if layout is None else FOR_EXACT_PAIRS
+        unused = _ONLY_FOR_THE_SEARCH if layout is None else (*_ONLY_FOR_THE_SEARCH, "exclude")
+        in_place = bool(inplace) and _may_overwrite_state(framework, options, positions)
+        update_arguments = without(arguments, unused) | new_cell
+        state = dispatch.run(VerletUpdate(update_arguments, self._state, in_place=in_place, **rule))
+        varied_cell, neighbors = self._differentiable_cell(framework, cell, positions), None
+        if layout is not None:
+            search_class = MatrixSearch if layout == "matrix" else ListSearch
+            search = search_class(arguments, state, differentiable_cell=varied_cell)
+            if inplace and self._may_overwrite_neighbors(search):
+                arguments["out"] = self.neighbors
+            neighbors = dispatch.run(search)
 
         ok = framework.copy(state["valid"])
         for each in [] if neighbors is None else as_list(neighbors):
@@ -136,6 +123,15 @@ class VerletList:
             return self._overwritten(framework, parts, positions)
         parts["_positions"], parts["_tables"] = framework.copy(positions), self._tables
         return self._from_parts(parts, self._options)
+
+    def _may_overwrite_neighbors(self, search: Operation) -> bool:
+        arguments = search.arguments
+        is_fixed = "capacity" in arguments or "segments" in arguments or "width" in arguments
+        if not is_fixed or self.neighbors is None:
+            return False
+        # On the host a pair function may raise midway, and would leave them half written.
+        may_raise = "pair_fn" in arguments and dispatch.is_eager_on_host(search)
+        return search.positions.dtype == self._positions.dtype and not may_raise
 
     def _differentiable_cell(self, framework: Framework, cell: Any, positions: Array) -> Array:
         """A copy of the cell that passes derivatives on, and that no later change can reach.

@@ -88,7 +88,7 @@ def is_eager_on_host(operation: Operation) -> bool:
     return not check_arrays(framework, operation)
 
 
-def with_derivatives(framework: Framework, search: NeighborSearch, result: Any) -> Any:
+def _with_derivatives(framework: Framework, search: NeighborSearch, result: Any) -> Any:
     """For a result that was found eagerly, as a part of some other call."""
     variables = search.variables(framework, False)
     if variables is not None:
@@ -126,7 +126,7 @@ def _chunks(framework: Framework, search: NeighborSearch, max_pairs: int) -> Ite
     search = search.map_inputs(lambda _, value: map_leaves(value, copied))
     route = _eager_route(framework, search)
     plain_chunks = route.chunks(framework, search, max_pairs)
-    found = (with_derivatives(framework, search, chunk) for chunk in plain_chunks)
+    found = (_with_derivatives(framework, search, chunk) for chunk in plain_chunks)
     return iter(lambda: framework.untraced(next, search.positions)(found, None), None)
 
 

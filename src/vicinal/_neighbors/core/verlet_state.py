@@ -23,6 +23,9 @@ UNIT, SKIN, ERROR_BOUND, DIAMETER, CLUSTER_BITS, ROW_ORDER, SEARCH_CELL_SIZE = r
 UNORDERED, SORTED, BY_SHELL = range(3)  # by `(j, S)`, or as `cpu/verlet/shells.py` describes
 SHELLS = 8
 MAX_ENTRIES = 2**31 - 2
+# What the candidates are for. With the last, there are none: only the displacements are checked.
+# Exported programs store these words.
+FOR_EXACT_PAIRS, FOR_POTENTIALS, FOR_THE_CHECK = "exact pairs", "potentials", "check"
 VerletState = dict[str, Any]
 # Pickles, pytrees and exported programs store the keys of a state, so those never change. The
 # kernels know some of the arrays by clearer names.
@@ -39,6 +42,7 @@ class RebuildRule(NamedTuple):
     clustered: bool  # whether entries name clusters of atoms
     grows: bool  # whether `entries` may be replaced by a larger array
     force: Any  # flags the systems that are rebuilt however little they have moved
+    purpose: str
 
 
 def state_shapes(atoms: Any, systems: Any, slots: Any) -> dict[str, tuple[tuple[Any, ...], str]]:

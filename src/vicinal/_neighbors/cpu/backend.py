@@ -39,15 +39,6 @@ def update_verlet(request: Request, rule: RebuildRule) -> VerletState:
     return update.update_state(request, rule, prepares_scan=False)[0]
 
 
-@explains_memory_errors
-def update_and_search(
-    request: Request, layouts: list[Layout], rule: RebuildRule
-) -> tuple[VerletState, Any]:
-    state, search = update.update_state(request, rule, prepares_scan=True)
-    request.verlet_state = state
-    return state, _neighbors(request, layouts, search or update.verlet_search(request))
-
-
 def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None) -> Any:
     """Scan the Verlet list that `search` was prepared for. With `None`, do a new search."""
     fresh, search = search is None, search or _surveyed(request)

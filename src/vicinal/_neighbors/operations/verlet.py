@@ -5,11 +5,17 @@ from typing import Any, Self
 
 from ..._arrays.framework import Array, Framework
 from ...errors import CapacityError
-from ..core.verlet_state import RebuildRule, VerletState, as_float64, state_shapes, with_headroom
+from ..core.verlet_state import (
+    FOR_EXACT_PAIRS,
+    RebuildRule,
+    VerletState,
+    as_float64,
+    state_shapes,
+    with_headroom,
+)
 from ..results.fields import Extents, Shapes
 from .first_order import Variables
 from .operation import Operation, Outputs, cpu_backend, cuda_backend
-from .search import ListSearch, MatrixSearch, NeighborSearch
 
 
 @dataclass
@@ -26,13 +32,14 @@ class VerletUpdate(Operation):
     grows: bool
     force: Array
     in_place: bool = False
+    purpose: str = FOR_EXACT_PAIRS
 
     name = "verlet_update"
     array_names = tuple(state_shapes(0, 0, 0))
     replaced_input = "verlet_state"
 
     def rule(self) -> RebuildRule:
-        return RebuildRule(self.skin, self.clustered, self.grows, self.force)
+        return RebuildRule(self.skin, self.clustered, self.grows, self.force, self.purpose)
 
     def output_shapes(self, index: int, extents: Extents) -> Shapes:
         state = self.verlet_state
@@ -74,28 +81,3 @@ class VerletUpdate(Operation):
         zeros = framework.full((added,), 0, entries.dtype, entries)
         state = self.verlet_state | {"entries": framework.xp.concat([entries, zeros])}
         return self.from_inputs(self.inputs() | {"verlet_state": state, "in_place": False})
-
-
-@dataclass
-class VerletStep(VerletUpdate):
-    """An update and the search that follows it, in one eager call on the host.
-
-    If nothing is rebuilt, the search reuses the pass over the atoms that checked them. The result
-    is the new state and the neighbors, which have no derivatives yet.
-    """
-
-    matrix_layout: bool = False
-
-    def _search(self) -> NeighborSearch:
-        search_class = MatrixSearch if self.matrix_layout else ListSearch
-        return search_class(self.arguments, self.verlet_state)
-
-    def run_on_host(self) -> Any:
-        return cpu_backend().update_and_search(*self._search().read(), self.rule())
-
-    def host_outputs(self) -> Outputs:
-        state, neighbors = self.run_on_host()
-        return [state, *self._search().outputs_of(neighbors)]
-
-    def result(self, framework: Framework, outputs: Outputs, traced: bool) -> Any:
-        return outputs[0], self._search().result(framework, outputs[1:], traced)

@@ -17,7 +17,16 @@ from ..search import CudaSearch
 from . import build, check
 
 # These apply to the pairs of each step, and not to the candidates.
-_APPLIED_LATER = ("half", "sort", "nearest", "tie_tolerance", "vectors", "distances", "index_dtype")
+_APPLIED_LATER = (
+    "half",
+    "sort",
+    "exclude",
+    "nearest",
+    "tie_tolerance",
+    "vectors",
+    "distances",
+    "index_dtype",
+)
 _ENTRIES_PER_THREAD = 16  # of those that move entries
 
 
