@@ -221,6 +221,24 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
                 assert_sums(result, soft_sums(step | {"cutoff": cutoff}, params), 1e-7)
 
 
+def check_walk_of_sums(data, move=lambda array: array, methods=("auto", *METHODS), steps=6):
+    """A list that only potentials use gives the sums of a fresh search along any path."""
+    random = np.random.default_rng(data.draw(seeds))
+    call = draw_call(data, random, methods, data.draw(st.sampled_from([np.float64, np.float32])))
+    params, skin = (
+        random.random((len(call["positions"]), 2)),
+        data.draw(st.sampled_from([0.6, 1.5])),
+    )
+    verlet = vicinal.verlet_list(**converted(call, move), skin=skin, layout=None)
+    for _ in range(steps):
+        call = _step(random, call, 0.3)
+        force = move(random.random(len(call["cell"])) < 0.3) if random.random() < 0.2 else None
+        verlet = verlet.update(move(call["positions"]), move(call["cell"]), force)
+        sums = _each(soft(verlet, params=move(params)))
+        for result, cutoff in zip(sums, _each(call["cutoff"]), strict=True):
+            assert_sums(result, soft_sums(call | {"cutoff": cutoff}, params), 1e-7)
+
+
 def _each(value):
     return value if isinstance(value, tuple) else (value,)
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import ase.build
 import numpy as np
@@ -21,7 +22,17 @@ from tests.helpers.support import (
     liquid,
     table,
 )
-from tests.helpers.walks import assert_like_fresh, assert_sums, check_walk, soft, soft_sums, tilted
+from tests.helpers.walks import (
+    assert_like_fresh,
+    assert_sums,
+    check_walk,
+    check_walk_of_sums,
+    soft,
+    soft_sums,
+    tilted,
+)
+from vicinal._neighbors.cpu import backend
+from vicinal._neighbors.cpu.potential import tiles
 
 pytestmark = pytest.mark.also_on_gpu("loops")
 
@@ -60,6 +71,17 @@ def test_any_walk(poisoned_memory, data):
 def test_any_walk_on_threads(use_threads, data):
     use_threads(3)
     check_walk(data)
+
+
+@pytest.mark.bounds_build
+@pytest.mark.generic_build
+@pytest.mark.host_only("tests the CPU's tiles")
+@fewer(4)
+@given(st.data())
+@pytest.mark.quick
+def test_any_walk_of_sums(use_threads, data):
+    use_threads(data.draw(st.integers(1, 3)))
+    check_walk_of_sums(data)
 
 
 @pytest.mark.parametrize("method", ["auto", "cluster_tile"])
@@ -124,22 +146,25 @@ def test_rewrapping_needs_no_search(method):
 
 @pytest.mark.bounds_build
 @pytest.mark.generic_build
-@pytest.mark.host_only("tests how the CPU sorts a row's candidates by distance")
+@pytest.mark.host_only("tests the CPU's tiles")
 @pytest.mark.parametrize("wrap", [False, True])
-@pytest.mark.parametrize(("cutoff", "skin", "half"), [(4.0, 1.0, 0), (7.5, 0.6, 0), (3.0, 3.0, 1)])
-def test_a_liquid_with_long_rows(cutoff, skin, half, wrap):
-    """Some atoms race while the cell breathes, so that each layer of a row is in doubt in turn."""
+@pytest.mark.parametrize(("cutoff", "skin", "half"), [(4.0, 1.0, 0), (9.5, 0.6, 0), (3.0, 3.0, 1)])
+def test_a_liquid_with_long_rows(cutoff, skin, half, wrap, monkeypatch):
+    """Some atoms race while the cell breathes. No sum may need a new search."""
     random, (positions, cell, _) = np.random.default_rng(0), liquid(700)
     speeds = skin / 25 * random.normal(size=(700, 3)) * random.random((700, 1)) ** 3
     params, options = random.random((700, 2)), {"cutoff": cutoff, "half": bool(half)}
-    verlet, rebuilds = vicinal.verlet_list(positions, cell=cell, skin=skin, **options), 0
+    verlet, rebuilds = (
+        vicinal.verlet_list(positions, cell=cell, skin=skin, layout=None, **options),
+        0,
+    )
+    monkeypatch.setattr(backend, "tiles", SimpleNamespace(scan_stored=tiles.scan_stored))
     for step in range(12):
         strain = 1 + 0.01 * np.sin(step) * np.array([1, -1, 0.5])
         moved = (positions + step * speeds) * strain
         call = {"positions": moved % (cell @ strain) if wrap else moved, "cell": cell * strain}
         verlet = verlet.update(**call)
         rebuilds += int(verlet.rebuilt[0])
-        assert_fresh(verlet, **call, **options)
         assert_sums(soft(verlet, params=params), soft_sums(call | options, params))
     assert 0 < rebuilds < 9
 
@@ -221,7 +246,9 @@ def test_skin_capacity_counts_as_capacity_does(half):
 def test_the_update_after_an_overflow_rebuilds(method, short):
     options = BATCH | {"cutoff": 3.0, "skin": 0.5, "method": method, "distances": True}
     exact = vicinal.verlet_list(**options)
-    tight = {"skin_capacity": exact.skin_required, "segments": exact.neighbors.segment_counts}
+    with pytest.raises(vicinal.CapacityError) as caught:
+        vicinal.verlet_list(**options, skin_capacity=0)
+    tight = {"skin_capacity": caught.value.required, "segments": exact.neighbors.segment_counts}
     sizes = {"skin_capacity": 10**5, "segments": 10**5, short: tight[short]}
     positions, cell = BATCH["positions"].copy(), BATCH["cell"].copy()
     factor = 0.9 if short == "segments" else 0.2  # the first leaves the candidates as they are
@@ -304,13 +331,12 @@ def test_stored_checkpoints_open():
 
 
 @pytest.mark.host_only("tests the size of the CPU's list of candidates")
-def test_cluster_tile_keeps_cluster_pairs():
-    positions, cell, _ = liquid(1500)
-    atoms, clusters = (
-        vicinal.verlet_list(positions, 5.0, cell, skin=1.0, method=method, layout=None)
-        for method in ("cell_list", "cluster_tile")
-    )
-    assert atoms.neighbors is None and clusters.skin_required < atoms.skin_required / 10
+def test_with_cluster_tile_a_slot_may_stand_for_a_pair_of_clusters():
+    call = liquid(1500)._asdict() | {"cutoff": 5.0}
+    options = call | {"skin": 1.0, "method": "cluster_tile", "layout": None}
+    slots = vicinal.neighbor_list(**call | {"cutoff": 6.0}).num_pairs // 60
+    verlet = vicinal.verlet_list(**options, skin_capacity=slots)
+    assert_sums(soft(verlet, params=[[1.0, 1.0]]), soft_sums(call, np.ones((1500, 2))))
 
 
 @pytest.mark.host_only("tests the CPU's threads")

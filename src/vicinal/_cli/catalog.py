@@ -32,8 +32,9 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
     if part == "potentials":
         for potential, columns in _POTENTIALS.items():
             makers.append(functools.partial(pair_values.storing_kernel, potential, columns))
-            for variant in itertools.product((False, True), repeat=3):
-                makers.append(functools.partial(sums.summing_kernel, potential, columns, *variant))
+            for shared, has_pair_cutoffs in itertools.product((False, True), repeat=2):
+                variant = sums.Variant(columns, shared, 0, has_pair_cutoffs)
+                makers.append(functools.partial(sums.summing_kernel, potential, variant))
         return makers
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
     if part in ("neighbors", "mcs"):

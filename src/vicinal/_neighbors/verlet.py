@@ -27,7 +27,7 @@ from .operations.operation import Operation
 from .operations.search import ListSearch, MatrixSearch
 from .operations.verlet import VerletUpdate
 
-_PICKLE_FORMAT = PickleFormat("Verlet list", 1)
+_PICKLE_FORMAT = PickleFormat("Verlet list", 2)  # version 1 is a part of it
 _KEYWORDS = Keywords("verlet_list", VerletOptions)
 # Pickles and exported programs store these names.
 _PARTS = ("neighbors", "ok", "_positions", "_cell", "_kept", "_tables")

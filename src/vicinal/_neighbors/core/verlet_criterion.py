@@ -22,10 +22,10 @@ from .verlet_state import (
     BASIS_TO_CELL,
     CLUSTER_BITS,
     DIAMETER,
+    ENTRY_FORMAT,
     ERROR_BOUND,
     IMAGES,
     INVERSE_CELL,
-    ROW_ORDER,
     SEARCH_CELL_SIZE,
     SKIN,
     UNIT,
@@ -35,7 +35,7 @@ from .verlet_state import (
 # rounding error it adds when an atom is wrapped by one cell.
 NEW_BASIS, NEW_INVERSE_CELL, DEFORMATION, OFFSETS, WEIGHTS, CENTRE = 0, 9, 18, 27, 36, 39
 SCALE, ALLOWED_SQUARE, MAX_WEIGHT, NEW_ERROR_BOUND, NEW_FILTER_ERROR_BOUND = range(42, 47)
-SHRINKAGE, STRETCH, MOTION_SIZE = range(47, 50)
+MOTION_SIZE = 47
 # The status of a system's candidates, from best to worst. The middle one is for a system so large
 # or so far from the origin that its rounding errors have no useful bound.
 VALID, VALID_IF_UNMOVED, NEEDS_REBUILD = range(3)
@@ -105,7 +105,7 @@ def store_scales(
     skin: float,
     entry_format: tuple[int, int],
 ) -> None:
-    """`scales` is UNIT, ERROR_BOUND and DIAMETER; `entry_format` is CLUSTER_BITS and ROW_ORDER."""
+    """`scales` is UNIT, ERROR_BOUND and DIAMETER. The last is CLUSTER_BITS and ENTRY_FORMAT."""
     k, (unit, error_bound, diameter) = SEARCH_CELL_SIZE * system, scales
     bounded = (
         unit == radius < LONGEST_SAFE
@@ -117,7 +117,7 @@ def store_scales(
         error_bound if bounded else math.inf,
         diameter,
     )
-    search_cells[k + CLUSTER_BITS], search_cells[k + ROW_ORDER] = entry_format
+    search_cells[k + CLUSTER_BITS], search_cells[k + ENTRY_FORMAT] = entry_format
 
 
 @helper
@@ -190,7 +190,6 @@ def check_cell(
     motions[m + NEW_FILTER_ERROR_BOUND] = filter_error_bound(
         1.5 * reach, motions[m + NEW_ERROR_BOUND]
     )
-    motions[m + SHRINKAGE], motions[m + STRETCH] = shrinkage, stretch
     is_valid = allowed > 0.0 and stretch < _MAX_STRETCH and most_weight > 0.0
     motions[m + ALLOWED_SQUARE] = allowed * allowed if is_valid else 0.0
     return VALID if is_valid else VALID_IF_UNMOVED if unchanged else NEEDS_REBUILD

@@ -1,9 +1,13 @@
-"""The arrays in which a Verlet list keeps its candidates. Every device reads and writes the same.
+"""The arrays in which a Verlet list keeps its candidates.
 
 An atom's "sorted index" is its place in the order that the last rebuild sorted its system in. The
-rows are stored in that order. An entry packs an atom's number within its system above the number
-of a periodic image. With `cluster_tile` it names a cluster of `2**cluster_bits` sorted atoms
-instead, and the rows of a cluster share their entries.
+rows are stored in that order, and each system says in which of these formats:
+
+- By a GPU: an entry packs an atom's number within its system above the number of a periodic image.
+  With `cluster_tile` it names a cluster of `2**cluster_bits` sorted atoms instead, and the rows of
+  a cluster share their entries.
+- By a CPU, for potentials: as the tiles of `cpu/potential/tiles.py`.
+- By a CPU otherwise: not at all, since a fresh search is faster there than a scan of entries.
 
 Atoms are counted system by system. Floats are float64, stored as pairs of int32, because JAX
 without x64 would round them.
@@ -19,9 +23,10 @@ from ...errors import CapacityError, InputError
 # Where each matrix, vector and number of a search cell begins. Lengths are in units of UNIT.
 # Pickles store these offsets.
 BASIS_TO_CELL, BASIS, INVERSE_CELL, IMAGES = 0, 9, 18, 27
-UNIT, SKIN, ERROR_BOUND, DIAMETER, CLUSTER_BITS, ROW_ORDER, SEARCH_CELL_SIZE = range(30, 37)
-UNORDERED, SORTED, BY_SHELL = range(3)  # by `(j, S)`, or as `cpu/verlet/shells.py` describes
-SHELLS = 8
+UNIT, SKIN, ERROR_BOUND, DIAMETER, CLUSTER_BITS, ENTRY_FORMAT, SEARCH_CELL_SIZE = range(30, 37)
+# Formats 1 and 2 are in stored lists. They are entries of atoms, in an order that nothing needs.
+ATOM_ENTRIES, TILES, NO_ENTRIES = 0, 3, 4
+GROUP_SIZE_WORDS = 4
 MAX_ENTRIES = 2**31 - 2
 # What the candidates are for. With the last, there are none: only the displacements are checked.
 # Exported programs store these words.
@@ -30,7 +35,7 @@ VerletState = dict[str, Any]
 # Pickles, pytrees and exported programs store the keys of a state, so those never change. The
 # kernels know some of the arrays by clearer names.
 _KERNEL_NAMES = {
-    "layers": "shell_ends",
+    "layers": "group_sizes",
     "slots": "sorted_indices",
     "homes": "reference_positions",
     "frames": "search_cells",
@@ -49,10 +54,10 @@ def state_shapes(atoms: Any, systems: Any, slots: Any) -> dict[str, tuple[tuple[
     """Each array's shape and kind of number. A state of all zeros has no candidates yet."""
     return {
         "entries": ((slots,), "int32"),
-        # By sorted index: where the row ends among its system's entries, where each of its shells
-        # ends (as uint16), and which atom it belongs to.
+        # By sorted index: where the row ends among its system's entries; for the first row of a
+        # group of tiles, the numbers of its rows and its candidates; and the row's atom.
         "ends": ((atoms,), "int32"),
-        "layers": ((atoms, SHELLS // 2), "int32"),
+        "layers": ((atoms, GROUP_SIZE_WORDS), "int32"),
         "order": ((atoms,), "int32"),
         # By atom: its sorted index, and its position at the last rebuild, wrapped into the cell.
         "slots": ((atoms,), "int32"),

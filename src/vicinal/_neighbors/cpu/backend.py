@@ -15,7 +15,7 @@ from ..results.plan import Plan, make_plan
 from . import faults, nearest, pieces, small
 from .assemble import assemble, count_rows, usable_systems
 from .histogram import LengthCounter
-from .potential import evaluate, pair_values
+from .potential import evaluate, pair_values, tiles
 from .sampling import sampled_pairs
 from .search import CpuSearch
 from .verlet import update
@@ -25,32 +25,22 @@ _BLOCK_GROWTH = 4
 
 @explains_memory_errors
 def neighbors(request: Request, layouts: list[Layout]) -> Any:
-    if not layouts[0].matrix and layouts[0].segment_ptr is None and request.is_plain():
+    unusable = None if request.verlet_state is None else update.take_unusable_systems(request)
+    may_be_small = not layouts[0].matrix and layouts[0].segment_ptr is None and unusable is None
+    if may_be_small and request.is_plain():
         pairs = small.neighbor_list(request, layouts[0])
         if pairs is None and layouts[0] is EXACT_LIST:
             pairs = pieces.neighbor_list(request)
         if pairs is not None:
             return pairs
-    return _neighbors(request, layouts, update.verlet_search(request))
-
-
-@explains_memory_errors
-def update_verlet(request: Request, rule: RebuildRule) -> VerletState:
-    return update.update_state(request, rule, prepares_scan=False)[0]
-
-
-def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None) -> Any:
-    """Scan the Verlet list that `search` was prepared for. With `None`, do a new search."""
-    fresh, search = search is None, search or _surveyed(request)
-    if (
-        fresh
-        and search.job.expected_pairs > faults.SURELY_FITS
-        and not (request.nearest and nearest.bounds_the_result(request))
+    search = _surveyed(request)
+    search.skip_systems(unusable)
+    if search.job.expected_pairs > faults.SURELY_FITS and not (
+        request.nearest and nearest.bounds_the_result(request)
     ):
         faults.refuse_if_too_large(request, search.systems(), search.job.expected_pairs)
     atoms = _searched_subset(request)
-    if fresh:
-        search.build_index(atoms is not None)
+    search.build_index(atoms is not None)
     searches = _scan([search], atoms, False)
     result = assemble(request, layouts, searches)
     for search in searches:
@@ -59,13 +49,21 @@ def _neighbors(request: Request, layouts: list[Layout], search: CpuSearch | None
 
 
 @explains_memory_errors
+def update_verlet(request: Request, rule: RebuildRule) -> VerletState:
+    return update.update_state(request, rule)
+
+
+@explains_memory_errors
 def sum_potential(request: Request, differentiated: int) -> dict[str, np.ndarray]:
-    search = update.verlet_search(request)
-    if search is None:
-        search = _surveyed(request)
-        faults.refuse_if_too_slow(request, search.job.expected_pairs)
-        search.build_index(False)
-    return evaluate.sums(request, search, differentiated)
+    search = update.search_of_tiles(request)
+    if search is not None:
+        return evaluate.sums(request, search, tiles.scan_stored, differentiated)
+    unusable, search = update.take_unusable_systems(request), _surveyed(request)
+    search.skip_systems(unusable)
+    faults.refuse_if_too_slow(request, search.job.expected_pairs)
+    search.build_index(False)
+    evaluate.number_by_sorted_index(search)
+    return evaluate.sums(request, search, tiles.scan_new, differentiated)
 
 
 @explains_memory_errors
@@ -120,7 +118,7 @@ def _released(searches: list[CpuSearch]) -> np.ndarray:
 
 
 def compile_potential(request: Request) -> None:
-    evaluate.kernel_of(request, False)
+    evaluate.kernel_of(request)
 
 
 @explains_memory_errors

@@ -121,9 +121,8 @@ class LengthCounter:
 
     def count_during_scan(self, search: CpuSearch, atoms: np.ndarray | None) -> None:
         self._bind(search, atoms)
-        search.job.sum_kernel, search.job.pair_values.scratch = count_new_row.address, 0
+        search.job.histogram_kernel = count_new_row.address
         search.job.expected_cost += _PER_PAIR * search.job.expected_pairs
-        search.counts_lengths = True
         search.scan(atoms, True)
 
     def count_stored(self, search: CpuSearch, atoms: np.ndarray) -> None:

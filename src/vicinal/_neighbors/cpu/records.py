@@ -28,8 +28,8 @@ else:
     Int16, Int32 = np.int16, np.int32
 
 SKIPPED = -2  # the method of a system that is empty, has a fault, or is not searched
-VERLET_SCAN = len(METHODS)  # the method of a system whose candidates come from a Verlet list
-NEAREST_WALK = VERLET_SCAN + 1  # a way to gather, for a system whose method is `CLUSTER_TILE`
+STORED_TILES = len(METHODS)  # the method of a system whose candidates come from a Verlet list
+NEAREST_WALK = STORED_TILES + 1  # a way to gather, for a system whose method is `CLUSTER_TILE`
 MAX_DEPTH = 250  # of a tree
 NO_QUERIES = 2**31  # `Output.first_query` if there are none
 POINT_BATCH = 64  # atoms that are turned into sites at a time
@@ -88,10 +88,6 @@ class SystemRecord:
     table_begin: int
     table_size: int
     roots_begin: int  # in `CpuJob.nodes`: the root of each of its trees, by key
-    by_shell: bool  # whether a Verlet list's rows are sorted into shells
-    tracks_row_wraps: bool  # whether `VerletArrays.row_has_wraps` is complete
-    cluster_bits: int  # an entry of a Verlet list names `2**cluster_bits` atoms
-    entries_begin: int
 
 
 @struct
@@ -182,6 +178,7 @@ class SelectionRules:
     type_count: int
     has_pair_cutoffs: bool
     limits: Span[np.float64]  # by atom: its largest cutoff
+    groups: Span[np.int64]  # by atom
     exclusion_keys: Span[np.int64]
     exclusion_shifts: Span[np.int64]
     tie_tolerance: float  # negative if there is none
@@ -196,38 +193,54 @@ class VerletArrays:
 
     entries: Span[np.uint32]
     ends: Span[np.int32]
-    shell_ends: Span[np.uint16]
+    group_sizes: Span[np.int32]
     order: Span[np.int32]
-    sorted_indices: Span[np.int32]
     reference_positions: Span[np.float64]
     search_cells: Span[np.float64]
     begins: Span[np.int32]
     needed: Span[np.int32]
     valid: Span[np.bool_]
     motions: Span[np.float64]
-    skin: float  # during a rebuild: the skin as a fraction of `cutoff + skin`
-    # By system. Threads update the first three atomically. The largest drift is found as an integer
-    # maximum, because floats that are not negative compare as their bits do.
-    statuses: Span[np.int64]
-    drift_bits: Span[np.int64]
-    wrapped_atoms: Span[np.int64]  # how many atoms have wraps
-    drifts: Span[np.float64]  # `drift_bits`, read as floats
-    row_has_wraps: Span[np.bool_]  # by atom: whether it or one of its candidates has wraps
+    statuses: Span[np.int64]  # by system
+    prepares_scan: bool
 
 
 @struct
 class PairValues:
-    """The inputs of a pair function. Only a potential uses the fields after `stride`."""
+    """The parameters of a pair function."""
 
     params: Span[np.float64]
     columns: int
     stride: int  # between the rows of `params`; 0 if all atoms share one row
-    atoms: Span[np.float64]  # by atom: its wrapped position, then its parameters
-    wraps: Span[np.float64]
+
+
+@struct
+class Tiles:
+    """What a potential reads and adds up. `potential/tiles.py` explains the words."""
+
+    order: Span[np.int32]  # by sorted index: the atom
+    block_rows: int
+    sum_kernel: int  # 0 while a Verlet list is rebuilt
+
+    # By sorted index: a record of the wrapped position, followed by the atom's row of `values`.
+    records: Span[np.float64]
+    record_size: int
+    values: Span[np.float64]
+    value_count: int
+    wraps: Span[np.float64]  # by sorted index; empty unless the cell's gradient is wanted
     offsets: Span[np.float64]  # four per image: its Cartesian offset, then 0
-    sums: Span[np.float64]  # by atom
-    width: int  # the number of sums per atom
-    scratch: int  # the size of `Worker.columns`
+    pair_params: Span[np.float64]  # by the two types, and then by column
+    param_types: int
+
+    # By block: the address of its thread's `Worker`, and the range of its pages there.
+    block_pages: Span[np.int64]
+    page_starts: Span[np.int64]  # for each page of atoms, where it begins in `page_addresses`
+    page_addresses: Span[np.int64]
+    partial_sums: Span[np.float64]  # at the sum of the numbers of a block and a system
+    width: int  # of one of those
+    # The results, by atom.
+    energies: Span[np.float64]
+    forces: Span[np.float64]
 
 
 @struct
@@ -261,6 +274,7 @@ class CpuJob:
     rules: SelectionRules
     verlet: VerletArrays
     pair_values: PairValues
+    tiles: Tiles
     histogram: Histogram
     # These four are a `CutoffClasses`. With one class, the arrays are not used.
     class_count: int
@@ -312,17 +326,11 @@ class CpuJob:
     nodes: Span[Node]
     node_count: Annotated[Span[np.int64], 1]
     subtree_atoms: int
-    cluster_atoms: int  # if not 0, each block of so many sorted atoms must be compact
     wraps: Span[np.int32]  # four per atom: how many cells it lies from the home cell
     # An image has a "place" in the loops over the three axes, and a "number" that codes hold. They
     # differ only in a reduced cell. Entry `n` has four values: the shift of the image with number
     # `n`, then the number of the image at place `n`.
     images: Span[np.int32]
-    # For a Verlet list: x, y, z and drift of each atom, and x, y, z and number of each image.
-    site_records: Span[np.float32]
-    image_records: Span[np.float32]
-    image_numbers: Span[np.int32]  # `image_records`, read as integers
-    image_places: Span[np.int32]  # during a rebuild: the place of the image with each number
 
     # The scan.
     queue: Span[np.int64]  # the sorted indices of the rows to scan, in ascending order
@@ -334,8 +342,7 @@ class CpuJob:
     smaller_cutoff_kernel: int
     lengths_kernel: int
     distance_sorter: int
-    shell_sorter: int
-    sum_kernel: int  # sums over a row's hits, for a potential or a histogram
+    histogram_kernel: int
     stores_excesses: bool
     count_only: bool
     hits: Span[Hits]  # by cutoff index, then by atom
@@ -348,6 +355,7 @@ class Worker:
     """One thread's own state. With it a scan can return for more memory, and then continue."""
 
     thread_index: int
+    own_address: int
     task_end: int  # for `system_parts`
     next: int  # the scan's next row in the queue
     stop: int  # the end of its current task
@@ -374,12 +382,14 @@ class Worker:
     node_stack: Annotated[Span[np.int32], MAX_DEPTH + 2]
     gap_stack: Annotated[Span[np.float64], MAX_DEPTH + 2]
 
-    # For a Verlet list: each entry's index in `site_records` and in `image_records`. Both are
-    # doubled, as `simd.load_records` expects.
-    site_list: Span[np.uint32]
-    image_list: Span[np.uint32]
-
-    columns: Span[np.float64]  # for a potential
+    # For a potential: the columns of a tile, and the pages of forces that this thread has filled.
+    columns: Span[np.float64]
+    block_number: int
+    page_table: Span[np.int32]  # by page of atoms: its latest place among `pages`
+    pages: Span[np.float64]
+    page_numbers: Span[np.int32]  # by place
+    page_count: int
+    first_page: int  # of this block
 
     # For the options that need the lengths of a row's hits.
     lengths: Span[np.float64]

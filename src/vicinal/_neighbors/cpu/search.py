@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..._runtime.numba.compiler import Kernel
 from ..._runtime.numba.simd import LANES
 from ..._runtime.threads import NativeWork, share_work
 from ..core.methods import CELL_LIST, CLUSTER_TILE, NAIVE, cost_weights
-from ..core.search_cell import LARGEST_SHIFT, TOO_FAR
+from ..core.search_cell import LARGEST_SHIFT, NOT_FINITE, TOO_FAR
 from ..inputs.request import Request
 from . import faults
 from .cutoff_classes import classify
@@ -57,10 +58,8 @@ class CpuSearch(Workspace):
     """Call `survey`, then `build_index`, then `scan` as often as needed."""
 
     request: Request
-    scan_kernel: Kernel
     cutoffs: list[float] | tuple[float, ...]  # in descending order; a cutoff index refers to this
     listed_fraction: float  # the `pair_fraction` of the request's `CutoffClasses`
-    counts_lengths: bool  # whether `job.sum_kernel` is that of a histogram
     least_radius: float  # of the searched systems, if the rounds of `nearest` give each its own
 
     def __init__(self) -> None:
@@ -69,6 +68,7 @@ class CpuSearch(Workspace):
         self.request, self.any_faulty = _NO_REQUEST, False
         self._system_capacity = self._atom_capacity = self._image_capacity = self._methods_ready = 0
         self._blocks: list[np.ndarray] = []
+        self._has_rules = False  # whether `job.rules` has tables, which a later search must not see
 
     @staticmethod
     def acquire() -> "CpuSearch":
@@ -79,8 +79,7 @@ class CpuSearch(Workspace):
             search = CpuSearch()
         search.most_threads, search.longest_phase = 0, 0.0
         search.job.wants_all_costs, search.job.most_neighbors = False, math.inf
-        search.job.cluster_atoms, search.counts_lengths = 0, False
-        search.scan_kernel, search.job.sum_kernel, search.job.shell_sorter = scan.scan, 0, 0
+        search.job.histogram_kernel = 0
         return search
 
     @staticmethod
@@ -207,6 +206,12 @@ class CpuSearch(Workspace):
                 self.systems()[["fault", "method"]][system] = TOO_FAR, SKIPPED
                 self.any_faulty = True
 
+    def skip_systems(self, flags: np.ndarray | None) -> None:
+        """Treat the flagged systems as if the survey had found a fault in them."""
+        if flags is not None:
+            self.systems()["fault"][flags], self.systems()["method"][flags] = NOT_FINITE, SKIPPED
+            self.any_faulty = True
+
     def build_index(self, for_subsets: bool) -> None:
         """Sort the atoms and make their sites. `for_subsets` allows scans of only some atoms."""
         job = self.job
@@ -226,7 +231,7 @@ class CpuSearch(Workspace):
             self.reserve(job, atoms, "sorted_indices")
         index_atoms(self)
         self.order_images()
-        self.bind_options(keeps_excesses=True)
+        self.bind_options()
 
     def order_images(self) -> None:
         """Make codes compare as `(j, S)` does, if this request relies on that."""
@@ -234,7 +239,7 @@ class CpuSearch(Workspace):
         if job.any_reduced and (request.half or job.sorts or request.sort_by_distance):
             index.number_images_by_shift(self.systems(), self.buffer(job, "images"))
 
-    def bind_options(self, keeps_excesses: bool) -> None:
+    def bind_options(self) -> None:
         """Give the scan the kernels and tables that this request uses. No others are compiled."""
         job = self.job
         if job.methods_used & ~self._methods_ready:
@@ -254,9 +259,9 @@ class CpuSearch(Workspace):
             job.lengths_kernel = lengths.measure_row.address
         if job.selects:
             job.select_kernel = selection.select_row.address
-        if job.selects or self.request.pair_cutoffs:
+        if job.selects or self.request.pair_cutoffs or self._has_rules:
             self._bind_rules()
-        if job.selects and keeps_excesses and self._only_selects_nearest():
+        if job.selects and self._only_selects_nearest():
             job.exact_select_kernel = job.select_kernel
             job.select_kernel = nearest_filter.select_nearest.address
         elif job.sorts:
@@ -276,6 +281,7 @@ class CpuSearch(Workspace):
 
     def _bind_rules(self) -> None:
         request = self.request
+        self._has_rules = bool(request.pair_cutoffs or request.exclusions)
         self.job.rules = SelectionRules()
         rules = self.job.rules
         tables = request.pair_cutoffs._asdict() if request.pair_cutoffs else {}
@@ -307,37 +313,32 @@ class CpuSearch(Workspace):
                 cost * len(sorted_indices) / max(rows * job.row_fraction, 1),
             )
         job.count_only = count_only
-        needs_excesses = job.shell_sorter or job.exact_select_kernel or job.distance_sorter
-        job.stores_excesses = self.scan_kernel is scan.scan and bool(
-            needs_excesses or self.counts_lengths or job.cutoff_count > 1
-        )
-        self._blocks.clear()
+        needs_excesses = job.exact_select_kernel or job.distance_sorter or job.histogram_kernel
+        job.stores_excesses = bool(needs_excesses or job.cutoff_count > 1)
         threads = self.split_into_tasks(rows, cost)
-        for worker in self.workers[:threads]:
-            self._prepare_worker(worker)
-        if threads == 1:
-            self._scan_on_thread(0)
-        else:
-            native = NativeWork(
-                self.scan_kernel.address, self.address, self.worker_addresses, self._supply
-            )
-            share_work(self._scan_on_thread, threads, self.abandon, native)
-
-    def _prepare_worker(self, worker: Worker) -> None:
-        job = self.job
-        worker.found = worker.used = 0
-        if job.sum_kernel:
-            self.reserve(worker, job.pair_values.scratch, "columns")
         if self._measures_rows() or job.sorts or job.stores_excesses:
-            self.reserve_candidates(worker, worker.candidates.x.size)
+            for worker in self.workers[:threads]:
+                self.reserve_candidates(worker, worker.candidates.x.size)
+        self.run_scan(scan.scan, threads, self.supply)
 
-    def _scan_on_thread(self, thread_index: int) -> None:
-        """Run the scan kernel until it is done, and give it more memory whenever it asks."""
-        run, address = self.scan_kernel.run, self.worker_addresses[thread_index]
-        while (status := run(self.address, address)) != scan.DONE and not self.abandoned:
-            self._supply(thread_index, status)
+    def run_scan(self, kernel: Kernel, threads: int, supply: Callable[[int, int], None]) -> None:
+        """Run a kernel until it is done. `supply(thread, status)` gives it more memory."""
 
-    def _supply(self, thread_index: int, status: int) -> None:
+        def on_thread(thread_index: int) -> None:
+            run, address = kernel.run, self.worker_addresses[thread_index]
+            while (status := run(self.address, address)) != scan.DONE and not self.abandoned:
+                supply(thread_index, status)
+
+        self._blocks.clear()
+        for worker in self.workers[:threads]:
+            worker.found = worker.used = 0
+        if threads == 1:
+            on_thread(0)
+        else:
+            native = NativeWork(kernel.address, self.address, self.worker_addresses, supply)
+            share_work(on_thread, threads, self.abandon, native)
+
+    def supply(self, thread_index: int, status: int) -> None:
         worker = self.workers[thread_index]
         if status == scan.NEEDS_CANDIDATES:
             size = worker.needed_size + worker.needed_size // 4 + STEP
@@ -349,13 +350,11 @@ class CpuSearch(Workspace):
         job = self.job
         faults.check_fits(self.request, size, size)
         self.reserve(worker.candidates, size, *SITE_FIELDS)
-        if self.scan_kernel is not scan.scan or job.shell_sorter:
-            self.reserve(worker, size, "site_list", "image_list")
         size += STEP  # whole vectors are read and written past a row's hits
         if job.sorts or job.distance_sorter:
             self.reserve(worker, size, "keys", "order", "spare_order", "spare_values")
             self.reserve(worker, 2**sorting.CANDIDATE_DIGIT_BITS + 2, "table")
-        if self.counts_lengths:
+        if job.histogram_kernel:
             self.reserve(worker, size, "order")
         if job.stores_excesses:
             self.reserve(worker, size, "excesses")
@@ -364,7 +363,7 @@ class CpuSearch(Workspace):
 
     def _measures_rows(self) -> bool:
         job = self.job
-        return bool(job.selects or job.distance_sorter or job.sum_kernel)
+        return bool(job.selects or job.distance_sorter or job.histogram_kernel)
 
     def _add_block(self, worker: Worker) -> None:
         """Give a worker a new block for hits. The old one is kept for the hits that it holds."""

@@ -16,6 +16,7 @@ from .records import CLAIM_STRIDE, CpuJob, Worker
 _WORK_TO_WAKE, _WORK_TO_SHARE = 40_000, 4_000
 _TASKS_PER_THREAD, _SHORT_TASK, _LEAST_ITEMS = 16, 200_000, 512
 _MAX_REUSED_BYTES = 2**24
+_NOTHING = np.empty(0, np.uint8)
 
 
 class Workspace:
@@ -52,6 +53,11 @@ class Workspace:
         key = address_of(owner), field
         self._bytes += array.nbytes - (self._buffers[key].nbytes if key in self._buffers else 0)
         self._buffers[key] = array
+
+    def detach(self, owner: Any, *fields: str) -> None:
+        """Let go of arrays that belong to a result."""
+        for field in fields:
+            self.attach(owner, field, _NOTHING)
 
     def buffer(self, owner: Any, field: str) -> np.ndarray:
         return self._buffers[address_of(owner), field]
@@ -106,6 +112,6 @@ class Workspace:
         self.attach(self.job, "claimed", self._claimed)
         for thread_index in range(len(self.workers), count):
             worker = Worker()
-            worker.thread_index = thread_index
+            worker.thread_index, worker.own_address = thread_index, address_of(worker)
             self.workers.append(worker)
             self.worker_addresses.append(address_of(worker))

@@ -55,7 +55,7 @@ def checked_status(search: CudaSearch) -> np.ndarray:
         system = UNBOUNDED - int(status[FIRST_INVALID_LIST])
         raise InputError(
             f"the candidates of system {system} are not this Verlet list's"
-            ": they were overwritten through a copy of the list",
+            ": they were made on a CPU, or overwritten through a copy of the list",
             "update it first",
         )
     return status

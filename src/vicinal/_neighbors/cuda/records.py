@@ -260,7 +260,7 @@ class VerletArrays(NamedTuple):
 
     entries: Pointer[np.int32]
     ends: Pointer[np.int32]
-    shell_ends: Pointer[np.int32]  # only the CPU uses these
+    group_sizes: Pointer[np.int32]  # only the CPU uses these
     order: Pointer[np.int32]
     sorted_indices: Pointer[np.int32]
     reference_positions: Pointer[np.float64]

@@ -12,6 +12,7 @@ from numba.core import ir, rewrites
 
 from ..._runtime.functions import is_users, quoted_line, rebound
 from ..._runtime.numba import integer_checks
+from ..._runtime.numba.pipeline import HELPERS
 from ...errors import InputError
 from .pair_functions import PairFunction
 
@@ -24,7 +25,7 @@ _NOISE = ("Failed in ", "Internal error at", "During:")
 
 def for_host(value: Any) -> Any:
     """Division by zero gives inf or NaN, as in NumPy. An index out of range raises."""
-    if not is_users(value):
+    if not is_users(value) or value in HELPERS:
         return value
     compile_ = numba.njit(error_model="numpy", boundscheck=True, forceinline=True)
     return compile_(rebound(value, for_host))

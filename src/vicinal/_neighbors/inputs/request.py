@@ -39,6 +39,7 @@ class Request:
     methods: np.ndarray | None = None
     pair_fn: Any = None
     params: np.ndarray | None = None
+    pair_params: Any = None
     # `read_layouts` may change these.
     check = True
     searched_systems: np.ndarray | None = None
@@ -118,14 +119,14 @@ class Request:
             return False
         return self.searched_atoms is None and self.methods is None
 
-    def widened(self, skin: float, sort: bool) -> "Request":
+    def widened(self, skin: float) -> "Request":
         """The request for a Verlet list's candidates: all that could become a pair."""
         wider = copy.copy(self)
         wider.cutoffs = (as_length("the cutoff plus the skin", max(self.cutoffs) + skin),)
         wider.pair_cutoffs = self.pair_cutoffs and self.pair_cutoffs.widened(skin)
         wider.has_many_cutoffs = wider.half = wider.vectors = wider.distances = False
         wider.exclusions = wider.pair_fn = wider.params = wider.verlet_state = None
-        wider.sort, wider.sort_by_distance = sort, False
+        wider.sort = wider.sort_by_distance = False
         wider.nearest, wider.tie_tolerance = 0, None
         return wider
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from llvmlite import ir
 from llvmlite.binding import ffi
 from numba import types
+from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
@@ -144,6 +145,29 @@ fetch_add, fetch_max = _define_atomic("add"), _define_atomic("max")
 def bits_of(_context: Any, value: Any) -> Any:
     """The bit pattern of a float64, as an int64."""
     return types.int64(types.float64), lambda _c, builder, _s, args: builder.bitcast(args[0], INT64)
+
+
+@intrinsic
+def float_of(_context: Any, bits: Any) -> Any:
+    """The reverse of `bits_of`."""
+    double = ir.DoubleType()
+    return types.float64(types.int64), lambda _c, builder, _s, args: builder.bitcast(*args, double)
+
+
+@intrinsic
+def fused(_context: Any, first: Any, second: Any, term: Any) -> Any:
+    """`first * second + term`, as a fused multiply-add if the CPU has one."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = "llvm.fmuladd." + (f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64")
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), name
+        )
+        return builder.call(function, args)
+
+    kind = types.float64 if isinstance(first, types.Number) else first  # or `doubles.py`'s lanes
+    return kind(kind, kind, kind), emit
 
 
 @intrinsic

@@ -298,6 +298,25 @@ def span_at(_context: Any, like: Any, address: Any, size: Any) -> Any:
     return like(like, types.int64, types.int64), emit
 
 
+@intrinsic
+def struct_at(_context: Any, like: Any, address: Any) -> Any:
+    """The struct at `address`, with the type of `like`."""
+    return like(like, types.int64), lambda _c, builder, _s, args: builder.inttoptr(args[1], _BYTES)
+
+
+@intrinsic
+def as_bytes(_context: Any, span: Any) -> Any:
+    """The same memory as a span of uint8."""
+    result = SpanType(types.uint8)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        data, size = cgutils.unpack_tuple(builder, args[0], 2)
+        size = builder.mul(size, INT64(_size_in_bytes(span.element)))
+        return make_span(context, builder, result, data, size)
+
+    return result(span), emit
+
+
 @unbox(StructType)
 def _unbox_struct(_record: StructType, address: Any, unboxing: Any) -> Any:
     return NativeValue(

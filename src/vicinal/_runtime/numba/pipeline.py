@@ -19,6 +19,7 @@ from numba.extending import lower_builtin
 
 from ..safety import deliver_interrupt
 
+HELPERS: set[Callable[..., Any]] = set()
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -102,6 +103,7 @@ def register_helper(function: Callable[..., Any]) -> None:
             return None if keywords else compiled(tuple(map(types.unliteral, arguments))).signature
 
     infer_global(function, types.Function(_Template))
+    HELPERS.add(function)
 
     @lower_builtin(function, types.VarArg(types.Any))
     def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

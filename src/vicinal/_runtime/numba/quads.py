@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .native import INT64
+from .compiler import helper
 from .simd import shuffle, vector_pointer
 
 QUAD = 4
@@ -28,6 +28,7 @@ class _QuadModel(models.PrimitiveModel):
 
 
 QUAD_TYPE = _QuadType("float64x4")
+_FOUR = types.UniTuple(QUAD_TYPE, QUAD)
 
 for _symbol, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
     type_callable(_symbol)(
@@ -59,27 +60,24 @@ def store(_context: Any, span: Any, index: Any, quad: Any) -> Any:
 
 
 @intrinsic
-def load_vector(_context: Any, span: Any, index: Any) -> Any:
-    """Like `load`, but the fourth lane is set to zero. The span must still have four elements."""
+def transposed(_context: Any, _quads: Any) -> Any:
+    """Four quads, of which each has one lane from each of these four."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        quad = builder.load(vector_pointer(context, builder, span, args, DOUBLES), align=8)
-        return shuffle(builder, quad, DOUBLES(None), [0, 1, 2, 7])
-
-    return QUAD_TYPE(span, types.int64), emit
-
-
-@intrinsic
-def store_columns(_context: Any, span: Any, index: Any, stride: Any, records: Any) -> Any:
-    """Write field `f` of four records to `span` from `index + f * stride` on."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        a, b, c, d = (builder.extract_value(args[3], k) for k in range(QUAD))
-        for half, lanes in enumerate(([0, 1, 4, 5], [2, 3, 6, 7])):
+        (a, b, c, d), columns = (builder.extract_value(args[0], k) for k in range(QUAD)), []
+        for lanes in ([0, 1, 4, 5], [2, 3, 6, 7]):
             even, odd = shuffle(builder, a, c, lanes), shuffle(builder, b, d, lanes)
-            for field, picks in enumerate(([0, 4, 2, 6], [1, 5, 3, 7]), 2 * half):
-                place = args[0], builder.add(args[1], builder.mul(args[2], INT64(field)))
-                pointer = vector_pointer(context, builder, span, place, DOUBLES)
-                builder.store(shuffle(builder, even, odd, picks), pointer, align=8)
+            columns += [shuffle(builder, even, odd, each) for each in ([0, 4, 2, 6], [1, 5, 3, 7])]
+        return context.make_tuple(builder, _FOUR, columns)
 
-    return types.none(span, types.int64, types.int64, types.UniTuple(QUAD_TYPE, QUAD)), emit
+    return _FOUR(_FOUR), emit
+
+
+@helper
+def store_columns(span: Any, index: int, stride: int, records: Any) -> None:
+    """Write field `f` of four records to `span` from `index + f * stride` on."""
+    a, b, c, d = transposed(records)
+    store(span, index, a)
+    store(span, index + stride, b)
+    store(span, index + 2 * stride, c)
+    store(span, index + 3 * stride, d)

@@ -163,7 +163,7 @@ def store(_context: Any, span: Any, index: Any, lanes: Any) -> Any:
     ), emit
 
 
-def _cpu_has(feature: str) -> bool:
+def cpu_has(feature: str) -> bool:
     """Whether kernels are compiled for it. The cache of kernels is keyed by the same features."""
     return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
@@ -171,7 +171,7 @@ def _cpu_has(feature: str) -> bool:
 @intrinsic
 def widest(_context: Any, lanes: Any) -> Any:
     """These eight lanes, twice if the CPU has registers for sixteen."""
-    copies = 2 if _cpu_has("avx512vl") else 1
+    copies = 2 if cpu_has("avx512vl") else 1
     signature = _LanesType(lanes.floating, copies * LANES)(lanes)
     return signature, lambda _c, builder, _s, args: joined(builder, [args[0]] * copies)
 
@@ -310,8 +310,13 @@ def _compressed(builder: Any, vector: Any, mask: Any) -> Any:
     """Emit the lanes of eight that `mask` selects, moved to the front."""
     row = ir.VectorType(ir.IntType(8), LANES)
     table = builder.bitcast(_selected_lanes_table(builder.module), row.as_pointer())
-    sources = builder.zext(builder.load(builder.gep(table, [mask]), align=1), _INTS)
-    if _cpu_has("avx2"):  # LLVM does not always see that the loop below is this instruction
+    return permuted(builder, vector, builder.load(builder.gep(table, [mask]), align=1))
+
+
+def permuted(builder: Any, vector: Any, places: Any) -> Any:
+    """Emit the eight lanes that a vector of eight bytes names."""
+    sources = builder.zext(places, _INTS)
+    if cpu_has("avx2"):  # LLVM does not always see that the loop below is this instruction
         name = "llvm.x86.avx2.permd" if vector.type == _INTS else "llvm.x86.avx2.permps"
         return call_llvm(builder, name, vector.type, vector, sources)
     packed = vector.type(None)
@@ -330,7 +335,7 @@ def append(_context: Any, span: Any, used: Any, lanes: Any, mask: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         vector, flags = args[2:]
-        if _cpu_has("avx512vl"):  # elsewhere LLVM would move the lanes one by one
+        if cpu_has("avx512vl"):  # elsewhere LLVM would move the lanes one by one
             chosen = builder.trunc(flags, ir.IntType(lanes.count))
             chosen = builder.bitcast(chosen, ir.VectorType(ir.IntType(1), lanes.count))
             kind = f"v{lanes.count}{vector.type.element.intrinsic_name}"
@@ -385,7 +390,7 @@ def store_triples(_context: Any, span: Any, index: Any, _values: Any) -> Any:
     """Write the first three numbers of each of eight quads to `span` from `index` on."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        if _cpu_has("avx512vl"):  # only there are the shuffles faster than eight stores
+        if cpu_has("avx512vl"):  # only there are the shuffles faster than eight stores
             kept = [k for k in range(4 * LANES) if k % 4 < 3]
             store_shuffled(context, builder, span, args, (args[2], args[2]), kept)
             return
@@ -396,36 +401,6 @@ def store_triples(_context: Any, span: Any, index: Any, _values: Any) -> Any:
             builder.store(part, vector_pointer(context, builder, span, where, part.type), align=4)
 
     return types.none(span, types.int64, _quads), emit
-
-
-@intrinsic
-def load_records(_context: Any, span: Any, numbers: Any, first: Any) -> Any:
-    """Load eight records of three floats and an integer, and return a vector for each field.
-
-    `numbers[first : first + 8]` holds the records' indices in `span`, each multiplied by two. A
-    record has 16 bytes, but an x86 address can scale an index by at most 8.
-    """
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        quads, quad = [], ir.VectorType(ir.FloatType(), 4)
-        for lane in range(LANES):  # a gather instruction for each field would take twice as long
-            index = builder.add(args[2], INT64(lane))
-            address = element_address(context, builder, numbers, args[1], index)
-            number = builder.load(builder.bitcast(address, _INT32.as_pointer()))
-            record = args[0], builder.shl(builder.zext(number, INT64), INT64(1))
-            pointer = vector_pointer(context, builder, span, record, quad)
-            quads.append(builder.load(pointer, align=4))
-        rows = [shuffle(builder, quads[k], quads[k + 4], list(range(LANES))) for k in range(4)]
-        low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
-        fields = []
-        for half in (low, high):
-            left, right = (shuffle(builder, rows[k], rows[k + 1], half) for k in (0, 2))
-            for lanes in ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]):
-                fields.append(shuffle(builder, left, right, lanes))
-        return context.make_tuple(builder, result, [*fields[:3], builder.bitcast(fields[3], _INTS)])
-
-    result = types.Tuple([FLOAT_LANES] * 3 + [_int_lanes])
-    return result(span, numbers, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

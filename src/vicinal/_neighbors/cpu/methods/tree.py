@@ -21,7 +21,6 @@ from ..records import MAX_DEPTH, CpuJob, Node, Points, SystemRecord, Worker
 LEAF_ATOMS = 32
 _FARTHEST = 2.0**400  # coordinates are clamped here, so that their squares are finite
 _RELATIVE_ERROR = 2.0**-45  # `rounding_bounds` allows less for a whole system's open axes
-_MAX_HALVINGS = 12  # any left over only make the boxes of two nodes overlap a little
 _DEPTH_FOR_NUMBERS = MAX_DEPTH - 34  # from here on, halving the atoms' numbers ends every branch
 
 
@@ -105,7 +104,7 @@ def grow_subtrees(job: CpuJob, worker: Worker) -> None:
     for begin, end in tasks(job, worker):
         for node in range(begin, end):
             if not job.nodes[node].children:
-                _grow(job, worker, node, job.cluster_atoms or LEAF_ATOMS)
+                _grow(job, worker, node, LEAF_ATOMS)
 
 
 @helper
@@ -141,8 +140,7 @@ def _grow(job: CpuJob, worker: Worker, root: int, most_atoms: int) -> None:
                 begin, end = (middle, node.end) if side else (node.begin, middle)
                 child = job.nodes[children + side]
                 _make_node(job, child, begin, end, node.depth + 1, node.coincident)
-                if node.end - node.begin > LEAF_ATOMS:
-                    _mark_leaf(job, child)
+                _mark_leaf(job, child)
             node.children, stack[pending], stack[pending + 1] = children, children + 1, children
             pending += 2
 
@@ -165,24 +163,7 @@ def _split(job: CpuJob, node: Node) -> int:
     else:
         values = points.x if axis == 0 else points.y if axis == 1 else points.z
         low, high = node.low[axis], node.high[axis]
-    begin, end, middle = node.begin, node.end, _halfway(low, high)
-    split = _partition(job, values, begin, end, middle)
-    if not job.cluster_atoms or values.address == job.split_values.address:
-        return split
-
-    # Move the split to the nearest boundary of two clusters, by halving the part that holds it.
-    size, first = job.cluster_atoms, job.systems[system_index(job, begin, -1)].begin
-    target = first + (split - first + size // 2) // size * size
-    target += size * (target <= begin) - size * (target >= end)
-    for _ in range(_MAX_HALVINGS):
-        if split == target:
-            break
-        begin, end, low, high = (
-            (split, end, middle, high) if split < target else (begin, split, low, middle)
-        )
-        middle = _halfway(low, high)
-        split = _partition(job, values, begin, end, middle)
-    return target
+    return _partition(job, values, node.begin, node.end, _halfway(low, high))
 
 
 @helper

@@ -12,7 +12,7 @@ from ..methods.candidates import row_atom
 from ..records import NEAREST_WALK, SKIPPED, CpuJob, Hits, Worker
 from .row_filter import borderline_excess, filter_row, pad_candidates
 
-DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK = range(4)
+DONE, PAUSED, NEEDS_CANDIDATES, NEEDS_BLOCK, NEEDS_PAGES = range(5)
 _TESTS_BETWEEN_PAUSES = 2**27  # a pause lets Python see Ctrl-C
 _HITS_BYTES = ctypes.sizeof(Hits)  # type: ignore[arg-type]
 
@@ -84,8 +84,6 @@ def _scan_group(job: CpuJob, index: int, worker: Worker, end: int) -> None:
     for row in range(worker.next, end):
         atom, first = row_atom(job, system, row), used
         used = last = filter_row(job, system, worker, job.queue[row], first, borderline)
-        if job.shell_sorter:
-            call(job.shell_sorter, (job, worker, job.queue[row], first, last))
         # The smaller cutoffs come first. They filter the hits of the largest, and `record_hits` may
         # remove some of those.
         for cutoff_index in range(1, job.cutoff_count):
@@ -132,6 +130,6 @@ def record_hits(
     hits = job.hits[cutoff_index * job.atom_count + atom]
     hits.address, hits.count, hits.system = worker.block.address + 4 * first, end - first, index
     hits.unshifted = unshifted
-    if job.sum_kernel:
-        call(job.sum_kernel, (job, job.systems[index], worker, atom, hits))
+    if job.histogram_kernel:
+        call(job.histogram_kernel, (job, job.systems[index], worker, atom, hits))
     return end

@@ -28,7 +28,7 @@ from ...core.verlet_criterion import (
     store_lattice,
     store_scales,
 )
-from ...core.verlet_state import MAX_ENTRIES, UNORDERED
+from ...core.verlet_state import ATOM_ENTRIES, MAX_ENTRIES
 from ..access import (
     first_row,
     grouped_atom,
@@ -211,7 +211,7 @@ def _store_systems(job: CudaJob) -> None:
                 real(systems, system, ERROR_BOUND),
                 real(systems, system, DIAMETER),
             )
-            layout = WARP_BITS * (job.lookup.method == NEARBY_CLUSTERS), int64(UNORDERED)
+            layout = WARP_BITS * (job.lookup.method == NEARBY_CLUSTERS), int64(ATOM_ENTRIES)
             store_scales(
                 state.search_cells,
                 system,

@@ -35,7 +35,7 @@ from ...core.verlet_criterion import (
     vector_at,
 )
 from ...core.verlet_state import BASIS_TO_CELL as STORED_TO_GIVEN
-from ...core.verlet_state import CLUSTER_BITS, SEARCH_CELL_SIZE
+from ...core.verlet_state import CLUSTER_BITS, ENTRY_FORMAT, SEARCH_CELL_SIZE, TILES
 from ...core.verlet_state import IMAGES as STORED_IMAGES
 from ...core.verlet_state import UNIT as STORED_UNIT
 from ...inputs.messages import CODE_BITS
@@ -75,7 +75,9 @@ def cell_status(job: CudaJob, system: int) -> int:
     """Store the cell's motion and return its status. The system must have atoms and candidates."""
     state, (cell, _, periodic) = job.verlet, given_cell(job.batch, system)
     first_reference = vector_at(state.reference_positions, 3 * job.systems.offsets[system])
-    return check_cell(state.search_cells, state.motions, system, cell, periodic, first_reference)
+    status = check_cell(state.search_cells, state.motions, system, cell, periodic, first_reference)
+    is_from_cpu = state.search_cells[SEARCH_CELL_SIZE * system + ENTRY_FORMAT] >= TILES
+    return NEEDS_REBUILD if is_from_cpu else status
 
 
 def atom_status(job: CudaJob, system: int, grouped_index: int) -> tuple[int, Vector, Vector, float]:
