@@ -130,7 +130,7 @@ def _rebuilt(
     build.store_search_cells.run(search.address, rule.skin)
     search.run(build.store_reference_positions, search.split_into_tasks(atoms, _PER_ATOM * atoms))
 
-    counts = 0 if rule.purpose == FOR_THE_CHECK else _count_candidates(search)
+    counts = _count_candidates(search) if atoms and rule.purpose != FOR_THE_CHECK else 0
     slots = _fit(request, rule, new, needs_rebuild, counts)
     if stores_tiles or slots > len(state["entries"]):
         faults.check_fits(wider, slots // 4, slots)
@@ -138,7 +138,7 @@ def _rebuilt(
         search.attach(job.verlet, "entries", new["entries"])
     old = np.ascontiguousarray(state["entries"]) if stores_tiles else None
     build.place_entries.run(search.address, slots, old, np.ascontiguousarray(state["begins"]))
-    if stores_tiles:
+    if stores_tiles and atoms:
         new["layers"][needs_rebuild.repeat(request.batch.sizes())] = 0
         _store_tiles(search, request)
     _release(search)
