@@ -221,6 +221,7 @@ class Tiles:
     order: Span[np.int32]  # by sorted index: the atom
     block_rows: int
     sum_kernel: int  # 0 while a Verlet list is rebuilt
+    settle_kernel: int
 
     # By sorted index: a record of the wrapped position, followed by the atom's row of `values`.
     records: Span[np.float64]

@@ -24,6 +24,7 @@ from . import atoms as atom_kernels
 from . import pages
 from .pages import BLOCK_FIELDS, PAGE_ATOMS, PAGE_SIZE
 from .sums import STEP_WORDS, Variant, summing_kernel
+from .tiles import settle
 
 # Rough nanoseconds, which only decide whether a phase is worth more threads.
 _PER_ATOM, _PER_PAIR = 5, 2
@@ -76,6 +77,7 @@ def sums(
     job, batch, tiles = search.job, request.batch, search.job.tiles
     atoms, systems, with_cell = job.atom_count, batch.num_systems, differentiated == IN_CELL_TOO
     tiles.sum_kernel, variant = kernel_of(request).address, _variant(request)
+    tiles.settle_kernel = settle.address
     width = tiles.width = WITH_CELL_GRADIENT if with_cell else CELL_GRADIENT
     search.longest_phase = max(search.longest_phase, _PER_PAIR * job.expected_pairs)
     _tabulate(search, variant, with_cell)

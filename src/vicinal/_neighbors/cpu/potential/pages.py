@@ -12,7 +12,7 @@ from ...._runtime.numba import doubles, quads
 from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import span_at, struct_at, window
 from ...._runtime.numba.quads import QUAD
-from ...._runtime.numba.simd import LANES
+from ...._runtime.numba.simd import LANES, prefetch
 from ...core.verlet_criterion import put_vector, vector_at
 from ..access import system_index, tasks
 from ..records import CpuJob, SystemRecord, Worker
@@ -79,19 +79,26 @@ def list_copies(job: CpuJob, like: Worker) -> None:
 def write_atoms(job: CpuJob, worker: Worker) -> None:
     """Add up the copies of each page, and write the results of its atoms."""
     tiles, total, index = job.tiles, worker.points, -1
+    order, forces, energies = tiles.order, tiles.forces, tiles.energies
     for first_page, end_page in tasks(job, worker):
         for page in range(first_page, end_page):
             for k in range(0, PAGE_SIZE, LANES):
                 doubles.store(total, k, doubles.splat(0.0))
             for entry in range(tiles.page_starts[page], tiles.page_starts[page + 1]):
                 copy = span_at(total, tiles.page_addresses[entry], PAGE_SIZE)
+                ahead = tiles.page_addresses[min(entry + 2, tiles.page_starts[end_page] - 1)]
                 for k in range(0, PAGE_SIZE, LANES):
+                    prefetch(ahead + 8 * k)
                     doubles.store(total, k, doubles.load(total, k) + doubles.load(copy, k))
-            first = page << PAGE_BITS
-            for sorted_index in range(first, min(first + PAGE_ATOMS, job.atom_count)):
-                index = system_index(job, sorted_index, max(index, 0) - 1)
-                atom, k = tiles.order[sorted_index], QUAD * (sorted_index - first)
-                for field in range(QUAD if job.systems[index].fault else 0):
-                    total[k + field] = math.nan
-                put_vector(tiles.forces, 3 * atom, vector_at(total, k))
-                tiles.energies[atom] = 0.5 * total[k + 3]
+            first = begin = page << PAGE_BITS
+            while begin < min(first + PAGE_ATOMS, job.atom_count):
+                index = system_index(job, begin, max(index, 0) - 1)
+                end = min(job.systems[index].end, first + PAGE_ATOMS)
+                own = window(total, QUAD * (begin - first), QUAD * (end - begin))
+                for k in range(own.size if job.systems[index].fault else 0):
+                    own[k] = math.nan
+                for k in range(end - begin):
+                    atom = order[begin + k]
+                    put_vector(forces, 3 * atom, vector_at(own, QUAD * k))
+                    energies[atom] = 0.5 * own[QUAD * k + 3]
+                begin = end

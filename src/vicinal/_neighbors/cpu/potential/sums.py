@@ -16,26 +16,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._runtime.numba import doubles, quads, simd
-from ...._runtime.numba.compiler import Kernel, fused, helper
+from ...._runtime.numba.compiler import Kernel, call, fused, helper
 from ...._runtime.numba.doubles import Doubles, Triple, splat
 from ...._runtime.numba.inline_math import with_inline_math
-from ...._runtime.numba.native import Span, window
+from ...._runtime.numba.native import Span, as_bytes, window
 from ...._runtime.numba.quads import QUAD
 from ...._runtime.numba.simd import LANES
-from ...core.geometry import distance, minus, plus, scaled
+from ...core.geometry import minus, plus, scaled
 from ...core.potential_sums import CELL_GRADIENT, ENERGY, VIRIAL
 from ...core.type_table import type_cutoff
 from ...core.verlet_criterion import put_vector, vector_at
 from ...inputs.pair_compiler import for_host
 from ...inputs.pair_functions import PairFunction, evaluator
-from ..codes import pair_vector
 from ..methods.candidates import GROUP_ROWS
 from ..records import CpuJob, SystemRecord, Worker
-from ..rules import pair_cutoff
 from .atoms import image_shift
 from .pages import add_to_atom
 from .pair_values import compiled_with, host_reader
-from .tiles import TILE_CANDIDATES, atom_code, mask_bytes
+from .tiles import TILE_CANDIDATES, mask_bytes
 
 # The force is a factor times the pair's vector. Evaluating it for this vector gives that factor.
 _UNIT_X = (1.0, 0.0, 0.0)
@@ -45,10 +43,12 @@ _PITCH, _PAIR_PITCH = TILE_CANDIDATES + LANES, _BATCH + TILE_CANDIDATES + LANES
 _LINE_BYTES, _TINY = 64, 1e-300  # squares lose their precision near the latter
 
 # A step is the place of eight candidates, above the mask of the pairs that one row has with them.
-# `Worker.order` holds the steps, and after them the rows in their turn, and where their steps end.
+# `Worker.order` holds the steps, then the rows in their turn, where their steps end, and any masks
+# that the definition of a pair has settled.
 _ROWS = GROUP_ROWS * TILE_CANDIDATES // LANES + 1
 _STEP_ENDS = _ROWS + GROUP_ROWS
-STEP_WORDS = _STEP_ENDS + GROUP_ROWS
+_MASKS, _MASK_WORDS = _STEP_ENDS + GROUP_ROWS, GROUP_ROWS * TILE_CANDIDATES // 32
+STEP_WORDS = _MASKS + _MASK_WORDS
 
 
 class Variant(NamedTuple):
@@ -125,21 +125,6 @@ def _square_limits(cutoff: Doubles, error: Doubles) -> tuple[Doubles, Doubles]:
     """Squared lengths below the first are pairs for certain, and those above the second are not."""
     square, margin = cutoff * cutoff, fused(error, cutoff + cutoff + error, splat(_TINY))
     return square - margin, square + margin
-
-
-@helper
-def _fail_exact_test(
-    job: CpuJob, system: SystemRecord, sorted_index: int, codes: Span[np.uint32], k: int, lanes: int
-) -> int:
-    """The mask of those of these lanes that are no pair by the definition."""
-    atom, failed = job.tiles.order[sorted_index], 0
-    while lanes:
-        lane, lanes = simd.first_lane(lanes), lanes & lanes - 1
-        code, cutoff = atom_code(job, system, codes[k + lane]), job.cutoff
-        if job.rules.has_pair_cutoffs:
-            cutoff = pair_cutoff(job.rules, atom, system.begin + (code >> system.image_bits))
-        failed |= (not distance(pair_vector(job, system, atom, code)) < cutoff) << lane
-    return failed
 
 
 @helper
@@ -276,31 +261,68 @@ def summing_kernel(pair_fn: PairFunction, variant: Variant) -> Kernel:
                 table[(record_size + column) * _PITCH + k] = value
 
     @helper
+    def pack_row(
+        table: Any, packed: Any, steps: Any, row: Any, limits: Any, ends: tuple[int, int]
+    ) -> tuple[int, int]:
+        """The first pass. `ends` are the numbers of pairs and of steps so far."""
+        (record, masks, radius), (cutoffs, cutoff, error), (pairs, step_count) = row, limits, ends
+        origin, outer = doubles.splat_vector(vector_at(record, 0)), _square_limits(cutoff, error)[1]
+        for vector in range(masks.size):
+            x, y, z = _vectors(table, LANES * vector, origin)
+            squares = fused(z, z, fused(y, y, x * x))
+            if has_pair_cutoffs:
+                cutoff = doubles.load(cutoffs, LANES * vector) + radius
+                outer = _square_limits(cutoff, error)[1]
+            mask = doubles.at_most(squares, outer) & masks[vector]
+            doubles.compress(packed, pairs, squares, mask)
+            if has_pair_cutoffs:
+                doubles.compress(packed, cutoffs_at + pairs, cutoff, mask)
+            steps[step_count] = LANES * vector << LANES | mask
+            pairs, step_count = pairs + simd.count_lanes(mask), step_count + (mask != 0)
+        if own_columns + pair_columns:
+            pack_parameters(
+                record, table, packed, window(steps, ends[1], step_count - ends[1]), ends[0]
+            )
+        return pairs, step_count
+
+    @helper
     def pack_parameters(
         record: Span[np.float64], table: Any, packed: Any, steps: Span[np.int32], pair: int
     ) -> None:
         begin = pair
-        for step in range(steps.size if own_columns + pair_columns else 0):
+        for step in range(steps.size):
             k, mask = steps[step] >> LANES, steps[step] & 2**LANES - 1
-            for column in range(pair_columns + own_columns):
-                source = (
-                    record_size + column if column < pair_columns else 3 + column - pair_columns
-                )
-                lanes = doubles.load(table, source * _PITCH + k)
+            for column in range(pair_columns):
+                lanes = doubles.load(table, (record_size + column) * _PITCH + k)
                 doubles.compress(packed, pair_params_at + column * _PAIR_PITCH + pair, lanes, mask)
+            for column in range(own_columns):
+                lanes = doubles.load(table, (3 + column) * _PITCH + k)
+                doubles.compress(packed, others_at + column * _PAIR_PITCH + pair, lanes, mask)
             pair += simd.count_lanes(mask)
         for k in range(begin, pair if own_columns else begin, LANES):
             for column in range(own_columns):
                 doubles.store(packed, own_at + column * _PAIR_PITCH + k, splat(record[3 + column]))
 
     @helper
-    def call_function(job: CpuJob, packed: Span[np.float64], count: int) -> None:
-        """The second pass. Copies of the last pair fill its last vector."""
-        for column in range(0, packed_end, _PAIR_PITCH):
+    def take_roots(packed: Span[np.float64], count: int, cutoff: Doubles, error: Doubles) -> int:
+        """Returns whether any pair is so near its cutoff that only the definition can tell.
+
+        Copies of the last pair fill its last vector.
+        """
+        for column in range(0, packed_end if count else 0, _PAIR_PITCH):
             doubles.store(packed, column + count, splat(packed[column + count - 1]))
+        certain = 2**LANES - 1
+        for k in range(0, count, LANES):
+            squares = doubles.load(packed, k)
+            limit = doubles.load(packed, cutoffs_at + k) if has_pair_cutoffs else cutoff
+            certain &= doubles.less(squares, _square_limits(limit, error)[0])
+            doubles.store(packed, k, math.sqrt(squares))
+        return certain != 2**LANES - 1
+
+    @helper
+    def call_function(job: CpuJob, packed: Span[np.float64], count: int) -> None:
+        """The second pass."""
         padded, cutoff = count + LANES - 1 & -LANES, job.cutoff
-        for k in range(0, padded, LANES):
-            doubles.store(packed, k, math.sqrt(doubles.load(packed, k)))
         common = read_atom((job.pair_values.params, 0, 1))
         for k in range(padded):
             of_pair = read_pair((packed, pair_params_at + k, _PAIR_PITCH))
@@ -339,47 +361,35 @@ def summing_kernel(pair_fn: PairFunction, variant: Variant) -> Kernel:
         _order_rows(rows, records, types, turns)
         cutoffs = window(table, (cutoff_field if has_radii else cutoff_column) * _PITCH, _PITCH)
         error, zero = splat(system.error_bound * system.unit), splat(0.0)
-        inner, outer = _square_limits(splat(job.cutoff), error)
-        virial, pairs, step_count, added = (zero, zero, zero, zero, zero, zero), 0, 0, 0
-        for turn in range(rows):
-            row = turns[turn]
-            record = window(records, record_size * row, record_size)
-            if turn == 0 or not _are_alike(
-                records, record_size * turns[turn - 1], record_size * row, types
-            ):
-                look_up_types(job, record, count, table)
-            origin = doubles.splat_vector(vector_at(record, 0))
-            radius = splat(record[cutoff_field] if has_radii else 0.0)
-            first_pair, first_step = pairs, step_count
-            for k in range(0, count, LANES):
-                x, y, z = _vectors(table, k, origin)
-                squares, cutoff = fused(z, z, fused(y, y, x * x)), zero
-                if has_pair_cutoffs:
-                    cutoff = doubles.load(cutoffs, k) + radius
-                    inner, outer = _square_limits(cutoff, error)
-                mask = doubles.at_most(squares, outer) & masks[row * stride + (k >> 3)]
-                undecided = mask & ~doubles.less(squares, inner)
-                if undecided:
-                    mask ^= _fail_exact_test(job, system, first + row, codes, k, undecided)
-                doubles.compress(packed, pairs, squares, mask)
-                if has_pair_cutoffs:
-                    doubles.compress(packed, cutoffs_at + pairs, cutoff, mask)
-                steps[step_count] = k << LANES | mask
-                pairs, step_count = pairs + simd.count_lanes(mask), step_count + (mask != 0)
-            own_steps = window(steps, first_step, step_count - first_step)
-            pack_parameters(record, table, packed, own_steps, first_pair)
-            step_ends[turn] = step_count
-            if pairs >= _BATCH or turn == rows - 1:
-                if pairs:
-                    call_function(job, packed, pairs)
-                carried, first_step = (0, virial), 0
-                for waiting in range(added, turn + 1):
-                    row, end = turns[waiting], step_ends[waiting]
-                    origin = doubles.splat_vector(vector_at(records, record_size * row))
-                    own_steps, first_step = window(steps, first_step, end - first_step), end
-                    total, carried = _add_row(table, sums, packed, own_steps, origin, carried)
-                    quads.store(row_sums, QUAD * row, total)
-                virial, pairs, step_count, added = carried[1], 0, 0, turn + 1
+        limits, virial = (cutoffs, splat(job.cutoff), error), (zero, zero, zero, zero, zero, zero)
+        added, is_settled, looked_up = 0, False, -1
+        while added < rows:
+            turn, ends = added, (0, 0)
+            while turn < rows and ends[0] < _BATCH:
+                row = turns[turn]
+                if looked_up < 0 or not _are_alike(records, looked_up, record_size * row, types):
+                    looked_up = record_size * row
+                    look_up_types(job, window(records, looked_up, record_size), count, table)
+                record = window(records, record_size * row, record_size)
+                radius = splat(record[cutoff_field] if has_radii else 0.0)
+                own_masks = window(masks, row * stride, count + LANES - 1 >> 3)
+                ends = pack_row(table, packed, steps, (record, own_masks, radius), limits, ends)
+                step_ends[turn], turn = ends[1], turn + 1
+            # That is rare, except in a crystal with a shell at the cutoff.
+            if take_roots(packed, ends[0], limits[1], error) and not is_settled:
+                settled = window(as_bytes(window(steps, _MASKS, _MASK_WORDS)), 0, rows * stride)
+                call(job.tiles.settle_kernel, (job, system, first, codes, masks, settled))
+                masks, is_settled = settled, True
+                continue
+            call_function(job, packed, ends[0])
+            carried, first_step = (0, virial), 0
+            for waiting in range(added, turn):
+                row, end = turns[waiting], step_ends[waiting]
+                origin = doubles.splat_vector(vector_at(records, record_size * row))
+                own_steps, first_step = window(steps, first_step, end - first_step), end
+                total, carried = _add_row(table, sums, packed, own_steps, origin, carried)
+                quads.store(row_sums, QUAD * row, total)
+            virial, added = carried[1], turn
         _finish_tile(job, index, worker, first, codes, (row_sums, sums, virial))
         return 0
 

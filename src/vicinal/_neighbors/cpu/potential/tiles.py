@@ -15,15 +15,16 @@ from ...._runtime.numba import simd
 from ...._runtime.numba.compiler import call, helper, kernel
 from ...._runtime.numba.native import Span, as_bytes, window
 from ...._runtime.numba.simd import LANES, Lanes, append, splat, widest
+from ...core.geometry import distance
 from ...core.methods import NAIVE
 from ...core.verlet_state import GROUP_SIZE_WORDS
 from ..access import claim_task, system_index
-from ..codes import decode
+from ..codes import decode, pair_vector
 from ..methods.candidates import GROUP_ROWS, site
 from ..phases.row_filter import pad_candidates
 from ..phases.scan import DONE, NEEDS_BLOCK, NEEDS_CANDIDATES, NEEDS_PAGES, PAUSED
 from ..records import SKIPPED, CpuJob, SystemRecord, Worker
-from ..rules import exclusions_of, is_excluded
+from ..rules import exclusions_of, is_excluded, pair_cutoff
 from .pages import begin_block, end_block, has_room
 
 TILE_CANDIDATES = 256
@@ -250,3 +251,25 @@ def _clear_excluded(
                     masks[place] ^= (rules.groups[other] == rules.groups[atom]) << lane
                 else:
                     masks[place] ^= is_excluded(rules, entries, atom, other, shift) << lane
+
+
+@kernel
+def settle(
+    job: CpuJob,
+    system: SystemRecord,
+    first: int,
+    codes: Span[np.uint32],
+    masks: Span[np.uint8],
+    settled: Span[np.uint8],
+) -> None:
+    """Copy a tile's masks, without the bits of those that are no pairs by the definition."""
+    stride = mask_bytes(codes.size)
+    for place in range(settled.size):
+        atom, k = job.tiles.order[first + place // stride], LANES * (place % stride)
+        lanes = settled[place] = masks[place]
+        while lanes:
+            lane, lanes = simd.first_lane(lanes), lanes & lanes - 1
+            code, cutoff = atom_code(job, system, codes[k + lane]), job.cutoff
+            if job.rules.has_pair_cutoffs:
+                cutoff = pair_cutoff(job.rules, atom, system.begin + (code >> system.image_bits))
+            settled[place] ^= (not distance(pair_vector(job, system, atom, code)) < cutoff) << lane
