@@ -11,6 +11,8 @@ from ._neighbors.counting import count_neighbors, pair_histogram
 from ._neighbors.graphs import triplets
 from ._neighbors.inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ._neighbors.inputs.pair_functions import PairFunction, pair_function
+from ._neighbors.inputs.selection import Groups
+from ._neighbors.inputs.terms import TypeParams
 from ._neighbors.pair_potentials import PairPotential, pair_potential
 from ._neighbors.results.histogram import PairHistogram
 from ._neighbors.results.lists import NeighborList, NeighborMatrix
@@ -30,6 +32,7 @@ _publish(
     __name__,
     *(NeighborList, NeighborMatrix, Plan, Radii, SystemCutoffs, Triplets, TypeCutoffs),
     *(PairFunction, PairHistogram, PairPotential, PotentialResult, Problem, System, VerletList),
+    *(Groups, TypeParams),
 )
 
 if _TYPE_CHECKING:
@@ -48,6 +51,7 @@ else:
 
 __all__ = [
     "CapacityError",
+    "Groups",
     "InputError",
     "NeighborList",
     "NeighborMatrix",
@@ -62,6 +66,7 @@ __all__ = [
     "SystemCutoffs",
     "Triplets",
     "TypeCutoffs",
+    "TypeParams",
     "VerletList",
     "VicinalError",
     "count_neighbors",

@@ -83,6 +83,7 @@ def neighbor_list(
             Otherwise the order depends on the method.
         targets (array): make rows for these atoms or queries only, in this order.
         exclude (array): `(K, 2)` pairs to leave out in every image, or `(K, 5)` with a shift each.
+            Or `Groups`, to leave out the pairs within each molecule.
         nearest (int): keep each row's k nearest pairs; ties go to the lower `(j, S)`. The cutoff
             may then be `math.inf`.
         tie_tolerance (float): also keep the pairs within this length of the k-th. Use it for
@@ -93,7 +94,8 @@ def neighbor_list(
             are the rows of `edge_index`, which then costs no copy.
         pair_fn (PairFunction): a function whose energy and force are stored for each pair.
         params (array): its `(N, K)` table of per-atom numbers, or `(1, K)` for all atoms. With
-            `queries`, their rows follow those of the atoms.
+            `queries`, their rows follow those of the atoms. Or a `TypeParams`; or for a sum of
+            potentials, a tuple with an item for each term.
         capacity (int): a fixed number of slots, or one for each cutoff. `jax.jit` and CUDA graphs
             need it. A quarter more than the `required` of an earlier result is a good start.
         segments (array): or `(B,)` fixed slots for each system.

@@ -10,8 +10,9 @@ from .._arrays.scalars import as_count
 from ..errors import InputError
 from .bindings import dispatch
 from .inputs.cutoffs import Cutoff
-from .inputs.histogram import in_framework_of, numbered
+from .inputs.histogram import in_framework_of
 from .inputs.options import CountOptions, HistogramOptions, Keywords, Types, shows_options
+from .inputs.type_cutoffs import numbered
 from .operations.counting import LengthHistogram, NeighborCount
 from .results.histogram import PairHistogram
 

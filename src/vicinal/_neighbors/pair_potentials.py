@@ -1,7 +1,8 @@
 """Radial potentials, whose energies and forces are added up while the pairs are found."""
 
+import functools
 import inspect
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any, ClassVar, Unpack, overload
 
 from numpy.typing import ArrayLike
@@ -12,14 +13,20 @@ from .inputs.cutoffs import Cutoff
 from .inputs.frames import params_of_frames
 from .inputs.options import (
     DEFAULTS,
+    AnyParams,
     Keywords,
     Params,
     PotentialOptions,
     shows_options,
+    usual_params,
     without,
     without_defaults,
 )
-from .inputs.pair_functions import PairFunction
+from .inputs.pair_function_keys import sum_key
+from .inputs.pair_functions import PairFunction, refuse_factory
+from .inputs.params import Columns
+from .inputs.summed_functions import summed_function
+from .inputs.terms import are_terms, as_terms
 from .operations.potential import PotentialSum
 from .results.potential import PotentialResult
 from .verlet import VerletList
@@ -35,13 +42,18 @@ _ONE_SIDED = {
 class PairPotential(PairFunction):
     """What `@pair_potential` makes: call it on positions to get energies and forces.
 
-    The plain function of one pair is its `function`.
+    The plain function of one pair is its `function`. Potentials can be added, with `+` or `sum`.
+    A sum is computed in one pass, and takes a tuple of `params` with an item for each term.
 
     Examples:
         >>> from vicinal.potentials import lennard_jones
         >>> energy, derivative = lennard_jones.function(2 ** (1 / 6), (1, 1), (1, 1), 100.0)
         >>> round(energy, 6), abs(round(derivative, 6))
         (-1.0, 0.0)
+        >>> from vicinal.potentials import damped_shifted_force
+        >>> ions = lennard_jones + damped_shifted_force()
+        >>> ions([[0, 0, 0], [2.8, 0, 0]], 12.0, params=([[0.005, 3.4]], [1, -1])).energy.round(1)
+        array([-2.1])
     """
 
     _leading: ClassVar[tuple[str, ...]] = ("r", "params_i", "params_j")
@@ -59,7 +71,7 @@ class PairPotential(PairFunction):
         cell: ArrayLike | None = None,
         pbc: ArrayLike | None = None,
         *,
-        params: ArrayLike | None = None,
+        params: AnyParams = None,
         **options: Unpack[PotentialOptions],
     ) -> PotentialResult: ...
     @overload
@@ -70,7 +82,7 @@ class PairPotential(PairFunction):
         cell: ArrayLike | None = None,
         pbc: ArrayLike | None = None,
         *,
-        params: ArrayLike | None = None,
+        params: AnyParams = None,
         **options: Unpack[PotentialOptions],
     ) -> tuple[PotentialResult, ...]: ...
     @shows_options(PotentialOptions)
@@ -81,7 +93,7 @@ class PairPotential(PairFunction):
         cell: ArrayLike | None = None,
         pbc: ArrayLike | None = None,
         *,
-        params: ArrayLike | None = None,
+        params: AnyParams = None,
         **options: Unpack[PotentialOptions],
     ) -> PotentialResult | tuple[PotentialResult, ...]:
         """Add up the energies and forces of all pairs within the cutoff, and store no list.
@@ -91,7 +103,8 @@ class PairPotential(PairFunction):
         Args:
             positions: as for `neighbor_list`. Or a `VerletList`, which supplies every argument
                 except `params`.
-            params: `(N, K)` numbers for the function, or `(1, K)` for all atoms.
+            params: `(N, K)` numbers for the function, or `(1, K)` for all atoms, or a `TypeParams`.
+                For a sum, a tuple with one of these, `(N,)` numbers or `None` for each term.
 
         Returns:
             A `PotentialResult`; for a tuple of cutoffs, a tuple of them.
@@ -105,10 +118,11 @@ class PairPotential(PairFunction):
         """
         if isinstance(positions, VerletList):
             given = {"cutoff": cutoff, "cell": cell, "pbc": pbc, **options}
-            operation = _over_verlet_list(positions, given, params)
+            operation = _over_verlet_list(self, positions, given, params)
         else:
             given = without_defaults(options)
             _refuse_one_sided(given)
+            params = usual_params(self, params, positions)
             arguments = _KEYWORDS.collect(positions, cutoff, cell, pbc, given | {"params": params})
             operation = PotentialSum(without(arguments, _NO_EFFECT))
         arguments = operation.arguments
@@ -127,6 +141,21 @@ class PairPotential(PairFunction):
             ]
         )
 
+    def __add__(self, other: "PairPotential") -> "PairPotential":
+        """The sum of the two. Its terms are theirs, in this order."""
+        if isinstance(other, PairPotential):
+            return self._plus(other._terms or (other,))
+        refuse_factory(other)
+        return NotImplemented
+
+    def __radd__(self, other: int) -> "PairPotential":
+        """`sum` starts from 0. Its result is a sum even if there is only one term."""
+        refuse_factory(other)
+        return self._plus(()) if type(other) is int and other == 0 else NotImplemented
+
+    def _plus(self, terms: Sequence["PairPotential"]) -> "PairPotential":
+        return _Sum((*(self._terms or (self,)), *terms))
+
     def _general(self) -> Any:
         function = self._plain()
         radial = function if self._takes_cutoff else lambda r, a, b, cutoff: function(r, a, b)
@@ -141,6 +170,52 @@ class PairPotential(PairFunction):
             return 0.5 * (energy + other_energy), force
 
         return general
+
+
+class _Sum(PairPotential):
+    """A sum of potentials. Call it with a tuple of `params`, which has an item for each term."""
+
+    _terms: tuple[PairPotential, ...]
+
+    # It costs little to make, even under a trace, since compiled code belongs to its terms.
+    def __init__(self, terms: tuple[PairPotential, ...]) -> None:
+        self._terms, self._key = terms, sum_key(terms)
+
+    def function(
+        self, r: float, params_i: Any, params_j: Any, cutoff: float
+    ) -> tuple[float, float]:  # type: ignore[override]
+        """The plain function of one pair. Each atom's params hold a row for each term."""
+        values = [
+            term.function(r, own, other, *[cutoff] * term._takes_cutoff)
+            for term, own, other in zip(self._terms, params_i, params_j, strict=True)
+        ]
+        return sum(energy for energy, _ in values), sum(slope for _, slope in values)
+
+    def __reduce__(self) -> Any:
+        return sum, (self._terms,)
+
+    def __repr__(self) -> str:
+        return f"<PairPotential {' + '.join(term._key for term in self._terms)}>"
+
+    def _current(self) -> PairFunction:
+        return _sum_of(tuple([term._current() for term in self._terms]))
+
+    def _for_columns(self, columns: tuple[Columns, ...]) -> PairFunction:
+        terms = tuple([term._current() for term in self._terms])
+        return _compiled_sum(terms, tuple([(begin, end) for _, begin, end in columns]))
+
+
+_sum_of = functools.cache(_Sum)
+
+
+@functools.cache
+def _compiled_sum(terms: tuple[Any, ...], bounds: tuple[tuple[int, int], ...]) -> PairPotential:
+    """The potential that the kernels hold. Each term gets the part of the row within its bounds."""
+    potential = object.__new__(PairPotential)
+    potential._wrap(summed_function(terms, bounds))
+    potential._key = sum_key(terms)
+    potential._parts = tuple(zip(terms, [end - begin for begin, end in bounds], strict=True))
+    return potential
 
 
 def pair_potential(function: Callable[..., Any]) -> PairPotential:
@@ -174,7 +249,9 @@ def _refuse_one_sided(options: Container[str]) -> None:
             )
 
 
-def _over_verlet_list(verlet: VerletList, given: dict[str, Any], params: Any) -> PotentialSum:
+def _over_verlet_list(
+    potential: PairPotential, verlet: VerletList, given: dict[str, Any], params: Any
+) -> PotentialSum:
     # Even the default of `check` is refused, since the list may have been made without checks.
     for name, value in given.items():
         if value is not (None if name == "check" else DEFAULTS.get(name)):
@@ -187,6 +264,9 @@ def _over_verlet_list(verlet: VerletList, given: dict[str, Any], params: Any) ->
     unused = [name for name in arguments if name not in wanted or name in (*_NO_EFFECT, "params")]
     state = verlet._state | {"valid": verlet.ok}
     arguments = without(arguments, unused)
+    if are_terms(potential, params):
+        unit = dict(verlet._options).get("length_unit")
+        params = as_terms(potential, params, verlet._positions, unit)
     if params is not None:
         frames = verlet.ok.shape[0] if "has_frames" in dict(verlet._options) else 0
         arguments["params"] = params_of_frames(params, frames, verlet._positions)

@@ -76,10 +76,11 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
     arguments are copied, so make a new calculator to change one.
 
     Args:
-        potential: such as `vicinal.potentials.lennard_jones`.
+        potential: such as `vicinal.potentials.lennard_jones`, or a sum of potentials.
         cutoff: a length, a radius for each atom, or a dict such as `{("H", "O"): 1.2}`.
-        params: the potential's `(N, K)` or `(1, K)` table, or a dict with each element's row.
-        exclude: `(K, 2)` or `(K, 5)` pairs that do not interact.
+        params: the potential's `(N, K)` or `(1, K)` table, a `vicinal.TypeParams`, or a dict with
+            a row for each element or for each pair of elements. For a sum, a tuple of these.
+        exclude: `(K, 2)` or `(K, 5)` pairs that do not interact, or `vicinal.Groups`.
 
     Examples:
         >>> import ase
@@ -98,8 +99,12 @@ class PairPotentialCalculator(BaseCalculator):  # type: ignore[misc]
         potential: vicinal.PairPotential,
         cutoff: ArrayLike | Mapping[Any, float],
         *,
-        params: ArrayLike | Mapping[str | int, ArrayLike] | None = None,
-        exclude: ArrayLike | None = None,
+        params: ArrayLike
+        | vicinal.TypeParams
+        | Mapping[Any, ArrayLike]
+        | Sequence[Any]
+        | None = None,
+        exclude: ArrayLike | vicinal.Groups | None = None,
     ) -> None:
         if not isinstance(potential, vicinal.PairPotential):
             raise vicinal.InputError(
@@ -170,8 +175,14 @@ def _read_cutoff(cutoff: Any, atoms: Atoms) -> Any:
 
 
 def _read_params(params: Any, atoms: Atoms) -> Any:
+    if isinstance(params, tuple | list) and any(
+        issubclass(kind, Mapping) for kind in set(map(type, params))
+    ):
+        return tuple(_read_params(each, atoms) for each in params)
     if not isinstance(params, Mapping):
         return params
+    if any(isinstance(key, tuple) for key in params):
+        return _read_pair_params(params, atoms)
     rows = {_atomic_number(element): np.atleast_1d(row) for element, row in params.items()}
     if len({row.shape for row in rows.values()}) != 1:
         raise vicinal.InputError(f"params needs rows of one length; got {params}")
@@ -180,3 +191,23 @@ def _read_params(params: Any, atoms: Atoms) -> Any:
         raise vicinal.InputError(f"params has no row for {', '.join(missing)}; add one for each")
     table = np.array(list(rows.values()))[[list(rows).index(number) for number in present]]
     return table if len(table) == 1 else table[element_index]
+
+
+def _read_pair_params(params: Mapping[Any, Any], atoms: Atoms) -> vicinal.TypeParams:
+    rows = {}
+    for elements, row in params.items():
+        if not (isinstance(elements, tuple) and len(elements) == 2):
+            raise vicinal.InputError(
+                f"the keys of params must all be one element, or all two; got {elements!r}"
+            )
+        rows[_atomic_number(elements[0]), _atomic_number(elements[1])] = row
+    present = np.bincount(atoms.numbers).nonzero()[0].tolist()
+    missing = [
+        f"{chemical_symbols[a]}-{chemical_symbols[b]}"
+        for k, a in enumerate(present)
+        for b in present[k:]
+        if (a, b) not in rows and (b, a) not in rows
+    ]
+    if missing:
+        raise vicinal.InputError(f"params has no row for {', '.join(missing)}; add one for each")
+    return vicinal.TypeParams(atoms.numbers, rows)

@@ -15,15 +15,16 @@ import numpy as np
 from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_array
 from ...errors import InputError
-from ..cuda.arguments import ARGUMENT_FIELDS, host_values
+from ..cuda.arguments import ARGUMENT_FIELDS, host_values, term_arrays
 from ..cuda.planner import name_of
-from ..inputs import messages
+from ..inputs import batch, messages
 from ..inputs.batch import MAX_ATOMS, SYSTEMS_THAT_SURELY_FIT, check_labels, check_offsets
 from ..inputs.cutoffs import RULES, Radii, SystemCutoffs, TypeCutoffs, check_system_cutoffs
 from ..inputs.leaves import PLAIN_TYPES, is_result, present_arrays
 from ..inputs.options import SWITCHES
 from ..inputs.pair_functions import PairFunction
-from ..inputs.selection import check_atoms, check_exclusions
+from ..inputs.selection import Groups, check_atoms, check_exclusions
+from ..inputs.terms import TermParams, TypedTerm
 from ..operations.operation import Operation
 from ..results.plan import Plan
 
@@ -46,6 +47,8 @@ _AXES = {
     "batch_ptr": (1, "systems", 1),
     "targets": (1, "rows", 0),
     "exclude": (2, "exclusions", 0),
+    "groups": (1, "atoms", 0),
+    "query_groups": (1, "queries", 0),
 }
 # The size that each of these options gives. A call with `segments` keeps its sizes in its kind.
 _NUMBERS = {
@@ -56,7 +59,7 @@ _NUMBERS = {
 }
 # Whether one of these is valid never depends on the sizes.
 _INDEPENDENT = frozenset(
-    (*SWITCHES, "check", "nearest", "index_dtype", "tie_tolerance", "method", "pair_fn")
+    (*SWITCHES, "check", "nearest", "index_dtype", "tie_tolerance", "method", "pair_fn", "terms")
 )
 _CONSTANTS, _INTEGERS = frozenset(PLAIN_TYPES), frozenset((int, np.int32, np.int64))
 _MOST_BYTES = 2**16  # of an array whose values are a part of the kind
@@ -84,6 +87,9 @@ def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
     inputs = operation.inputs()
     if type(inputs["cutoff"]) is not float:
         _split_cutoff(inputs)
+    if isinstance(groups := inputs.get("exclude"), Groups):
+        inputs.update(exclude=None, groups=groups.ids, query_groups=groups.query_ids)
+    axes = _split_terms(inputs) if isinstance(inputs.get("params"), TermParams) else _AXES
     kind: list[Any] = [type(operation), *inputs]
     sizes: Sizes = {} if "batch_ptr" in inputs or "batch_idx" in inputs else {"systems": 1}
     on_host: HostValues = {}
@@ -91,11 +97,11 @@ def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
     agreed = sizes.setdefault
     for name, value in inputs.items():
         value_type = type(value)
-        if name in _AXES and value_type not in _CONSTANTS:
+        if name in axes and value_type not in _CONSTANTS:
             if value_type is not DeviceArray and not isinstance(value, DeviceArray):
                 value = on_host[name] = as_array(name, value)
-            shape, (rank, size, extra) = value.shape, _AXES[name]
-            if len(shape) != rank or (name == "params" and shape[0] == 1):
+            shape, (rank, size, extra) = value.shape, axes[name]
+            if len(shape) != rank or (size == "points" and rank == 2 and shape[0] == 1):
                 kind.append((value.dtype, shape))
                 continue
             length = shape[0] - extra
@@ -148,6 +154,22 @@ def _split_cutoff(inputs: dict[str, Any]) -> None:
         inputs.update(cutoff=None, system_cutoffs=cutoff.cutoffs)
 
 
+def _split_terms(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Make each term's arrays inputs of their own. Returns `_AXES` with an entry for each."""
+    params, axes = inputs.pop("params"), _AXES.copy()
+    for field, array in term_arrays(params).items():
+        name = field.partition("#")[0].removeprefix("terms.")
+        is_column = name == "table" and batch.rank(array) == 1
+        inputs[field] = array
+        axes[field] = (
+            (1, "points", 0) if is_column else _AXES["params" if name == "table" else name]
+        )
+    inputs["terms"] = [
+        (t.entries, t.names) if isinstance(t, TypedTerm) else None for t in params.terms
+    ]
+    return axes
+
+
 def _are_on_device(of_atoms: Any, of_queries: Any) -> bool:
     is_constant = type(of_queries) in _CONSTANTS
     return isinstance(of_atoms, DeviceArray) and (
@@ -170,7 +192,7 @@ def _checked_values(on_host: HostValues, sizes: Sizes, operation: Operation) -> 
     if is_uncounted and ("queries" in arguments or isinstance(arguments["cutoff"], SystemCutoffs)):
         raise _NoKindError
     for name, given in on_host.items():
-        field = ARGUMENT_FIELDS[name]
+        field = ARGUMENT_FIELDS.get(name, name)
         array = values[field] = host_values(field, given)
         if name == "batch_ptr":
             check_offsets(array, atoms)

@@ -1,5 +1,6 @@
 """An operation on a framework's CUDA arrays, as the same operation on `DeviceArray`s."""
 
+import functools
 import itertools
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from ..inputs.batch import MAX_EMPTY_SYSTEMS_WITHOUT_COUNT, stacked_count
 from ..inputs.leaves import PLAIN_TYPES, as_list, is_result, map_leaves, present_arrays
 from ..inputs.options import REAL_NAMES, STATIC_NAMES, Arguments
 from ..inputs.pair_functions import PairFunction
+from ..inputs.terms import TermParams
 from ..operations.operation import Operation
 from ..results.fields import SEGMENT_FIELDS
 
@@ -79,6 +81,9 @@ def with_kernel_dtype(framework: Framework, name: str, value: Any) -> Any:
     """An input with its integers as reals where those are meant, and else as int32 or int64."""
     if type(value) in PLAIN_TYPES or name in ("out", "pbc", "rebuild"):
         return value
+    if isinstance(value, TermParams):
+        convert_term = functools.partial(with_kernel_dtype, framework, name)
+        return value.mapped(convert_term, convert_term)
     xp, is_real = framework.xp, name in REAL_NAMES and not hasattr(value, "types")
 
     def convert(array: Any) -> Any:

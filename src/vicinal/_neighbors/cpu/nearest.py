@@ -151,11 +151,9 @@ def _may_find_more(search: CpuSearch, atoms: np.ndarray, kth_distances: np.ndarr
     with np.errstate(all="ignore"):  # the records of skipped systems may hold anything
         is_wide = systems["axes"]["extent"][own].max(axis=1) >= 0.5 * radii / systems["unit"][own]
     may_find &= is_wide | (systems["periodic"][own] > 0)
-    partners = ends - begins
-    if request.exclusions and request.exclusions.shifts is None:
-        keys = request.exclusions.keys
-        partners -= keys.searchsorted(atoms << 32 | ends) - keys.searchsorted(atoms << 32 | begins)
-    return may_find & (partners > 0)
+    if request.exclusions:
+        return may_find & (request.exclusions.partners_left(request.batch, atoms) > 0)
+    return may_find & (ends > begins)
 
 
 def _next_round(first_radius: float, last: CpuSearch, atoms: np.ndarray, found: float) -> CpuSearch:

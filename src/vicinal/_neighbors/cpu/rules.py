@@ -9,6 +9,8 @@ from ..core.geometry import Vector
 from ..core.type_table import type_cutoff
 from .records import SelectionRules
 
+_USUAL_ENTRIES = 16  # few atoms have more exclusions, so the search for their end looks here first
+
 
 @helper
 def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
@@ -24,7 +26,9 @@ def exclusions_of(rules: SelectionRules, atom: int) -> tuple[int, int]:
     """The range of an atom's entries in the table of exclusions."""
     keys = rules.exclusion_keys
     first = lower_bound(keys, 0, keys.size, atom << 32)
-    return first, lower_bound(keys, first, keys.size, (atom + 1) << 32)
+    end = min(first + _USUAL_ENTRIES, keys.size)
+    end = keys.size if end < keys.size and keys[end] >> 32 == atom else end
+    return first, lower_bound(keys, first, end, (atom + 1) << 32)
 
 
 @helper

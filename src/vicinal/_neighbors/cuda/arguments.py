@@ -13,6 +13,8 @@ from ..core.verlet_state import kernel_name, state_shapes
 from ..inputs.call import Call
 from ..inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ..inputs.options import Arguments
+from ..inputs.selection import Groups
+from ..inputs.terms import TermParams, TypedTerm
 from ..inputs.type_cutoffs import read_entries, type_table, warn_of_unmatched
 from .records import CudaJob, EntryRanges
 
@@ -31,6 +33,8 @@ ARGUMENT_FIELDS |= {
     "queries": "queries.positions",
     "query_ptr": "queries.ptr",
     "query_idx": "queries.idx",
+    "groups": "rules.groups",
+    "query_groups": "queries.groups",
 }
 STATE_FIELDS = {
     key: f"verlet.ranges.{key}" if key in EntryRanges._fields else f"verlet.{kernel_name(key)}"
@@ -41,6 +45,7 @@ _READERS = {
     **dict.fromkeys(("rules.tolerance", "out.cutoff", "pair_values.params"), as_floats),
     **dict.fromkeys(("rules.system_cutoffs", "queries.positions", "queries.radii"), as_floats),
     **dict.fromkeys(("batch.pbc", "batch.rebuild"), as_flags),
+    "terms.table": as_floats,
 }
 
 
@@ -82,6 +87,11 @@ def fields_of(call: Call) -> list[dict[str, Any]]:
         shared |= {STATE_FIELDS[name]: array for name, array in call.verlet_state.items()}
     if "pbc" not in arguments:
         shared["batch.pbc"] = shared["batch.cell"] is not None
+    if isinstance(groups := shared["rules.exclude"], Groups):
+        shared["rules.groups"], shared["rules.exclude"] = groups.ids, None
+        shared["queries.groups"] = groups.query_ids
+    if isinstance(params := shared["pair_values.params"], TermParams):
+        shared |= term_arrays(params) | {"pair_values.params": None}
     cutoff = arguments["cutoff"]
     if isinstance(cutoff, tuple):
         return [
@@ -97,6 +107,22 @@ def fields_of(call: Call) -> list[dict[str, Any]]:
     elif isinstance(cutoff, SystemCutoffs):
         shared["rules.system_cutoffs"], shared["out.cutoff"] = cutoff.cutoffs, None
     return [shared]
+
+
+def term_field(name: str, index: int) -> str:
+    """The name of what a field of one term's `TermJob` points to."""
+    return f"terms.{name}#{index}"
+
+
+def term_arrays(params: TermParams) -> dict[str, Any]:
+    arrays = {}
+    for index, term in enumerate(params.terms):
+        if isinstance(term, TypedTerm):
+            arrays[term_field("types", index)] = term.types
+            arrays[term_field("query_types", index)] = term.query_types
+        else:
+            arrays[term_field("table", index)] = term
+    return arrays
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -131,5 +157,5 @@ def type_tables(cutoff: TypeCutoffs) -> dict[str, np.ndarray]:
 
 def host_values(field: str, value: Any) -> np.ndarray:
     """An argument that is on the host, in the form in which it is sent to the device."""
-    array = _READERS.get(field, as_integers)(field, value)
+    array = _READERS.get(field.partition("#")[0], as_integers)(field, value)
     return array if array.ndim else array[None]

@@ -182,6 +182,8 @@ def _input_error(search: CudaSearch, kind: int, index: int) -> InputError:
                 place = (index - atoms) * job["histogram.query_types_stride"]
                 number = value("histogram.query_types", place)
             return unknown_type(_atom_name(search, index), number, job["histogram.type_count"])
+        case records.MISSING_PARAMS if plan.terms is not None:
+            return plan.terms.missing_rows(search, index)
         case records.BIN_OVERFLOW:
             return count_overflow()
     return messages.other_rows("batch" if kind == records.OTHER_BATCH else "targets")

@@ -14,10 +14,12 @@ from ..inputs.cutoffs import INFINITE_CUTOFF, TypeCutoffs
 from ..inputs.layout import Layout, extents_of
 from ..inputs.request import Request
 from ..inputs.shape_check import outs_fit, result_names
+from ..inputs.terms import TermParams
 from ..results.fields import Extents, FieldList
 from . import planner, regions
 from .arguments import fields_of, host_values, rank_of, shape_of, type_tables, words_of
 from .phases.scan import PLAIN
+from .potential.terms import TermPlan
 from .records import (
     AS_CODES,
     AS_RESULT,
@@ -59,6 +61,10 @@ class LaunchPlan:
         arguments, has_verlet_list = call.arguments, call.verlet_state is not None
         self.pair_fn, self.out_fits = request.pair_fn, outs_fit(call, request, layouts)
         self.columns = 0 if request.params is None else request.params.shape[1]
+        self.terms, params = None, arguments.get("params")
+        if isinstance(params, TermParams):
+            self.terms = TermPlan(params, request.term_columns)
+            self.columns = self.terms.columns
         self.scans_verlet = has_verlet_list and not self.updates_verlet
         self.matrix, self.has_many_cutoffs = layouts[0].matrix, request.has_many_cutoffs
         self.nearest, self.has_queries = request.nearest, "queries" in arguments
@@ -87,6 +93,8 @@ class LaunchPlan:
         self.layouts = [_layout(*each) for each in zip(layouts, given, strict=True)]
         self.jobs = [Parameters(CudaJob) for _ in layouts]
         values = _constants(arguments["cutoff"], given)
+        if self.terms is not None:
+            values |= {(field, None): array for field, array in self.terms.constants.items()}
         self._constants = {key: array.tobytes() for key, array in values.items()}
         self._read_options(request, given[0])
         self._set_numbers(request, given, values)
@@ -114,7 +122,8 @@ class LaunchPlan:
         if values:
             plan._constants = self._constants.copy()
             for field, array in values.items():
-                plan._constants[field, None] = array.tobytes()
+                if (field, None) in plan._constants:  # a Verlet update leaves some options out
+                    plan._constants[field, None] = array.tobytes()
             plan._join_constants()
         plan._lay_out()
         return plan
@@ -193,12 +202,14 @@ class LaunchPlan:
         for index in range(cutoffs):
             add(regions.cleared_regions(self), index)
         add(self._own_cleared_regions(), 0)
+        add({} if self.terms is None else self.terms.cleared_regions, 0)
         self._first_uncleared = len(values) + len(counted)
         for index, layout in enumerate(self.layouts):
             add(regions.other_regions(self, layout_code(layout), slots_of(index)), index)
         if has_verlet_list:
             add({"verlet.motions": MOTION_SIZE * SYSTEMS}, 0)
         add(self._own_regions(), 0)
+        add({} if self.terms is None else self.terms.regions, 0)
         constants = {key: array.dtype for key, array in values.items()}
         self._table = ScratchTable(constants, counted, cutoffs)
         self.regions = self._table.regions
@@ -237,7 +248,9 @@ class LaunchPlan:
         if self.has_queries:
             self.has_labels, self.has_targets = self.is_batched, True
         self.has_radii, self.has_types = "rules.radii" in given, "rules.types" in given
-        self._has_rules = bool(self.has_types or self.has_radii or self._exclusions or self.nearest)
+        self.has_groups = "rules.groups" in given
+        excludes = self.has_groups or self._exclusions
+        self._has_rules = bool(self.has_types or self.has_radii or excludes or self.nearest)
         self.has_segments = any(layout.segment_ptr is not None for layout in self.layouts)
         self.sorts_rows = self.has_segments and (self.has_targets or self.has_labels)
         self.writes_codes = self.sorts or self.sorts_by_distance or self.has_targets
@@ -268,6 +281,8 @@ class LaunchPlan:
             "out.totals_in_scan": not (self.has_targets or self.rebuilds or self.sorts_rows),
             "pair_values.stride": 0 if params is None else self.columns * (len(params) > 1),
         }
+        if self.terms is not None:
+            numbers["pair_values.stride"] = self.terms.stride
         for cutoff_index, (job, layout) in enumerate(zip(self.jobs, self.layouts, strict=True)):
             job.set(**numbers)
             job["out.cutoff_index"], job["out.reused"] = cutoff_index, layout.out is not None

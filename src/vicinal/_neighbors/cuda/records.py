@@ -61,8 +61,8 @@ WRITTEN, MISSING, WIDEST, SLOTS, OUTPUT_STATUS_SIZE = range(3, 8)
     BAD_PBC, PBC_WITHOUT_CELL, BATCH_PTR_ENDS, BATCH_PTR_FALLS, BAD_LABEL, QUERY_PTR_ENDS,
     QUERY_PTR_FALLS, BAD_QUERY_LABEL, BAD_CUTOFF, BAD_SYSTEM_CUTOFF, BAD_RADIUS, BAD_EXCLUSION,
     BAD_TARGET, BAD_TOLERANCE, BAD_REBUILD, NEGATIVE_SEGMENT, OTHER_BATCH, OTHER_TARGETS,
-    OTHER_SEGMENTS, BAD_TYPE, BIN_OVERFLOW,
-) = range(21)  # fmt: skip
+    OTHER_SEGMENTS, BAD_TYPE, BIN_OVERFLOW, MISSING_PARAMS,
+) = range(22)  # fmt: skip
 BAD_INDEX_BITS = 48  # FIRST_BAD_INPUT packs the kind above an index of this many bits
 # `Output.system_status`. LOST: the pairs that `out` should keep were changed. UNUSABLE: the segment
 # is out of bounds or overlaps another. INCOMPLETE: some pairs are missing, for any reason.
@@ -127,6 +127,7 @@ class SelectionRules(NamedTuple):
     type_key_count: int
     types_present: Pointer[np.int32]
     type_rows: Pointer[np.int32]  # by atom
+    groups: Integers
     exclude: Integers
     exclusions: int
     exclusion_columns: int
@@ -286,6 +287,7 @@ class PairValues(NamedTuple):
 
     params: Reals
     stride: int  # 0 if one row serves all atoms
+    pair_rows: Pointer[np.float64]  # those of each `TypeParams`; see `potential/terms.py`
     sums: Pointer[np.float64]  # (atoms, width) by sorted index; see `core/potential_sums.py`
     width: int
     step: int  # the distance between the rows of `sums` that are added next

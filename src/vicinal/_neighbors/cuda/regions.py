@@ -83,6 +83,7 @@ def other_regions(plan: Any, layout: int, slots: Count) -> Regions:
             "joined.idx": (ATOMS * plan.has_labels, np.int32),
             "joined.radii": (ATOMS * plan.has_radii, np.float64),
             "joined.types": (ATOMS * plan.has_types, np.int64),
+            "joined.groups": (ATOMS * plan.has_groups, np.int64),
             "joined_targets": (ROWS, np.int32),
         }
     if moves_rows:

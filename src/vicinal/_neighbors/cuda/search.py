@@ -64,6 +64,7 @@ _POINT_FIELDS = {
     "idx": "batch.batch_idx",
     "radii": "rules.radii",
     "types": "rules.types",
+    "groups": "rules.groups",
 }
 
 
@@ -147,6 +148,8 @@ class CudaSearch:
         self.start()
         if plan.has_queries:
             self._join_queries()
+        if plan.terms is not None:
+            plan.terms.launch(self)
         if per_block:
             job["lookup.systems_per_block"] = per_block
             if plan.has_labels or plan.has_types:  # these concern the whole batch
@@ -175,8 +178,8 @@ class CudaSearch:
         stream, plan = self.stream, self.launch_plan
         self.chunk_bits = chunk_bits(max(self.atoms, self.rows))
         self.lane_bits = planner.least_lane_bits(plan.strategy, self.atoms)
-        # A few constants travel in a `CudaJob`, but `join_points` comes before the first of those.
-        if len(plan.constants) > MAX_CONSTANTS or plan.has_queries:
+        # A few constants travel in a `CudaJob`, but some kernels come before the first of those.
+        if len(plan.constants) > MAX_CONSTANTS or plan.has_queries or plan.terms is not None:
             stream.write(self.scratch, plan.constants)
         stream.clear(self.scratch + plan.cleared, plan.cleared_bytes)
         for job, fields in zip(self.jobs, self.given, strict=True):
@@ -192,7 +195,7 @@ class CudaSearch:
         join.set(status=self.address("status"), extremes=self.address("systems.extremes"))
         join.set(systems=self.systems, rows=self.rows)
         join["atoms.size"], join["queries.size"] = self.atoms - plan.queries, plan.queries
-        for name in ("radii", "types"):
+        for name in ("radii", "types", "groups"):
             join[f"atoms.{name}_stride"] = 1
             join[f"queries.{name}_stride"] = rank_of(given.get(f"queries.{name}"))
         sources, joined = {"targets": "batch.targets"}, {"joined_targets": "batch.targets"}
@@ -202,11 +205,11 @@ class CudaSearch:
                 joined[f"joined.{name}"] = field
         for name, field in sources.items():
             if given.get(field) is not None:
-                bind(join, name, *self._locate(field))
+                bind(join, name, *self.locate(field))
         for name, field in joined.items():
-            bind(join, name, *self._locate(name))
+            bind(join, name, *self.locate(name))
             for job in self.jobs:
-                bind(job, field, *self._locate(name))
+                bind(job, field, *self.locate(name))
         for job in self.jobs:
             job["batch.batch_ptr.width"] = 0
         self.stream.launch(join_points, max(self.atoms, self.rows, self.systems), join)
@@ -280,9 +283,10 @@ class CudaSearch:
 
     def compile_with_pair_fn(self, scan: Any = None) -> Any:
         """Compile and return a kernel that calls the pair function, as `kernels_for` describes."""
-        pair_fn, columns = self.launch_plan.pair_fn, self.launch_plan.columns
-        with explaining(pair_fn, columns, " for a GPU"):
-            for kernel in pair_values.kernels_for(pair_fn, columns, scan):
+        plan = self.launch_plan
+        widths = () if plan.terms is None else plan.terms.pair_widths
+        with explaining(plan.pair_fn, plan.columns + sum(widths), " for a GPU"):
+            for kernel in pair_values.kernels_for(plan.pair_fn, plan.columns, scan, *widths):
                 self.stream.gpu.function(kernel)
         return kernel
 
@@ -315,10 +319,10 @@ class CudaSearch:
 
     def peek(self, field: str, first: int, count: int = 1, cutoff_index: int = 0) -> Any:
         """Read a few values of an argument or of the scratch memory, for an error message."""
-        address, dtype = self._locate(field, cutoff_index)
+        address, dtype = self.locate(field, cutoff_index)
         return self.stream.read(address + first * dtype.itemsize, count, dtype)
 
-    def _locate(self, field: str, cutoff_index: int = 0) -> tuple[int, np.dtype]:
+    def locate(self, field: str, cutoff_index: int = 0) -> tuple[int, np.dtype]:
         """The address and the dtype of an argument, or of a region of the scratch memory."""
         array = self.given[cutoff_index].get(field)
         if type(array) is DeviceArray:

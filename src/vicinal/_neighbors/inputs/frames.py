@@ -11,6 +11,8 @@ from ...errors import InputError
 from . import messages
 from .batch import length, rank
 from .cutoffs import Radii, TypeCutoffs
+from .selection import Groups
+from .terms import TermParams, TypedTerm
 from .type_cutoffs import read_types
 
 Parts = dict[str, Any]
@@ -35,7 +37,14 @@ def with_frames(arguments: Parts) -> Parts:
     if "cutoff" in arguments:
         arguments["cutoff"] = _cutoff_by_point(arguments, atom_shape, query_shape)
     if "params" in arguments:
-        arguments["params"] = _params_by_point(arguments, atom_shape, query_shape)
+        shapes, params = (atom_shape, query_shape), arguments["params"]
+        arguments["params"] = _params_by_point(
+            params, arguments["positions"], *shapes, queries is not None
+        )
+    if isinstance(groups := arguments.get("exclude"), Groups):
+        ids = _by_point("ids", groups.ids, atom_shape, arguments["positions"])
+        query_ids = _by_point("query_ids", groups.query_ids, query_shape, arguments["positions"])
+        arguments["exclude"] = Groups(ids, query_ids)
     for name, shape in (("types", atom_shape), ("query_types", query_shape)):
         if name in arguments:
             arguments[name] = _by_point(name, arguments[name], shape, arguments["positions"])
@@ -51,7 +60,7 @@ def joined_frames(name: str, frames: Array) -> Array:
 def params_of_frames(params: Any, frames: Any, positions: Array) -> Any:
     """The parameters for positions that were joined from so many frames."""
     shape = (frames, positions.shape[0] // frames) if frames else None
-    return _by_point("params", params, shape, positions, 2)
+    return _params_by_point(params, positions, shape, None, False)
 
 
 def _join(arguments: Parts, name: str, points: messages.PointSet) -> tuple[Any, Any]:
@@ -92,7 +101,7 @@ def _array(name: str, value: Any, positions: Array) -> Array:
         return value
     if framework is None or not framework.is_recording():
         return read_types(value, name) if name.endswith("types") else as_array(name, value)
-    if name.endswith("types"):
+    if name.endswith(("types", "ids")):
         return framework.asarray(value, positions)
     return in_framework(framework, name, value, positions)
 
@@ -126,9 +135,30 @@ def _cutoff_by_point(arguments: Parts, atom_shape: Any, query_shape: Any) -> Any
     return cutoff
 
 
-def _params_by_point(arguments: Parts, atom_shape: Any, query_shape: Any) -> Any:
-    params, positions = arguments["params"], arguments["positions"]
-    if "queries" not in arguments:
+def _params_by_point(
+    params: Any, positions: Array, atom_shape: Any, query_shape: Any, has_queries: bool
+) -> Any:
+    if not isinstance(params, TermParams):
+        return _table_by_point(params, positions, atom_shape, query_shape, has_queries)
+
+    def table(given: Any) -> Any:
+        points = sum([shape[1] for shape in (atom_shape, query_shape) if shape is not None])
+        if rank(given) == 1 and length(given) == points:
+            given = _array("params", given, positions)[:, None]
+        return _table_by_point(given, positions, atom_shape, query_shape, has_queries)
+
+    def typed(term: TypedTerm) -> TypedTerm:
+        types = _by_point("types", term.types, atom_shape, positions)
+        query_types = _by_point("query_types", term.query_types, query_shape, positions)
+        return TypedTerm(types, query_types, term.entries, term.names)
+
+    return params.mapped(table, typed)
+
+
+def _table_by_point(
+    params: Any, positions: Array, atom_shape: Any, query_shape: Any, has_queries: bool
+) -> Any:
+    if not has_queries:
         return _by_point("params", params, atom_shape, positions, 2)
     if atom_shape is None or query_shape is None:
         return params

@@ -4,14 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays.detection import framework_of
 from ..._arrays.framework import Array, Framework
 from ..._arrays.host import as_integers, is_foreign
 from ..._arrays.scalars import as_count
 from ...errors import InputError
 from .cutoffs import INFINITE_CUTOFF, per_atom
 from .request import Request
-from .type_cutoffs import number_types, read_query_types, read_types
 
 
 class Binning(NamedTuple):
@@ -19,44 +17,6 @@ class Binning(NamedTuple):
     type_count: int  # 1 if the pairs are not told apart by type
     types: np.ndarray | None  # numbered from 0, for the atoms and queries of `Request.batch`
     max_count: int  # that the caller's integers can hold
-
-
-def numbered(types: Any, query_types: Any) -> tuple[tuple[Any, ...], Any, Any]:
-    """The distinct types in order, and the place among them of each atom's and each query's."""
-    if _are_names(types) and (query_types is None or _are_names(query_types, True)):
-        # Plain Python, which `torch.compile` can follow.
-        of_queries = [query_types] if isinstance(query_types, str) else list(query_types or ())
-        names = tuple(sorted(set(types) | set(of_queries)))
-        places = {name: place for place, name in enumerate(names)}
-        numbers = [places[name] for name in types]
-        if query_types is None or isinstance(query_types, str):
-            return names, numbers, None if query_types is None else places[query_types]
-        return names, numbers, [places[name] for name in of_queries]
-    atoms = read_types(_on_host("types", types))
-    queries = read_query_types(_on_host("query_types", query_types), atoms)
-    if atoms.dtype.kind != "U":
-        atoms = as_integers("types", atoms)
-    present, found = number_types(atoms.ravel() if queries is None else np.append(atoms, queries))
-    rest = None if queries is None else found[atoms.size :].reshape(queries.shape)
-    return tuple(present.tolist()), found[: atoms.size].reshape(atoms.shape), rest
-
-
-def _are_names(types: Any, may_be_one: bool = False) -> bool:
-    if isinstance(types, (list, tuple)):
-        return len(types) > 0 and all([type(name) is str for name in types])  # noqa: C419
-    return may_be_one and type(types) is str
-
-
-def _on_host(name: str, types: Any) -> Any:
-    framework = framework_of(types) if is_foreign(types) else None
-    if framework is None:
-        return types
-    if framework.is_traced(types):
-        raise InputError(
-            f"{name} is traced, so the distinct types cannot be counted",
-            "number them from 0, and pass num_types=",
-        )
-    return framework.to_host(name, types)
 
 
 def in_framework_of(framework: Framework, positions: Array, numbers: Any) -> Any:

@@ -10,9 +10,11 @@ from ..._arrays.host import INT32, INT64
 from ..results.fields import FIELDS
 from ..results.lists import NeighborList, NeighborMatrix
 from .cutoffs import RULES, Radii, SystemCutoffs, TypeCutoffs
+from .selection import Groups
+from .terms import TermParams, TypedTerm
 
 PLAIN_TYPES = (float, bool, int, str, type(None))
-CONTAINERS = (tuple, list, dict, *RULES)
+CONTAINERS = (tuple, list, dict, *RULES, Groups, TermParams)
 _INDEX_FIELDS = frozenset(name for name, (_, kind) in FIELDS.items() if kind == "index")
 
 
@@ -33,6 +35,13 @@ def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
         return TypeCutoffs(*map_leaves(parts, convert))
     if isinstance(value, SystemCutoffs):
         return SystemCutoffs(map_leaves(value.cutoffs, convert))
+    if isinstance(value, Groups):
+        return Groups(*map_leaves((value.ids, value.query_ids), convert))
+    if isinstance(value, TermParams):
+        return TermParams(map_leaves(value.terms, convert))
+    if isinstance(value, TypedTerm):
+        types, query_types, entries = value.types, value.query_types, value.entries
+        return TypedTerm(*map_leaves((types, query_types, entries), convert), value.names)
     return convert(value)
 
 

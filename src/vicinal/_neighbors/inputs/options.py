@@ -6,7 +6,7 @@ alike are all derived from these classes. `neighbor_list` documents what each op
 
 import inspect
 import sys
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Required, TypedDict, get_type_hints
 
 import numpy as np
@@ -19,10 +19,12 @@ from ..results.lists import NeighborList, NeighborMatrix
 from ..results.plan import Plan
 from .cells import cell_vectors
 from .frames import with_frames
-from .lengths import with_plain_lengths
+from .lengths import unit_of_positions, with_plain_lengths
 from .pair_functions import PairFunction
 from .queries import with_query_array
+from .selection import Groups
 from .structures import with_systems
+from .terms import TypeParams, are_terms, as_terms
 
 
 class Option(NamedTuple):
@@ -36,6 +38,7 @@ _Switch = Annotated[bool, Option(False, static=True)]
 _Count = Annotated[int | None, Option(static=True)]
 _CountPerCutoff = Annotated[int | tuple[int, ...] | None, Option(static=True)]
 _Indices = Annotated[ArrayLike | None, Option(array=True)]
+AnyParams = ArrayLike | TypeParams | Sequence[ArrayLike | TypeParams | None] | None
 _Result = NeighborList | NeighborMatrix
 
 
@@ -43,7 +46,7 @@ class _Systems(TypedDict, total=False):
     batch_ptr: _Indices
     batch_idx: _Indices
     num_systems: _Count
-    exclude: _Indices
+    exclude: Annotated[ArrayLike | Groups | None, Option(array=True)]
     method: Annotated[str | Plan, Option("auto")]
 
 
@@ -56,7 +59,7 @@ class _PairOptions(_Systems, _Half, total=False):
 
 
 class Params(TypedDict, total=False):
-    params: Annotated[ArrayLike | None, Option(array=True, real=True)]
+    params: Annotated[AnyParams, Option(array=True, real=True)]
 
 
 class _Rows(TypedDict, total=False):
@@ -194,6 +197,14 @@ def index_dtype_name(dtype: Any) -> str:
     return name
 
 
+def usual_params(pair_fn: Any, params: Any, positions: Any) -> Any:
+    """A plain table as it is, and all else as `TermParams` in the unit of the positions."""
+    if not are_terms(pair_fn, params):
+        return params
+    is_plain = type(positions) is np.ndarray or type(positions).__name__ == "Tensor"
+    return as_terms(pair_fn, params, positions, None if is_plain else unit_of_positions(positions))
+
+
 class Keywords:
     """The options that one public function takes."""
 
@@ -219,6 +230,10 @@ class Keywords:
                 arguments[name] = options[name]
         if "index_dtype" in arguments:
             arguments["index_dtype"] = index_dtype_name(arguments["index_dtype"])
+        if "params" in arguments:
+            arguments["params"] = usual_params(
+                arguments.get("pair_fn"), arguments["params"], positions
+            )
         is_array = True
         if type(positions) is np.ndarray:
             if "jax" in sys.modules:

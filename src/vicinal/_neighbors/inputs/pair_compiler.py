@@ -43,7 +43,9 @@ def explaining(pair_fn: PairFunction, columns: int, device: str) -> Iterator[Non
     except Exception as error:
         if "numba" not in type(error).__module__:
             raise
-        raise _diagnosis(pair_fn, columns) or _failure(pair_fn, columns, device, error) from None
+        parts = pair_fn._parts or ((pair_fn, columns),)
+        cause = next(filter(None, (_diagnosis(*part) for part in parts)), None)
+        raise cause or _failure(pair_fn, columns, device, error) from None
 
 
 def _diagnosis(pair_fn: PairFunction, columns: int) -> InputError | None:

@@ -1,7 +1,8 @@
 """The names by which Verlet lists and exported programs refer to pair functions.
 
 A shipped potential has a fixed key. A user's function has its name and a hash of what it computes,
-which is the same on every Python and survives edits to comments, docstrings and annotations.
+which is the same on every Python and survives edits to comments, docstrings and annotations. A sum
+has the keys of its terms.
 """
 
 import ast
@@ -21,6 +22,7 @@ from ...errors import InputError
 
 # Numba never frees the functions' machine code either.
 _by_key: dict[str, Any] = {}
+_SUM, _BETWEEN_TERMS = "sum of ", " | "
 
 
 def register(pair_fn: Any, key: str, aliases: Iterable[str]) -> str:
@@ -36,7 +38,14 @@ def _claim(pair_fn: Any, key: str) -> str:
     return key
 
 
+def sum_key(terms: Iterable[Any]) -> str:
+    return _SUM + _BETWEEN_TERMS.join([term._key for term in terms])
+
+
 def function_with_key(key: str) -> Any:
+    if key.startswith(_SUM):  # so only its terms need to be defined, and not the sum
+        first, *others = [function_with_key(k) for k in key[len(_SUM) :].split(_BETWEEN_TERMS)]
+        return first._plus(others)
     if key not in _by_key:
         name = re.sub(r"-[0-9a-f]{12}\+*$", "", key)
         raise InputError(

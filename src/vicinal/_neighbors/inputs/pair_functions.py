@@ -10,13 +10,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._arrays.host import as_floats
 from ..._runtime.functions import USERS_CODE, is_packaged, is_users, rebound, values_used
 from ...errors import InputError, _quoted
 from . import pair_function_keys as keys
-from .batch import Batch
 
-_MAX_COLUMNS = 64
 _MANY_VERSIONS = 8
 
 
@@ -34,6 +31,8 @@ class PairFunction:
 
     _leading: ClassVar[tuple[str, ...]] = ("vector", "r", "params_i", "params_j")
     _returns: ClassVar[str] = "energy, (fx, fy, fz)"
+    _terms: tuple[Any, ...] | None = None  # of a sum of potentials
+    _parts: tuple[tuple[Any, int], ...] = ()  # if it runs a sum's terms: each, and its row's length
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._wrap(function)
@@ -108,6 +107,10 @@ class PairFunction:
                 stacklevel=1,
             )
         return version
+
+    def _for_columns(self, columns: tuple[Any, ...]) -> "PairFunction":
+        """`_current`, for rows in which each term's numbers lie where these `Columns` say."""
+        return self._current()
 
     def _plain(self) -> Any:
         """The function, with the plain functions behind any decorated ones that it calls."""
@@ -205,37 +208,17 @@ def needs_a_call(name: str) -> InputError:
     return InputError(f"{name} is not a potential, but makes one", f"write {name}() in its place")
 
 
+def refuse_factory(value: Any) -> None:
+    if isinstance(value, FunctionType) and value.__module__ == "vicinal.potentials":
+        raise needs_a_call(value.__name__)
+
+
 def check_pair_fn(pair_fn: Any) -> None:
     if pair_fn is None:
         raise InputError("params is the table of a pair function", "pass that as pair_fn")
-    if isinstance(pair_fn, FunctionType) and pair_fn.__module__ == "vicinal.potentials":
-        raise needs_a_call(pair_fn.__name__)
+    refuse_factory(pair_fn)
     if not isinstance(pair_fn, PairFunction):
         raise InputError(
             f"pair_fn must be made by @vicinal.pair_function or @vicinal.pair_potential, "
             f"got {_quoted(pair_fn)}"
         )
-
-
-def read_params(pair_fn: Any, params: Any, batch: Batch) -> np.ndarray:
-    """The table of parameters, grouped by system: `(N, K)`, or `(1, K)` for all atoms."""
-    check_pair_fn(pair_fn)
-    table = np.empty((1, 0)) if params is None else as_floats("params", params)
-    atoms = len(batch.positions)
-    if table.ndim != 2 or len(table) not in (1, atoms):
-        remedy = (
-            "for one number per atom, pass params[:, None]" if table.shape == (atoms,) else None
-        )
-        owners = "atom" if batch.first_query is None else "atom and then per query"
-        raise InputError(
-            f"params must have shape ({atoms}, K), a row per {owners}, or (1, K) for all; "
-            f"got {table.shape}",
-            remedy,
-        )
-    if table.shape[1] > _MAX_COLUMNS:
-        raise InputError(f"params has {table.shape[1]} columns, but at most {_MAX_COLUMNS} fit")
-    return (
-        table
-        if batch.original_indices is None or len(table) == 1
-        else table[batch.original_indices]
-    )

@@ -14,7 +14,7 @@ from ..results.plan import Plan
 from .batch import make_batch
 from .cutoffs import read_cutoff
 from .options import DEFAULTS, LAYOUT_NAMES, SWITCHES, Arguments
-from .pair_functions import read_params
+from .params import Columns, PairParams, read_params
 from .queries import QUERY_NAMES, with_queries
 from .selection import Exclusions, read_exclusions, read_targets
 
@@ -39,6 +39,8 @@ class Request:
     methods: np.ndarray | None = None
     pair_fn: Any = None
     params: np.ndarray | None = None
+    pair_params: PairParams | None = None
+    term_columns: tuple[Columns, ...] = ()
     # `read_layouts` may change these.
     check = True
     searched_systems: np.ndarray | None = None
@@ -71,18 +73,18 @@ class Request:
             elif name not in _BASIC_NAMES:
                 has_other_options = True
         if has_other_options:
-            self._read_options({**DEFAULTS, **arguments})
+            self._read_options({**DEFAULTS, **arguments}, has_values)
         self.searched_atoms = self.row_atoms  # of the searched rows; None if row r is atom r
         self.searched_count = self.rows
 
-    def _read_options(self, given: dict[str, Any]) -> None:
+    def _read_options(self, given: dict[str, Any], has_values: bool) -> None:
         batch, nearest, tie_tolerance = self.batch, given["nearest"], given["tie_tolerance"]
         if given["exclude"] is not None:
             self.exclusions = read_exclusions(given["exclude"], batch)
         self.methods = _read_method(given["method"], batch.num_systems)
         if given["pair_fn"] is not None or given["params"] is not None:
-            self.params = read_params(given["pair_fn"], given["params"], batch)
-            self.pair_fn = given["pair_fn"]._current()
+            read = read_params(given["pair_fn"], given["params"], batch, has_values)
+            self.pair_fn, self.params, self.pair_params, self.term_columns = read
         if given["targets"] is not None:
             self.targets = read_targets(given["targets"], batch)
         elif batch.first_query is not None:
@@ -125,6 +127,7 @@ class Request:
         wider.pair_cutoffs = self.pair_cutoffs and self.pair_cutoffs.widened(skin)
         wider.has_many_cutoffs = wider.half = wider.vectors = wider.distances = False
         wider.exclusions = wider.pair_fn = wider.params = wider.verlet_state = None
+        wider.pair_params = None
         wider.sort, wider.sort_by_distance = sort, False
         wider.nearest, wider.tie_tolerance = 0, None
         return wider

@@ -1,14 +1,43 @@
 """The arguments that name atoms: `targets` and `exclude`."""
 
+from __future__ import annotations  # so that `help` shows "ArrayLike", and not what it stands for
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._arrays.host import as_array, as_integers
 from ...errors import InputError
 from . import messages
 from .batch import Batch
+from .cutoffs import per_atom
 from .messages import ATOMS, QUERIES, PointSet
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """As `exclude`, leaves out every pair of two atoms with the same id, in every periodic image.
+
+    An atom is in its own group, so its own images and its self pair are left out too. It takes
+    memory only for the ids, however large a group is.
+
+    Attributes:
+        ids: an integer for each atom, such as its molecule's number. Any integers will do, and the
+            systems of a batch may use the same ones.
+        query_ids: with `queries`, the id of each of them, or one for all.
+
+    Examples:
+        >>> import vicinal
+        >>> dimers = [[0, 0, 0], [1, 0, 0], [3, 0, 0], [4, 0, 0]]
+        >>> pairs = vicinal.neighbor_list(dimers, 2.5, exclude=vicinal.Groups([0, 0, 1, 1]))
+        >>> pairs.i.tolist(), pairs.j.tolist()
+        ([1, 2], [2, 1])
+    """
+
+    ids: ArrayLike
+    query_ids: ArrayLike | None = None
 
 
 class Exclusions(NamedTuple):
@@ -16,6 +45,25 @@ class Exclusions(NamedTuple):
 
     keys: np.ndarray  # i << 32 | j, sorted; without shifts, each only once
     shifts: np.ndarray | None  # None excludes every image
+    groups: np.ndarray | None = None  # by atom, for `Groups`; there are then no keys
+
+    def partners_left(self, batch: Batch, atoms: np.ndarray) -> np.ndarray:
+        """For each of these atoms, how many of its system's have an image that is not excluded."""
+        sizes, systems = batch.sizes(), batch.systems_of(atoms)
+        partners: np.ndarray = batch.atom_counts()[systems]
+        if self.groups is not None:
+            _, groups = np.unique(self.groups, return_inverse=True)
+            keys = np.arange(len(sizes)).repeat(sizes) << 32 | groups
+            is_atom = np.arange(len(keys)) < (sizes.cumsum() - sizes + batch.atom_counts()).repeat(
+                sizes
+            )
+            known, wanted = np.sort(keys[is_atom]), keys[atoms]
+            return partners - (known.searchsorted(wanted, "right") - known.searchsorted(wanted))
+        if self.shifts is not None:
+            return partners
+        return partners - (
+            self.keys.searchsorted(atoms + 1 << 32) - self.keys.searchsorted(atoms << 32)
+        )
 
 
 def check_atoms(
@@ -47,7 +95,8 @@ def check_exclusions(pairs: np.ndarray, atoms: int, queries: int | None) -> None
     if pairs.ndim != 2 or pairs.shape[1] not in (2, 5):
         raise InputError(
             "exclude must have shape (K, 2) for rows i, j, or (K, 5) for rows i, j and a shift; "
-            f"got {pairs.shape}"
+            f"got {pairs.shape}",
+            "for an id of each atom, pass vicinal.Groups(ids)" if pairs.shape == (atoms,) else None,
         )
     if queries is None:
         check_atoms("exclude", pairs[:, :2], atoms)
@@ -57,6 +106,11 @@ def check_exclusions(pairs: np.ndarray, atoms: int, queries: int | None) -> None
 
 
 def read_exclusions(value: object, batch: Batch) -> Exclusions | None:
+    if isinstance(value, Groups):
+        given = value.query_ids
+        of_queries = None if given is None else as_integers("query_ids", given)
+        groups = per_atom("ids", as_integers("the ids of Groups", value.ids), of_queries, batch)
+        return Exclusions(np.empty(0, np.int64), None, groups)
     pairs = as_integers("exclude", value)
     if pairs.shape in ((0,), (0, 2), (0, 5)):
         return None

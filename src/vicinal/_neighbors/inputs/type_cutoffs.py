@@ -1,4 +1,4 @@
-"""Reading a `TypeCutoffs`, and making the table in which the kernels find its cutoffs."""
+"""Reading and numbering atom types, and the table in which the kernels find their cutoffs."""
 
 import numbers
 import warnings
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays.host import as_array, as_integers
+from ..._arrays.detection import framework_of
+from ..._arrays.host import as_array, as_integers, is_foreign
 from ..._arrays.scalars import as_length
 from ...errors import InputError, _quoted
 
@@ -90,10 +91,61 @@ def read_query_types(given: object, of_atoms: np.ndarray) -> np.ndarray | None:
 
 def number_types(types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct types in order, and each atom's place among them."""
-    if types.dtype.kind == "i" and types.size and 0 <= types.min() <= types.max() < 2**12:
-        is_present = np.bincount(types) > 0  # ten times as fast as sorting
-        return is_present.nonzero()[0], (is_present.cumsum() - 1)[types]
-    return np.unique(types, return_inverse=True)
+    if types.dtype.kind != "i" or not types.size:
+        return np.unique(types, return_inverse=True)
+    low, high = int(types.min()), int(types.max())
+    if low < 0 or high >= 2**12:
+        return np.unique(types, return_inverse=True)
+    # Each of these three is several times as fast as the next, and the last as sorting.
+    if high - low < 2:
+        is_present = np.arange(high + 1) >= low
+    elif high < 63:
+        bits = np.bitwise_or.reduce(np.left_shift(1, types, dtype=np.int64))
+        is_present = bits >> np.arange(high + 1) & 1 == 1
+    else:
+        is_present = np.bincount(types) > 0
+    present = is_present.nonzero()[0]
+    if len(present) == high - low + 1:
+        return present, np.subtract(types, low, dtype=np.int64)
+    return present, (is_present.cumsum() - 1).take(types)
+
+
+def numbered(types: Any, query_types: Any) -> tuple[tuple[Any, ...], Any, Any]:
+    """The distinct types in order, and the place among them of each atom's and each query's."""
+    if are_names(types) and (query_types is None or are_names(query_types, True)):
+        # Plain Python, which `torch.compile` can follow.
+        of_queries = [query_types] if isinstance(query_types, str) else list(query_types or ())
+        names = tuple(sorted(set(types) | set(of_queries)))
+        places = {name: place for place, name in enumerate(names)}
+        numbers = [places[name] for name in types]
+        if query_types is None or isinstance(query_types, str):
+            return names, numbers, None if query_types is None else places[query_types]
+        return names, numbers, [places[name] for name in of_queries]
+    atoms = read_types(_on_host("types", types))
+    queries = read_query_types(_on_host("query_types", query_types), atoms)
+    if atoms.dtype.kind != "U":
+        atoms = as_integers("types", atoms)
+    present, found = number_types(atoms.ravel() if queries is None else np.append(atoms, queries))
+    rest = None if queries is None else found[atoms.size :].reshape(queries.shape)
+    return tuple(present.tolist()), found[: atoms.size].reshape(atoms.shape), rest
+
+
+def are_names(types: Any, may_be_one: bool = False) -> bool:
+    if isinstance(types, (list, tuple)):
+        return len(types) > 0 and all([type(name) is str for name in types])  # noqa: C419
+    return may_be_one and type(types) is str
+
+
+def _on_host(name: str, types: Any) -> Any:
+    framework = framework_of(types) if is_foreign(types) else None
+    if framework is None:
+        return types
+    if framework.is_traced(types):
+        raise InputError(
+            f"{name} is traced, so the distinct types cannot be counted",
+            "number them from 0, and pass num_types=",
+        )
+    return framework.to_host(name, types)
 
 
 def read_entries(cutoffs: object, named: bool | None) -> Entries:

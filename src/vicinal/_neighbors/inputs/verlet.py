@@ -38,13 +38,15 @@ from .cells import cell_vectors
 from .cutoffs import Radii, SystemCutoffs, TypeCutoffs, numbered_types
 from .frames import joined_frames, with_frames
 from .lengths import unit_of_positions, with_plain_lengths
-from .options import ARRAY_NAMES, Arguments, index_dtype_name, without_defaults
+from .options import ARRAY_NAMES, Arguments, index_dtype_name, usual_params, without_defaults
 from .pair_function_keys import function_with_key
 from .pair_functions import check_pair_fn
+from .selection import Groups
 from .structures import holds_systems, unit_of, with_systems
+from .terms import TERM_ARRAY, TermParams, flatten_terms, restore_terms
 
 Options = dict[str, Any]
-_TABLES = (*ARRAY_NAMES, "radii", "types", "system_cutoffs")
+_TABLES = (*ARRAY_NAMES, "radii", "types", "system_cutoffs", "groups")
 _OWN_OPTIONS = (
     *("skin", "layout", "grows", "clustered", "has_cell", "has_frames", "length_unit"),
     *("radii", "types", "default", "system_cutoffs"),
@@ -57,6 +59,8 @@ def read_start(
 ) -> tuple[Framework, Array, Any, Options, dict[str, Array]]:
     """The framework, the positions, the cell, the constant options and those that are arrays."""
     given = without_defaults(given) | {"layout": given["layout"]}
+    if "params" in given:
+        given["params"] = usual_params(given.get("pair_fn"), given["params"], positions)
     if (unit := unit_of_positions(positions)) is not None:
         given = with_plain_lengths({"positions": positions, "cell": cell, "cutoff": None} | given)
         positions, cell, given["length_unit"] = given.pop("positions"), given.pop("cell"), unit
@@ -88,7 +92,8 @@ def read_start(
     constants: Options = {"has_cell": cell is not None}
     tables = {}
     for name, value in given.items():
-        table = _table(framework, name, value, positions) if name in _TABLES else None
+        is_table = name in _TABLES or name.startswith(TERM_ARRAY)
+        table = _table(framework, name, value, positions) if is_table else None
         if table is None:
             constants[name] = _constant(framework, name, value)
         else:
@@ -133,6 +138,12 @@ def _flatten_objects(given: Options) -> None:
             "cutoff must be a number, a tuple of numbers, Radii, TypeCutoffs or SystemCutoffs; "
             f"got {_quoted(cutoff)}"
         )
+    if isinstance(given.get("exclude"), Groups):
+        if given["exclude"].query_ids is not None:
+            raise InputError("query_ids is given, but a Verlet list takes no queries")
+        given["groups"] = given.pop("exclude").ids
+    if isinstance(given.get("params"), TermParams):
+        flatten_terms(given)
     if isinstance(method, Plan):
         given["method"] = method.method
     if "index_dtype" in given:
@@ -231,6 +242,10 @@ def search_arguments(positions: Array, options: Options, tables: dict[str, Array
         arguments["cutoff"] = SystemCutoffs(given["system_cutoffs"])
     elif "types" in given:
         arguments["cutoff"] = TypeCutoffs(given["types"], dict(given["cutoff"]), given["default"])
+    if "groups" in given:
+        arguments["exclude"] = Groups(arguments.pop("groups"))
+    if "terms" in given:
+        restore_terms(arguments)
     if "pair_fn" in given:
         arguments["pair_fn"] = function_with_key(given["pair_fn"])
     if not given["has_cell"]:

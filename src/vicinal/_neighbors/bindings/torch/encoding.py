@@ -21,6 +21,8 @@ from ...inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
 from ...inputs.leaves import is_result, present_arrays
 from ...inputs.pair_function_keys import function_with_key
 from ...inputs.pair_functions import PairFunction
+from ...inputs.selection import Groups
+from ...inputs.terms import TermParams, TypedTerm
 from ...operations import OPERATIONS
 from ...operations.operation import Operation
 from ...results.lists import NeighborList, NeighborMatrix
@@ -36,6 +38,9 @@ _BUILDERS: dict[str, Any] = {
     "Radii": Radii,
     "TypeCutoffs": TypeCutoffs,
     "SystemCutoffs": SystemCutoffs,
+    "Groups": Groups,
+    "TermParams": TermParams,
+    "TypedTerm": TypedTerm,
     "function": function_with_key,
     "Plan": lambda method, methods: Plan(method, methods, {}, {}, 0),
 }
@@ -107,6 +112,12 @@ def _parts(value: Any) -> tuple[str, Any] | None:
         return "TypeCutoffs", [value.types, value.cutoffs, value.default, value.query_types]
     if isinstance(value, SystemCutoffs):
         return "SystemCutoffs", [value.cutoffs]
+    if isinstance(value, Groups):
+        return "Groups", [value.ids, value.query_ids]
+    if isinstance(value, TermParams):
+        return "TermParams", [value.terms]
+    if isinstance(value, TypedTerm):
+        return "TypedTerm", [value.types, value.query_types, value.entries, value.names]
     if isinstance(value, PairFunction):
         return "function", [value._key]
     if isinstance(value, Plan):

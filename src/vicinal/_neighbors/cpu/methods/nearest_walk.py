@@ -165,6 +165,11 @@ def _take_leaf(
             continue
         code, length = job.sites.codes[k] + image, math.sqrt(square)
         is_sure = code != own + (system.image_count >> 1)
+        if (
+            rules.groups.size
+            and rules.groups[atom] == rules.groups[system.begin + (code >> system.image_bits)]
+        ):
+            continue
         if rules.has_pair_cutoffs or rules.exclusion_keys.size:
             neighbor, shift = decode(job, system, atom, code)
             cutoff = pair_cutoff(rules, atom, neighbor) if rules.has_pair_cutoffs else system.cutoff

@@ -110,6 +110,7 @@ def _prefetch_for_rules(job: CpuJob, atom: int) -> None:
     simd.prefetch(job.positions64.address + 24 * atom)
     simd.prefetch(job.rules.types.address + 8 * atom)
     simd.prefetch(job.rules.radii.address + 8 * atom)
+    simd.prefetch(job.rules.groups.address + 8 * atom)
 
 
 @helper

@@ -47,6 +47,8 @@ class Points(NamedTuple):
     radii_stride: int
     types: Integers
     types_stride: int
+    groups: Integers
+    groups_stride: int
 
 
 class JoinJob(NamedTuple):
@@ -88,6 +90,9 @@ def _append(job: JoinJob, points: Points, are_queries: bool) -> None:
         if points.types.width:
             kind = read_integer(points.types, k * points.types_stride)
             write_integer(joined.types, first + k, kind)
+        if points.groups.width:
+            group = read_integer(points.groups, k * points.groups_stride)
+            write_integer(joined.groups, first + k, group)
 
 
 def join_points(job: JoinJob) -> None:

@@ -20,6 +20,8 @@ def pair_cutoff(rules: SelectionRules, atom: int, neighbor: int) -> float:
 
 
 def is_excluded(rules: SelectionRules, atom: int, neighbor: int, shift: Shift) -> bool:
+    if rules.groups.width:
+        return read_integer(rules.groups, atom) == read_integer(rules.groups, neighbor)
     link = rules.first_links[atom] if rules.exclusions else 0
     while link:
         first, column = (link - 1 >> 1) * rules.exclusion_columns, link - 1 & 1

@@ -249,7 +249,9 @@ def _nearest_bound(
     if periodic:
         if rules.radii.width or rules.types.width or rules.exclusion_columns == 2:
             return math.inf
-        copies = (rules.nearest + 2.0 * rules.exclusions + 1.0) / max(atoms, 1)
+        # With groups, a row that has any pair may have to find them all among one atom's images.
+        partners = 1 if rules.groups.width else max(atoms, 1)
+        copies = (rules.nearest + 2.0 * rules.exclusions + 1.0) / partners
         cells = 0.5 * math.ceil(copies ** (1.0 / periodic)) + 0.5
         length += cells * (norm(basis[0]) + norm(basis[1]) + norm(basis[2]))
     tolerance = read_real(rules.tolerance, 0) if rules.tolerance.width else 0.0

@@ -8,8 +8,11 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from ...._runtime.cuda.intrinsics import (
     WARP,
+    Pointer,
     any_lane,
     attempt,
     int64,
@@ -63,6 +66,30 @@ def _read_row(_source: Any) -> tuple[float, ...]:
     raise NotImplementedError
 
 
+def _read_pair(_source: Any) -> tuple[float, ...]:
+    """A placeholder, which `kernels_for` replaces by `_pair_reader`."""
+    raise NotImplementedError
+
+
+def _read_entry(row: tuple[Pointer[np.float64], int], column: int) -> float:
+    return row[0][row[1] + column]
+
+
+def _pair_reader(columns: int, widths: tuple[int, ...]) -> Any:
+    """A function that gives a pair's rows of each `TypeParams`, as `terms.py` has packed them."""
+    if not widths:
+        return lambda source: ()
+    earlier, last = _pair_reader(columns, widths[:-1]), row_reader(widths[-1], _read_entry)
+    place = columns + 2 * (len(widths) - 1)
+
+    def read(source: Any) -> Any:
+        packed, pair_rows, own, other = source
+        first = int64(packed[own + place] + packed[other + place + 1])
+        return earlier(source) + last((pair_rows, first))
+
+    return read
+
+
 def _read(row: tuple[Reals, int], column: int) -> float:
     return read_real(row[0], row[1] + column)
 
@@ -79,7 +106,9 @@ def _evaluate_pair(job: CudaJob, atom: int, neighbor: int, vector: Vector) -> tu
     table, stride = job.pair_values.params, job.pair_values.stride
     cutoff = _cutoff_of(job, atom, neighbor)
     own, other = _read_row((table, stride * atom)), _read_row((table, stride * neighbor))
-    has_raised, values = attempt(_evaluate, (vector, distance(vector), own, other, cutoff))
+    pair = _read_pair((table.double, job.pair_values.pair_rows, stride * atom, stride * neighbor))
+    arguments = vector, distance(vector), pair + own, pair + other, cutoff
+    has_raised, values = attempt(_evaluate, arguments)
     return (math.nan, (math.nan, math.nan, math.nan)) if has_raised else values
 
 
@@ -162,14 +191,18 @@ def _try_function(job: CudaJob) -> None:
 
 
 @functools.cache
-def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[Any, ...]:
+def kernels_for(
+    pair_fn: PairFunction, columns: int, scan: Any = None, *widths: int
+) -> tuple[Any, ...]:
     """The kernels to compile, in order. The last is the one to launch.
 
     It is a copy of `scan` that adds up a potential or, with no scan, it stores each pair's values.
+    `columns` counts an atom's own parameters, and `widths` those of each `TypeParams`.
     """
     evaluate = {_evaluate: evaluator(pair_fn), _read_row: row_reader(columns, _read)}
+    evaluate[_read_pair] = _pair_reader(columns, widths)
     if scan is None:
-        return (named_for(substituted(_store_values, evaluate), pair_fn, columns),)
+        return (named_for(substituted(_store_values, evaluate), pair_fn, columns, *widths),)
     steps = {
         row_scan.no_sums: _zero_sums,
         row_scan.take_hits: substituted(_add_hits, evaluate),
@@ -178,7 +211,7 @@ def kernels_for(pair_fn: PairFunction, columns: int, scan: Any = None) -> tuple[
     promises = Promises({"out.action": SUM, "verlet.is_update": 0, "rules.nearest": 0}, READ_ONLY)
     summing = variant(substituted(scan, steps), scan.__name__, promises)
     kernels = substituted(_try_function, evaluate), summing
-    return tuple(named_for(kernel, pair_fn, columns) for kernel in kernels)
+    return tuple(named_for(kernel, pair_fn, columns, *widths) for kernel in kernels)
 
 
 def write_atoms(job: CudaJob) -> None:
