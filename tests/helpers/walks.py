@@ -42,6 +42,31 @@ def soft(r, params_i, params_j, cutoff):
     return height * gap**2 + math.cos(r), -4 * height * gap * r - math.sin(r)
 
 
+def draw_type_params(random, atoms):
+    rows = {
+        (a, b): tuple(random.random(2).tolist()) for a in (1, 8, 70) for b in (1, 8, 70) if a >= b
+    }
+    return vicinal.TypeParams(random.choice([1, 8, 70], atoms), rows)
+
+
+def draw_potential(random, atoms):
+    """`soft` or a sum of it, and its params."""
+    table = random.random((atoms, 2))
+    if random.random() < 0.6 or atoms == 1:  # for whom each table would be shared, and compile anew
+        return soft, table
+    typed = draw_type_params(random, atoms), draw_type_params(random, atoms)
+    return sum([soft] * 4), (table, typed[0], random.random((1, 2)), typed[1])
+
+
+def rows_of(params, i, j):
+    """What a function gets as `params_i` and `params_j` for these pairs."""
+    if not isinstance(params, vicinal.TypeParams):
+        return (params[i], params[j]) if len(params) > 1 else (params[0 * i], params[0 * j])
+    both = params.params | {key[::-1]: row for key, row in params.params.items()}
+    kinds = zip(params.types[i].tolist(), params.types[j].tolist(), strict=True)
+    return (np.reshape([both[key] for key in kinds], (-1, 2)),) * 2
+
+
 def systems_of(call):
     if "batch_ptr" in call:
         return np.arange(len(call["batch_ptr"]) - 1).repeat(np.diff(call["batch_ptr"]))
@@ -63,14 +88,15 @@ def pair_cutoffs(call, i, j):
 
 def soft_sums(call, params):
     """From a float64 list, which the other tests hold to the oracle."""
+    if isinstance(params, tuple):
+        terms = [soft_sums(call, each) for each in params]
+        return {name: sum(term[name] for term in terms) for name in terms[0]}
     names = "cutoff", "cell", "pbc", "batch_ptr", "batch_idx", "num_systems", "exclude"
     given = {name: call[name] for name in names if name in call}
     pairs = vicinal.neighbor_list(call["positions"].astype(float), **given, vectors=True)
     i, j, r, systems = pairs.i, pairs.j, lengths(pairs.vectors), systems_of(call)
-    height, gap = (
-        (params[i, 0] + 2 * params[j, 1]) / 9,
-        pair_cutoffs(call, i, j) ** 2 - r * r,
-    )
+    own, other = rows_of(params, i, j)
+    height, gap = (own[:, 0] + 2 * other[:, 1]) / 9, pair_cutoffs(call, i, j) ** 2 - r * r
     energies, slopes = (height * gap**2 + np.cos(r)) / 2, (-4 * height * gap * r - np.sin(r)) / 2
     pulls = pairs.vectors * (slopes / np.where(r > 0, r, np.inf))[:, None]
     atoms, count = len(systems), len(pairs.segment_counts)
@@ -99,7 +125,8 @@ def assert_tilted(result, call, params):
     result = on_host(result)
     (i, j), slots = table(result).T[:2], row_slots(result)
     vector = result.vectors.reshape(-1, 3)[slots].T
-    expected = tilted(vector, lengths(vector.T), params[i].T, params[j].T, pair_cutoffs(call, i, j))
+    own, other = rows_of(params, i, j)
+    expected = tilted(vector, lengths(vector.T), own.T, other.T, pair_cutoffs(call, i, j))
     np.testing.assert_allclose(result.pair_energies.ravel()[slots], expected[0], 1e-12, 1e-12)
     forces = result.pair_forces.reshape(-1, 3)[slots]
     np.testing.assert_allclose(forces.T, expected[1], 1e-12, 1e-12)
@@ -147,6 +174,8 @@ def draw_call(data, random, methods, dtype):
     if atoms and random.random() < 0.3:
         shifts = random.integers(-1, 2, (20, 3 * random.integers(2)))
         call["exclude"] = np.column_stack([random.integers(0, atoms, (20, 2)), shifts])
+    elif random.random() < 0.3:
+        call["exclude"] = vicinal.Groups(random.integers(-2, random.choice([0, 20]), atoms))
     return call
 
 
@@ -175,7 +204,7 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
     dtype = data.draw(st.sampled_from(dtypes or [np.float64, np.float32]))
     call = draw_call(data, random, methods, dtype)
     atoms, layout = len(call["positions"]), data.draw(st.sampled_from(list(SEARCHES)))
-    params = random.random((atoms, 2))
+    potential, params = draw_potential(random, atoms)
     call |= {
         name: True
         for name in ("sort", "self_pairs", "vectors", "distances")
@@ -190,7 +219,7 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
     if atoms and random.random() < 0.25:
         call["targets"] = random.integers(0, atoms, random.integers(2 * atoms))
     if random.random() < 0.25:
-        call |= {"pair_fn": tilted, "params": params}
+        call |= {"pair_fn": tilted, "params": params if potential is soft else params[1]}
     skin = data.draw(st.sampled_from([0.6, 0.6, 1.5, 0.0]))
     path = [call]
     for _ in range(steps):
@@ -219,6 +248,24 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
             sums = _each(soft(verlet, params=move(params)))
             for result, cutoff in zip(sums, _each(call["cutoff"]), strict=True):
                 assert_sums(result, soft_sums(step | {"cutoff": cutoff}, params), 1e-7)
+
+
+def check_walk_of_sums(data, move=lambda array: array, methods=("auto", *METHODS), steps=6):
+    """A list that only potentials use gives the sums of a fresh search along any path."""
+    random = np.random.default_rng(data.draw(seeds))
+    call = draw_call(data, random, methods, data.draw(st.sampled_from([np.float64, np.float32])))
+    params, skin = (
+        random.random((len(call["positions"]), 2)),
+        data.draw(st.sampled_from([0.6, 1.5])),
+    )
+    verlet = vicinal.verlet_list(**converted(call, move), skin=skin, layout=None)
+    for _ in range(steps):
+        call = _step(random, call, 0.3)
+        force = move(random.random(len(call["cell"])) < 0.3) if random.random() < 0.2 else None
+        verlet = verlet.update(move(call["positions"]), move(call["cell"]), force)
+        sums = _each(soft(verlet, params=move(params)))
+        for result, cutoff in zip(sums, _each(call["cutoff"]), strict=True):
+            assert_sums(result, soft_sums(call | {"cutoff": cutoff}, params), 1e-7)
 
 
 def _each(value):

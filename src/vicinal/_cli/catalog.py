@@ -31,9 +31,10 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
     makers: list[Callable[[], Kernel]] = []
     if part == "potentials":
         for potential, columns in _POTENTIALS.items():
-            makers.append(functools.partial(pair_values.storing_kernel, potential, columns))
-            for variant in itertools.product((False, True), repeat=3):
-                makers.append(functools.partial(sums.summing_kernel, potential, columns, *variant))
+            makers.append(functools.partial(pair_values.storing_kernel, potential, columns, 0))
+            for shared, has_pair_cutoffs in itertools.product((False, True), repeat=2):
+                variant = sums.Variant(columns, shared, 0, has_pair_cutoffs)
+                makers.append(functools.partial(sums.summing_kernel, potential, variant))
         return makers
     found = [value for _, value in _members(_PACKAGES[part]) if isinstance(value, Kernel)]
     if part in ("neighbors", "mcs"):

@@ -35,7 +35,7 @@ def assemble(request: Request, layouts: list[Layout], searches: list[CpuSearch])
     """One result for each cutoff. There are several searches only for the rounds of `nearest`."""
     cutoffs = request.cutoffs
     if request.params is not None:  # compile first, because that may raise
-        pair_values.storing_kernel(request.pair_fn, request.params.shape[1])
+        pair_values.kernel_of(request)
     descending = sorted(cutoffs, reverse=True)
     cutoff_indices = [descending.index(cutoff) for cutoff in cutoffs]
     if layouts[0] is EXACT_LIST:

@@ -120,7 +120,7 @@ class Request:
             return False
         return self.searched_atoms is None and self.methods is None
 
-    def widened(self, skin: float, sort: bool) -> "Request":
+    def widened(self, skin: float) -> "Request":
         """The request for a Verlet list's candidates: all that could become a pair."""
         wider = copy.copy(self)
         wider.cutoffs = (as_length("the cutoff plus the skin", max(self.cutoffs) + skin),)
@@ -128,7 +128,7 @@ class Request:
         wider.has_many_cutoffs = wider.half = wider.vectors = wider.distances = False
         wider.exclusions = wider.pair_fn = wider.params = wider.verlet_state = None
         wider.pair_params = None
-        wider.sort, wider.sort_by_distance = sort, False
+        wider.sort = wider.sort_by_distance = False
         wider.nearest, wider.tie_tolerance = 0, None
         return wider
 

@@ -45,13 +45,15 @@ def _store(
 
 
 @functools.cache
-def storing_kernel(pair_fn: PairFunction, columns: int) -> Kernel:
+def storing_kernel(pair_fn: PairFunction, columns: int, pair_columns: int) -> Kernel:
     evaluate, read_row = for_host(evaluator(pair_fn)), host_reader(columns)
+    read_pair = host_reader(pair_columns)
 
     def store_row(
         job: CpuJob, system: SystemRecord, atom: int, codes: Span[np.uint32], start: int
     ) -> int:
         output, table, stride = job.output, job.pair_values.params, job.pair_values.stride
+        types, type_count = job.pair_values.types, job.pair_values.type_count
         for k in range(codes.size):
             other, _ = decode(job, system, atom, codes[k])
             vector = pair_vector(job, system, atom, codes[k])
@@ -59,19 +61,29 @@ def storing_kernel(pair_fn: PairFunction, columns: int) -> Kernel:
                 pair_cutoff(job.rules, atom, other) if job.rules.has_pair_cutoffs else output.cutoff
             )
             rows = read_row((table, stride * atom, 1)), read_row((table, stride * other, 1))
-            energy, force = evaluate(vector, distance(vector), rows[0], rows[1], cutoff)
+            key = types[atom] * type_count + types[other] if pair_columns else 0
+            pair = read_pair((job.pair_values.pair_rows, pair_columns * key, 1))
+            energy, force = evaluate(
+                vector, distance(vector), pair + rows[0], pair + rows[1], cutoff
+            )
             _store(output.energies32, output.forces32, start + k, energy, force)
             _store(output.energies64, output.forces64, start + k, energy, force)
         return 0
 
-    return compiled_with(store_row, pair_fn, columns)
+    return compiled_with(store_row, pair_fn, columns + pair_columns, pair_columns)
+
+
+def kernel_of(request: Request) -> Kernel:
+    """The storing kernel for a request's pair function, compiled if it is new."""
+    assert request.params is not None
+    pair_columns = 0 if request.pair_params is None else request.pair_params.table.shape[2]
+    return storing_kernel(request.pair_fn, request.params.shape[1], pair_columns)
 
 
 def bind_values(job: CpuJob, request: Request, cutoff: float, energies: Any, forces: Any) -> None:
     """Set where the values of a request's pair function go."""
-    assert request.params is not None
     output = job.output
-    output.pair_values_kernel = storing_kernel(request.pair_fn, request.params.shape[1]).address
+    output.pair_values_kernel = kernel_of(request).address
     output.cutoff = cutoff
     for name, values in (("energies", energies), ("forces", forces)):
         for bits in (32, 64):
