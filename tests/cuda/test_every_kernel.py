@@ -68,6 +68,13 @@ def pair_potentials():
         np.testing.assert_allclose(stored.pair_energies, energies, rtol=1e-12, atol=1e-12)
 
 
+def terms():
+    """A missing row stops the call after the kernels for the terms, so no potential is compiled."""
+    params = vicinal.TypeParams(np.arange(540) % 2, {(0, 0): (1, 1), (1, 1): (1, 1)}), np.ones(540)
+    with pytest.raises(vicinal.InputError, match=r"no row for the types \(0, 1\)"):
+        on_gpu(potentials.lennard_jones + potentials.damped_shifted_force(), **BATCH, params=params)
+
+
 def derivatives():
     checked_maps("segments", 60, np.float64, tensor)()
 
@@ -104,6 +111,7 @@ SCENARIOS = (
     plain_lists,
     verlet_lists,
     pair_potentials,
+    terms,
     derivatives,
     graphs,
     counts,

@@ -245,7 +245,7 @@ def check_walk(data, move=lambda array: array, methods=("auto", *METHODS), steps
         for result, expected in zip(_each(verlet.neighbors), results, strict=True):
             assert_like_fresh(result, expected, "sort" in call or "nearest" in call)
         if not {"nearest", "targets"} & call.keys() and random.random() < 0.3:
-            sums = _each(soft(verlet, params=move(params)))
+            sums = _each(potential(verlet, **converted({"params": params}, move)))
             for result, cutoff in zip(sums, _each(call["cutoff"]), strict=True):
                 assert_sums(result, soft_sums(step | {"cutoff": cutoff}, params), 1e-7)
 
@@ -263,7 +263,7 @@ def check_walk_of_sums(data, move=lambda array: array, methods=("auto", *METHODS
         call = _step(random, call, 0.3)
         force = move(random.random(len(call["cell"])) < 0.3) if random.random() < 0.2 else None
         verlet = verlet.update(move(call["positions"]), move(call["cell"]), force)
-        sums = _each(soft(verlet, params=move(params)))
+        sums = _each(potential(verlet, **converted({"params": params}, move)))
         for result, cutoff in zip(sums, _each(call["cutoff"]), strict=True):
             assert_sums(result, soft_sums(call | {"cutoff": cutoff}, params), 1e-7)
 
@@ -275,8 +275,8 @@ def _each(value):
 def check_sums(data, move=lambda array: array, methods=("auto", *METHODS)):
     random = np.random.default_rng(data.draw(seeds))
     call = draw_call(data, random, methods, data.draw(st.sampled_from([np.float64, np.float32])))
-    params = random.random((len(call["positions"]), 2))
-    results = _each(soft(**converted(call | {"params": params}, move)))
+    potential, params = draw_potential(random, len(call["positions"]))
+    results = _each(potential(**converted(call | {"params": params}, move)))
     for result, cutoff in zip(results, _each(call["cutoff"]), strict=True):
         assert to_numpy(result.forces).dtype == call["positions"].dtype
         assert_sums(result, soft_sums(call | {"cutoff": cutoff}, params), 1e-7)
@@ -286,7 +286,8 @@ def check_pair_values(data, move=lambda array: array, methods=("auto", *METHODS)
     random = np.random.default_rng(data.draw(seeds))
     call = draw_call(data, random, methods, np.float64)
     atoms, layout = len(call["positions"]), data.draw(st.sampled_from(list(SEARCHES)))
-    call |= {"pair_fn": tilted, "params": random.random((atoms, 2)), "vectors": True}
+    params = random.random((atoms, 2)) if random.random() < 0.6 else draw_type_params(random, atoms)
+    call |= {"pair_fn": tilted, "params": params, "vectors": True}
     call |= data.draw(st.sampled_from([{}, {"half": True}, {"nearest": 2}, {"self_pairs": True}]))
     if atoms and random.random() < 0.3:
         call["targets"] = random.integers(0, atoms, atoms)
