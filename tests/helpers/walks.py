@@ -254,10 +254,8 @@ def check_walk_of_sums(data, move=lambda array: array, methods=("auto", *METHODS
     """A list that only potentials use gives the sums of a fresh search along any path."""
     random = np.random.default_rng(data.draw(seeds))
     call = draw_call(data, random, methods, data.draw(st.sampled_from([np.float64, np.float32])))
-    params, skin = (
-        random.random((len(call["positions"]), 2)),
-        data.draw(st.sampled_from([0.6, 1.5])),
-    )
+    potential, params = draw_potential(random, len(call["positions"]))
+    skin = data.draw(st.sampled_from([0.6, 1.5]))
     verlet = vicinal.verlet_list(**converted(call, move), skin=skin, layout=None)
     for _ in range(steps):
         call = _step(random, call, 0.3)

@@ -64,7 +64,7 @@ def test_nearest_ends_where_a_system_is_one_group(pbc):
     assert ((pairs.i == 20) != (pairs.j == 20)).all()
 
 
-@pytest.mark.host_only
+@pytest.mark.host_only("it tests the walk of a tree")
 def test_nearest_looks_beyond_a_large_group():
     positions = liquid(3000).positions
     ids = (positions[:, 0] > 28).astype(int)
@@ -76,7 +76,7 @@ def test_nearest_looks_beyond_a_large_group():
         assert found.indices[atom].tolist() == distances.argsort()[:2].tolist()
 
 
-@pytest.mark.host_only
+@pytest.mark.host_only("counts are not sent to the GPU")
 def test_counts_and_histograms_of_groups_too_large_to_list():
     system = liquid(100_000)
     ids = (system.positions[:, 0] > 50).astype(int)

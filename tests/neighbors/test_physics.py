@@ -1,4 +1,4 @@
-"""Force fields against OpenMM's Reference platform, finite differences and the energy's conservation."""
+"""Force fields against OpenMM's Reference platform, finite differences and constant energy."""
 
 import numpy as np
 import openmm
