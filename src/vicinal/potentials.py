@@ -25,6 +25,7 @@ __all__ = ["damped_shifted_force", "lennard_jones", "morse"]
 _Row = tuple[float, ...]
 _Parameters = ParamSpec("_Parameters")
 _COULOMB_CONSTANT = 14.399645468667815  # in eV Å, for charges in e (CODATA 2022)
+_coulombs: dict[tuple[float, float], PairPotential] = {}  # `torch.compile` can read a plain dict
 
 
 def _shipped(function: Callable[..., Any]) -> PairPotential:
@@ -114,10 +115,12 @@ def damped_shifted_force(alpha: float = 0.2, constant: float = _COULOMB_CONSTANT
         >>> coulomb([[0, 0, 0], [2.8, 0, 0]], 12.0, params=[[1.0], [-1.0]]).energy.round(1)
         array([-2.2])
     """
-    return _coulomb(as_length("alpha", alpha, zero_allowed=True), as_length("constant", constant))
+    values = as_length("alpha", alpha, zero_allowed=True), as_length("constant", constant)
+    if values not in _coulombs:
+        _coulombs[values] = _coulomb(*values)
+    return _coulombs[values]
 
 
-@functools.cache
 def _coulomb(alpha: float, constant: float) -> PairPotential:
     def screened(r: float) -> tuple[float, float]:
         value, gaussian = math.erfc(alpha * r) / r, math.exp(-((alpha * r) ** 2))

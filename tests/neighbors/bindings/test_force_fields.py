@@ -10,7 +10,6 @@ import torch
 
 import vicinal
 from tests.helpers.force_fields import (
-    COULOMB,
     WATER,
     WATER_ROWS,
     water,
@@ -20,7 +19,7 @@ from tests.helpers.force_fields import (
 from tests.helpers.support import converted
 from tests.helpers.walks import assert_sums
 from vicinal import Groups, TypeParams
-from vicinal.potentials import lennard_jones
+from vicinal.potentials import damped_shifted_force, lennard_jones
 
 NAMED = water()
 NUMBERED, EXPECTED = with_numbered_types(NAMED), water_sums(NAMED)
@@ -53,7 +52,7 @@ ROUTES = pytest.mark.parametrize(
 
 def _water(positions, types, charges, ids, check=True):
     params = TypeParams(types, TYPED.params), charges
-    return (lennard_jones + COULOMB)(
+    return (lennard_jones + damped_shifted_force())(
         positions, 4.5, CELL, params=params, exclude=Groups(ids), check=check
     )
 
@@ -69,10 +68,12 @@ def test_traced_types_charges_and_ids(move, wrap):
 
 @ROUTES
 def test_names_as_constants_for_frames(move, wrap):
+    charges, ids = CHARGES.tolist(), IDS.tolist()
+
     def run(frames):
-        made_here = TypeParams(NAMES, WATER_ROWS), CHARGES.tolist()
+        made_here = TypeParams(NAMES, WATER_ROWS), charges
         return [
-            WATER(frames, 4.5, CELL, params=params, exclude=Groups(IDS.tolist()))
+            WATER(frames, 4.5, CELL, params=params, exclude=Groups(ids))
             for params in (NAMED["params"], made_here)
         ]
 
