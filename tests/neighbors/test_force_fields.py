@@ -139,7 +139,7 @@ def test_a_sum_compiles_once_however_it_is_formed():
         sum([lennard_jones]) + sum([COULOMB]),
         pickle.loads(pickle.dumps(WATER)),
     ):
-        assert_sums(again(**CALL), EXPECTED)
+        assert_sums(again(**pickle.loads(pickle.dumps(CALL))), EXPECTED)
     assert summing_kernel.cache_info().misses == kernels
 
 

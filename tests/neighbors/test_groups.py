@@ -64,6 +64,16 @@ def test_nearest_ends_where_a_system_is_one_group(pbc):
     assert ((pairs.i == 20) != (pairs.j == 20)).all()
 
 
+@pytest.mark.host_only("a GPU refuses this")
+def test_nearest_ends_where_all_pairs_are_listed_or_in_the_querys_group():
+    call = as_batch([liquid(2), liquid(1)]) | {"cutoff": math.inf, "nearest": 2}
+    listed = vicinal.neighbor_list(**call, exclude=[[0, 0], [0, 1], [2, 0]])
+    assert listed.counts.tolist() == [0, 2, 2]
+    points = {"queries": np.zeros((3, 3)), "query_idx": [1, 0, 0]}
+    grouped = vicinal.neighbor_list(**call, **points, exclude=Groups([4, 4, 5], [4, 4, 5]))
+    assert grouped.counts.tolist() == [2, 0, 2]
+
+
 @pytest.mark.host_only("it tests the walk of a tree")
 def test_nearest_looks_beyond_a_large_group():
     positions = liquid(3000).positions

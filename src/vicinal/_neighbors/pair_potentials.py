@@ -181,9 +181,9 @@ class _Sum(PairPotential):
     def __init__(self, terms: tuple[PairPotential, ...]) -> None:
         self._terms, self._key = terms, sum_key(terms)
 
-    def function(
+    def function(  # type: ignore[override]
         self, r: float, params_i: Any, params_j: Any, cutoff: float
-    ) -> tuple[float, float]:  # type: ignore[override]
+    ) -> tuple[float, float]:
         """The plain function of one pair. Each atom's params hold a row for each term."""
         values = [
             term.function(r, own, other, *[cutoff] * term._takes_cutoff)

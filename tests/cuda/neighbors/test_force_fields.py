@@ -39,6 +39,13 @@ def test_one_plan_serves_other_sizes_and_values(keep):
     assert_sums(WATER(**converted(call, tensor, keep)), {"forces": WATER(**call).forces})
 
 
+def test_a_plan_for_one_atom_does_not_give_all_the_first_charge():
+    (typed, charges), positions = NUMBERED["params"], tensor(NAMED["positions"])
+    WATER(positions[:1], 4.5, params=(TypeParams(typed.types[:1], typed.params), charges[:1]))
+    expected = WATER(NAMED["positions"], 4.5, params=(typed, charges))
+    assert_sums(WATER(positions, 4.5, params=(typed, charges)), {"forces": expected.forces})
+
+
 def test_a_graph_reads_the_types_anew(capture):
     moved = converted(NUMBERED, tensor) | {"check": False}
     WATER(**moved)

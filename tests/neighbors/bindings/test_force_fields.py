@@ -123,9 +123,12 @@ def test_the_energy_has_a_gradient_in_the_positions_only():
 
 
 def test_an_exported_program():
+    named = TypeParams(NAMES, {tuple(np.array(key)): row for key, row in WATER_ROWS.items()})
+
     class Model(torch.nn.Module):
-        def forward(self, *arrays):
-            return _water(*arrays).forces
+        def forward(self, positions, types, charges, ids):
+            by_name = WATER(positions, 4.5, CELL, params=(named, charges), exclude=Groups(ids))
+            return (by_name.forces + _water(positions, types, charges, ids).forces) / 2
 
     arrays, file = tuple(map(torch.tensor, ARRAYS)), io.BytesIO()
     torch.export.save(torch.export.export(Model(), arrays), file)

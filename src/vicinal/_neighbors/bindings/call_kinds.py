@@ -101,7 +101,7 @@ def _describe(operation: Operation) -> tuple[Any, Sizes | None, HostValues]:
             if value_type is not DeviceArray and not isinstance(value, DeviceArray):
                 value = on_host[name] = as_array(name, value)
             shape, (rank, size, extra) = value.shape, axes[name]
-            if len(shape) != rank or (size == "points" and rank == 2 and shape[0] == 1):
+            if len(shape) != rank or (size == "points" and shape[0] == 1):
                 kind.append((value.dtype, shape))
                 continue
             length = shape[0] - extra

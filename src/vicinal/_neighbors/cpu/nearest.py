@@ -151,9 +151,10 @@ def _may_find_more(search: CpuSearch, atoms: np.ndarray, kth_distances: np.ndarr
     with np.errstate(all="ignore"):  # the records of skipped systems may hold anything
         is_wide = systems["axes"]["extent"][own].max(axis=1) >= 0.5 * radii / systems["unit"][own]
     may_find &= is_wide | (systems["periodic"][own] > 0)
-    if request.exclusions:
-        return may_find & (request.exclusions.partners_left(request.batch, atoms) > 0)
-    return may_find & (ends > begins)
+    partners, is_alone = ends - begins, search.hit_counts()[0, atoms] == 0
+    if request.exclusions and is_alone.any():  # any other row is known to have a partner
+        partners[is_alone] -= request.exclusions.count_excluded(request.batch, atoms[is_alone])
+    return may_find & (partners > 0)
 
 
 def _next_round(first_radius: float, last: CpuSearch, atoms: np.ndarray, found: float) -> CpuSearch:

@@ -19,7 +19,6 @@ from ..results.fields import Extents, FieldList
 from . import planner, regions
 from .arguments import fields_of, host_values, rank_of, shape_of, type_tables, words_of
 from .phases.scan import PLAIN
-from .potential.terms import TermPlan
 from .records import (
     AS_CODES,
     AS_RESULT,
@@ -32,6 +31,7 @@ from .records import (
 )
 from .regions import Regions
 from .scratch import SYSTEMS, Count, RegionKey, ScratchTable, in_words, slots_of
+from .terms import TermPlan
 
 _Values = dict[RegionKey, np.ndarray]
 _ATOMS, _QUERIES, _ROWS, _SYSTEMS, _EXCLUSIONS, _SIZE, _FILL_VALUE, _CONSTANTS = (

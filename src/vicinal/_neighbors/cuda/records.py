@@ -287,7 +287,7 @@ class PairValues(NamedTuple):
 
     params: Reals
     stride: int  # 0 if one row serves all atoms
-    pair_rows: Pointer[np.float64]  # those of each `TypeParams`; see `potential/terms.py`
+    pair_rows: Pointer[np.float64]  # those of each `TypeParams`; see `terms.py`
     sums: Pointer[np.float64]  # (atoms, width) by sorted index; see `core/potential_sums.py`
     width: int
     step: int  # the distance between the rows of `sums` that are added next

@@ -40,8 +40,10 @@ def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, TermParams):
         return TermParams(map_leaves(value.terms, convert))
     if isinstance(value, TypedTerm):
-        types, query_types, entries = value.types, value.query_types, value.entries
-        return TypedTerm(*map_leaves((types, query_types, entries), convert), value.names)
+        types, query_types, entries = map_leaves(
+            (value.types, value.query_types, value.entries), convert
+        )
+        return TypedTerm(types, query_types, entries, value.names)
     return convert(value)
 
 

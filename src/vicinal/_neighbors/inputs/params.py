@@ -95,7 +95,7 @@ def _lay_out(shapes: list[tuple[int, int]]) -> tuple[Columns, ...]:
 def _read_table(name: str, given: Any, batch: Batch, takes_column: bool = False) -> np.ndarray:
     table = _NO_COLUMNS if given is None else as_floats(name, given)
     atoms = len(batch.positions)
-    if takes_column and table.shape == (atoms,):
+    if takes_column and table.shape in ((atoms,), (1,)):
         table = table[:, None]
     if table.ndim != 2 or len(table) not in (1, atoms):
         remedy = (

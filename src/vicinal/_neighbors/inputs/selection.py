@@ -3,7 +3,7 @@
 from __future__ import annotations  # so that `help` shows "ArrayLike", and not what it stands for
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,23 +47,23 @@ class Exclusions(NamedTuple):
     shifts: np.ndarray | None  # None excludes every image
     groups: np.ndarray | None = None  # by atom, for `Groups`; there are then no keys
 
-    def partners_left(self, batch: Batch, atoms: np.ndarray) -> np.ndarray:
-        """For each of these atoms, how many of its system's have an image that is not excluded."""
-        sizes, systems = batch.sizes(), batch.systems_of(atoms)
-        partners: np.ndarray = batch.atom_counts()[systems]
+    def count_excluded(self, batch: Batch, atoms: np.ndarray) -> Any:
+        """For each of these atoms, how many of its system's are excluded in every image."""
         if self.groups is not None:
-            _, groups = np.unique(self.groups, return_inverse=True)
-            keys = np.arange(len(sizes)).repeat(sizes) << 32 | groups
-            is_atom = np.arange(len(keys)) < (sizes.cumsum() - sizes + batch.atom_counts()).repeat(
-                sizes
-            )
-            known, wanted = np.sort(keys[is_atom]), keys[atoms]
-            return partners - (known.searchsorted(wanted, "right") - known.searchsorted(wanted))
+            systems = batch.systems_of(np.arange(len(self.groups)))
+            keys = systems << 32 | np.unique(self.groups, return_inverse=True)[1]
+            known, wanted = keys, keys[atoms]
+            if batch.query_begins is not None:
+                known = keys[np.arange(len(keys)) < batch.query_begins[systems]]
+            known = np.sort(known)
+            return known.searchsorted(wanted, "right") - known.searchsorted(wanted)
         if self.shifts is not None:
-            return partners
-        return partners - (
-            self.keys.searchsorted(atoms + 1 << 32) - self.keys.searchsorted(atoms << 32)
+            return 0
+        begins, rows = batch.sizes().cumsum() - batch.sizes(), atoms << 32
+        first, end = (
+            each[batch.systems_of(atoms)] for each in (begins, begins + batch.atom_counts())
         )
+        return self.keys.searchsorted(rows | end) - self.keys.searchsorted(rows | first)
 
 
 def check_atoms(

@@ -16,7 +16,7 @@ from ..._arrays.detection import framework_of
 from ..._arrays.host import is_foreign
 from ..._arrays.quantities import in_unit
 from ...errors import InputError, _quoted
-from .type_cutoffs import are_names, numbered, read_types
+from .type_cutoffs import numbered, read_types
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,9 @@ class TypeParams:
         has_names = isinstance(key, tuple) and len(key) > 0 and isinstance(key[0], str)
         object.__setattr__(self, "_numbering", self._number_names() if has_names else None)
 
+    def __reduce__(self) -> Any:
+        return type(self), (self.types, self.params, self.query_types)
+
     def _number_names(self) -> tuple[Any, ...]:
         """What the types were, their distinct names, and the numbers of the atoms and queries."""
         names: tuple[Any, ...] = (0,)
@@ -87,7 +90,7 @@ def _content(types: Any, copies: bool = False) -> Any:
     """Something that compares equal for equal types, far faster than they can be numbered."""
     if types is None or isinstance(types, str):
         return types
-    if isinstance(types, (list, tuple)) and are_names(types[:1]):
+    if isinstance(types, (list, tuple)) and len(types) > 0 and isinstance(types[0], str):
         return list(types) if copies and isinstance(types, list) else types
     array = read_types(types)
     return array.dtype, array.shape, array.tobytes()

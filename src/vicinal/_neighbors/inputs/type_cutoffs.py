@@ -112,7 +112,7 @@ def number_types(types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def numbered(types: Any, query_types: Any) -> tuple[tuple[Any, ...], Any, Any]:
     """The distinct types in order, and the place among them of each atom's and each query's."""
-    if are_names(types) and (query_types is None or are_names(query_types, True)):
+    if _are_names(types) and (query_types is None or _are_names(query_types, True)):
         # Plain Python, which `torch.compile` can follow.
         of_queries = [query_types] if isinstance(query_types, str) else list(query_types or ())
         names = tuple(sorted(set(types) | set(of_queries)))
@@ -130,7 +130,7 @@ def numbered(types: Any, query_types: Any) -> tuple[tuple[Any, ...], Any, Any]:
     return tuple(present.tolist()), found[: atoms.size].reshape(atoms.shape), rest
 
 
-def are_names(types: Any, may_be_one: bool = False) -> bool:
+def _are_names(types: Any, may_be_one: bool = False) -> bool:
     if isinstance(types, (list, tuple)):
         return len(types) > 0 and all([type(name) is str for name in types])  # noqa: C419
     return may_be_one and type(types) is str

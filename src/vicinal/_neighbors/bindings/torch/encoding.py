@@ -61,8 +61,10 @@ class Encoder:
         self.text = f"({_FORMAT_VERSION},{operation.name!r},({''.join(nodes)}))"
 
     def _node(self, name: str, value: Any) -> str:
-        if value is None or isinstance(value, (bool, str)):
+        if value is None or isinstance(value, bool):
             return f"('constant',{value!r})"
+        if isinstance(value, str):
+            return f"('constant',{str(value)!r})"  # NumPy's strings have another `repr`
         if isinstance(value, torch.Tensor):
             self.tensors.append(value.detach())
             return "('tensor',)"

@@ -76,7 +76,7 @@ def _read_entry(row: tuple[Pointer[np.float64], int], column: int) -> float:
 
 
 def _pair_reader(columns: int, widths: tuple[int, ...]) -> Any:
-    """A function that gives a pair's rows of each `TypeParams`, as `terms.py` has packed them."""
+    """A function that gives a pair's rows of each `TypeParams`, as `TermPlan` has packed them."""
     if not widths:
         return lambda source: ()
     earlier, last = _pair_reader(columns, widths[:-1]), row_reader(widths[-1], _read_entry)

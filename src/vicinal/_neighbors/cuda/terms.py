@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._arrays.device import DeviceArray
-from ...._arrays.host import as_integers
-from ...._runtime.cuda.intrinsics import Pointer, strided, thread_count, thread_index
-from ....errors import InputError
-from ...core.bisection import lower_bound
-from ...inputs.leaves import map_leaves
-from ...inputs.params import BY_ATOM, BY_PAIR, Columns, dense_table, missing_rows, read_rows
-from ...inputs.terms import TermParams, TypedTerm
-from ..access import flag_bad_input, read_integer, read_real
-from ..arguments import bind, rank_of, term_field
-from ..records import MISSING_PARAMS, Integers, Reals
-from ..scratch import ATOMS
+from ..._arrays.device import DeviceArray
+from ..._arrays.host import as_integers
+from ..._runtime.cuda.intrinsics import Pointer, strided, thread_count, thread_index
+from ...errors import InputError
+from ..core.bisection import lower_bound
+from ..inputs.leaves import map_leaves
+from ..inputs.params import BY_ATOM, BY_PAIR, Columns, dense_table, missing_rows, read_rows
+from ..inputs.terms import TermParams, TypedTerm
+from .access import flag_bad_input, read_integer, read_real
+from .arguments import bind, rank_of, term_field
+from .records import MISSING_PARAMS, Integers, Reals
+from .scratch import ATOMS
 
 _OF_ATOM, _OF_QUERY = range(2)
 
