@@ -74,7 +74,11 @@ class Scene:
             keep &= (pairs[:, 0] != pairs[:, 1]) | pairs[:, 2:].any(axis=1)
         if options["half"]:
             keep &= first_half(pairs)
-        for row in options.get("exclude", []):
+        exclude = options.get("exclude", [])
+        if isinstance(exclude, vicinal.Groups):
+            of_rows = exclude.query_ids if has_queries else exclude.ids
+            keep, exclude = keep & (of_rows[pairs[:, 0]] != exclude.ids[pairs[:, 1]]), []
+        for row in exclude:
             for excluded in [row] if has_queries else (row, [row[1], row[0], *-row[2:]]):
                 keep &= (pairs[:, : len(row)] != excluded).any(axis=1)
         rows = []
@@ -146,6 +150,10 @@ def draw_options(draw, random, scene):
         options["targets"] = random.choice(atoms, random.integers(0, 2 * atoms + 1))
     if len(scene.pairs) and draw(st.booleans()):
         options["exclude"] = random.choice(scene.pairs, 12)[:, : draw(st.sampled_from([2, 5]))]
+    if random.random() < 0.2:
+        ids = random.choice([-7, 0, 3, 2**31 - 1][: random.integers(1, 5)], len(scene.systems))
+        has_queries = "queries" in scene.arguments
+        options["exclude"] = vicinal.Groups(*np.split(ids, [scene.first_query] * has_queries))
     if not options["half"] and draw(st.booleans()):
         options["nearest"] = draw(st.sampled_from([1, 2, 5, 12, 40]))
         if draw(st.booleans()):

@@ -124,8 +124,8 @@ def converted(arguments, convert, keep=()):
     """A call's arguments with `convert` applied to NumPy's arrays, but for those named."""
 
     def visit(value):
-        if isinstance(value, RULES):
-            return type(value)(*map(visit, vars(value).values()))
+        if isinstance(value, (*RULES, vicinal.Groups, vicinal.TypeParams)):
+            return type(value)(*[visit(getattr(value, name)) for name in value.__match_args__])
         if isinstance(value, tuple):
             return tuple(map(visit, value))
         return convert(value) if isinstance(value, np.ndarray) else value

@@ -31,7 +31,7 @@ def cpu_kernels(part: str) -> list[Callable[[], Kernel]]:
     makers: list[Callable[[], Kernel]] = []
     if part == "potentials":
         for potential, columns in _POTENTIALS.items():
-            makers.append(functools.partial(pair_values.storing_kernel, potential, columns))
+            makers.append(functools.partial(pair_values.storing_kernel, potential, columns, 0))
             for shared, has_pair_cutoffs in itertools.product((False, True), repeat=2):
                 variant = sums.Variant(columns, shared, 0, has_pair_cutoffs)
                 makers.append(functools.partial(sums.summing_kernel, potential, variant))

@@ -145,7 +145,7 @@ def chunks(request: Request, max_pairs: int) -> Iterator[Any]:
     )
     if request.params is not None:
         request.params = request.params.copy()
-        pair_values.storing_kernel(request.pair_fn, request.params.shape[1])  # fixes its globals
+        pair_values.kernel_of(request)  # fixes its globals
     search = _surveyed(request)
     search.build_index(True)
     found, next_chunk = _chunks(request, search, max_pairs), explains_memory_errors(next)

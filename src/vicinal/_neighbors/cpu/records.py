@@ -212,6 +212,9 @@ class PairValues:
     params: Span[np.float64]
     columns: int
     stride: int  # between the rows of `params`; 0 if all atoms share one row
+    types: Span[np.int64]  # these three are a `PairParams`
+    pair_rows: Span[np.float64]
+    type_count: int
 
 
 @struct

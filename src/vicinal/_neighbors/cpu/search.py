@@ -271,6 +271,10 @@ class CpuSearch(Workspace):
             self.attach(job.pair_values, "params", params)
             job.pair_values.columns = params.shape[1]
             job.pair_values.stride = params.shape[1] * (len(params) > 1)
+        if (pair_params := self.request.pair_params) is not None:
+            self.attach(job.pair_values, "types", pair_params.types)
+            self.attach(job.pair_values, "pair_rows", pair_params.table)
+            job.pair_values.type_count = len(pair_params.table)
 
     def _only_selects_nearest(self) -> bool:
         """Whether `nearest_filter.py` applies."""
@@ -289,7 +293,9 @@ class CpuSearch(Workspace):
         if (by_type := tables.pop("table", None)) is not None:
             rules.type_count, tables["type_keys"], tables["type_lengths"] = by_type
         if request.exclusions:
-            tables["exclusion_keys"], tables["exclusion_shifts"] = request.exclusions
+            tables["exclusion_keys"], tables["exclusion_shifts"], tables["groups"] = (
+                request.exclusions
+            )
         for field, table in tables.items():
             if table is not None:
                 self.attach(rules, field, np.ascontiguousarray(table))

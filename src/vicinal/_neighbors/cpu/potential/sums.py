@@ -393,4 +393,4 @@ def summing_kernel(pair_fn: PairFunction, variant: Variant) -> Kernel:
         _finish_tile(job, index, worker, first, codes, (row_sums, sums, virial))
         return 0
 
-    return compiled_with(sum_tile, pair_fn, *variant)
+    return compiled_with(sum_tile, pair_fn, columns + pair_columns, *variant[1:])
