@@ -185,7 +185,7 @@ def _over_verlet_list(verlet: VerletList, given: dict[str, Any], params: Any) ->
     _refuse_one_sided(arguments)
     wanted = "positions", "cutoff", "cell", "pbc", *_KEYWORDS.defaults
     unused = [name for name in arguments if name not in wanted or name in (*_NO_EFFECT, "params")]
-    state = verlet._state | {"valid": verlet.ok}
+    state = verlet._state_for_potentials()
     arguments = without(arguments, unused)
     if params is not None:
         frames = verlet.ok.shape[0] if "has_frames" in dict(verlet._options) else 0

@@ -7,11 +7,15 @@ from numpy.typing import ArrayLike
 
 from .._arrays.detection import framework_or_numpy, register_pytrees
 from .._arrays.framework import PYTREES, STORED_CONSTANTS, Array, Framework
+from .._arrays.scalars import as_switch
 from .._runtime.pickles import PickleFormat
+from . import inclusive
 from .bindings import dispatch
-from .core.verlet_state import FOR_EXACT_PAIRS, FOR_POTENTIALS, VerletState, state_shapes
+from .core.inclusive_state import wrap_shapes
+from .core.verlet_state import FOR_EXACT_PAIRS, FOR_POTENTIALS, FOR_THE_CHECK, VerletState, state_shapes
 from .inputs import verlet as verlet_inputs
 from .inputs.cutoffs import Cutoff
+from .inputs.inclusive import may_be_inclusive
 from .inputs.leaves import as_list
 from .inputs.messages import explains_memory_errors
 from .inputs.options import (
@@ -30,8 +34,12 @@ from .operations.verlet import VerletUpdate
 _PICKLE_FORMAT = PickleFormat("Verlet list", 1)
 _KEYWORDS = Keywords("verlet_list", VerletOptions)
 # Pickles and exported programs store these names.
-_PARTS = ("neighbors", "ok", "_positions", "_cell", "_kept", "_tables")
+_PARTS = ("neighbors", "ok", "_positions", "_cell", "_kept", "_tables", "_anchors")
 _ONLY_FOR_THE_SEARCH = (*SIZE_NAMES, "pair_fn", "params")
+_FOR_THE_CHECK = frozenset(
+    ("positions", "cutoff", "cell", "pbc", "batch_ptr", "batch_idx", "num_systems", "half", "check")
+)
+_Given = tuple[Array, Any, Array]  # the positions, any new cell, and the flags of `force`
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -41,7 +49,9 @@ class VerletList:
     It is a pytree, and only `update(..., inplace=True)` changes it.
 
     Attributes:
-        neighbors: what a fresh search would return for the positions of the last update.
+        neighbors: what a fresh search would return for the positions of the last update. With
+            `strict=False` it may hold longer pairs too, and later lists share its arrays, so do
+            not write to those.
         ok: `(B,)` bool: the systems whose pairs are all there. Only `check=False` clears any.
 
     Examples:
@@ -58,6 +68,9 @@ class VerletList:
     _kept: VerletState  # read it as `_state`; this is the name that pickles and programs store
     _tables: dict[str, Array]  # the options that are arrays
     _options: tuple[tuple[str, Any], ...]  # and those that are constants
+    _anchors: dict[str, Array] | None  # see `inclusive.py`
+    # Whether another inclusive list may have the same arrays, which must then not be overwritten.
+    _is_shared = False
 
     @property
     def _state(self) -> VerletState:
@@ -99,14 +112,32 @@ class VerletList:
         positions, cell, forced = verlet_inputs.read_update(
             framework, self, positions, cell, force, inplace
         )
+        update = self._inclusive_update if "strict" in options else self._strict_update
+        parts, is_shared = update(framework, options, (positions, cell, forced), bool(inplace))
+        ok, neighbors = framework.copy(parts["_kept"]["valid"]), parts["neighbors"]
+        for each in [] if neighbors is None else as_list(neighbors):
+            ok = ok if each._intact is None else ok & each._intact
+        parts["ok"] = ok
+        if inplace and framework.is_traced(ok) == framework.is_traced(self.ok):
+            if is_shared != self._is_shared:
+                object.__setattr__(self, "_is_shared", is_shared)
+            return self._overwritten(framework, parts, positions)
+        parts["_positions"], parts["_tables"] = framework.copy(positions), self._tables
+        verlet = self._from_parts(parts, self._options)
+        for each in (self, verlet) if is_shared else ():
+            object.__setattr__(each, "_is_shared", True)
+        return verlet
+
+    def _strict_update(
+        self, framework: Framework, options: dict[str, Any], given: _Given, inplace: bool
+    ) -> tuple[dict[str, Any], bool]:
+        """The new parts, and whether they are shared with the old."""
+        positions, cell, _ = given
         arguments, layout = self._arguments(positions), options["layout"]
-        new_cell: Any = {} if cell is None else {"cell": cell}
-        rule = {name: options[name] for name in ("skin", "clustered", "grows")} | {"force": forced}
-        rule["purpose"] = FOR_POTENTIALS if layout is None else FOR_EXACT_PAIRS
         unused = _ONLY_FOR_THE_SEARCH if layout is None else (*_ONLY_FOR_THE_SEARCH, "exclude")
-        in_place = bool(inplace) and _may_overwrite_state(framework, options, positions)
-        update_arguments = without(arguments, unused) | new_cell
-        state = dispatch.run(VerletUpdate(update_arguments, self._state, in_place=in_place, **rule))
+        purpose = FOR_POTENTIALS if layout is None else FOR_EXACT_PAIRS
+        in_place = inplace and _may_overwrite_state(framework, options, positions)
+        state = self._new_state(without(arguments, unused), options, given, in_place, purpose)
         varied_cell, neighbors = self._differentiable_cell(framework, cell, positions), None
         if layout is not None:
             search_class = MatrixSearch if layout == "matrix" else ListSearch
@@ -114,20 +145,62 @@ class VerletList:
             if inplace and self._may_overwrite_neighbors(search):
                 arguments["out"] = self.neighbors
             neighbors = dispatch.run(search)
+        return {"neighbors": neighbors, "_cell": varied_cell, "_kept": state}, False
 
-        ok = framework.copy(state["valid"])
-        for each in [] if neighbors is None else as_list(neighbors):
-            ok = ok if each._intact is None else ok & each._intact
-        parts = {"neighbors": neighbors, "ok": ok, "_cell": varied_cell, "_kept": state}
-        if inplace and framework.is_traced(ok) == framework.is_traced(self.ok):
-            return self._overwritten(framework, parts, positions)
-        parts["_positions"], parts["_tables"] = framework.copy(positions), self._tables
-        return self._from_parts(parts, self._options)
+    def _inclusive_update(
+        self, framework: Framework, options: dict[str, Any], given: _Given, inplace: bool
+    ) -> tuple[dict[str, Any], bool]:
+        positions, cell, forced = given
+        arguments = self._arguments(positions)
+        checked = without(arguments, [name for name in arguments if name not in _FOR_THE_CHECK])
+        is_fixed = inclusive.has_fixed_size(arguments)
+        inplace = inplace and inclusive.may_overwrite(framework, arguments) and not self._is_shared
+        in_place = inplace and _may_overwrite_state(framework, options, positions)
+        is_afresh = self.neighbors is None or positions.dtype != self._positions.dtype
+        if not is_afresh:
+            state = self._new_state(checked, options, given, in_place, FOR_THE_CHECK)
+            # Compiled code cannot keep a result whose size the next rebuild may change.
+            is_afresh = not is_fixed and framework.is_traced(state["rebuilt"])
+        if is_afresh:
+            given = positions, cell, forced | ~forced
+            state = self._new_state(checked, options, given, False, FOR_THE_CHECK)
+        varied_cell = self._differentiable_cell(framework, cell, positions)
+        step = inclusive.Step(framework, arguments, options, state, varied_cell)
+        if is_afresh:
+            (neighbors, anchors), is_shared = inclusive.searched_afresh(step), False
+        else:
+            neighbors, anchors, is_shared = inclusive.updated(
+                step, self.neighbors, self._anchors, inplace
+            )
+        parts = {"neighbors": neighbors, "_cell": varied_cell, "_kept": state, "_anchors": anchors}
+        return parts, is_shared and inclusive.is_mutable(framework, positions)
+
+    def _new_state(
+        self, arguments: Any, options: dict[str, Any], given: _Given, in_place: bool, purpose: str
+    ) -> VerletState:
+        _, cell, forced = given
+        arguments = arguments if cell is None else arguments | {"cell": cell}
+        rule = options["skin"], options["clustered"], options["grows"], forced, in_place, purpose
+        state: VerletState = dispatch.run(VerletUpdate(arguments, self._state, *rule))
+        return state
+
+    def _state_for_potentials(self) -> VerletState:
+        """An inclusive list has no candidates for them, so they search afresh."""
+        if "wraps" in self._state:
+            return {"cells": self._state["cells"]}
+        return self._state | {"valid": self.ok}
+
+    def _own_parts(self) -> dict[str, Any]:
+        """For a pytree or a pickle, which would forget that its arrays are shared."""
+        if self._is_shared and not (framework := framework_or_numpy(self.ok)).is_recording():
+            state = {name: framework.copy(array) for name, array in self._state.items()}
+            neighbors = inclusive.copied(framework, self.neighbors, self.ok, detach=False)
+            vars(self).update(neighbors=neighbors, _kept=state, _is_shared=False)
+        return {name: getattr(self, name) for name in _PARTS}
 
     def _may_overwrite_neighbors(self, search: Operation) -> bool:
         arguments = search.arguments
-        is_fixed = "capacity" in arguments or "segments" in arguments or "width" in arguments
-        if not is_fixed or self.neighbors is None:
+        if not inclusive.has_fixed_size(arguments) or self.neighbors is None:
             return False
         # On the host a pair function may raise midway, and would leave them half written.
         may_raise = "pair_fn" in arguments and dispatch.is_eager_on_host(search)
@@ -174,7 +247,7 @@ class VerletList:
         options = dict(self._options)
         if "pair_fn" in options:
             options["pair_fn"] = function_with_key(options["pair_fn"])
-        return _PICKLE_FORMAT.stamp(vars(self) | {"_options": options})
+        return _PICKLE_FORMAT.stamp(self._own_parts() | {"_options": options})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _, parts = _PICKLE_FORMAT.read(state)
@@ -199,7 +272,7 @@ def _may_overwrite_state(framework: Framework, options: dict[str, Any], position
 PYTREES.append(
     (
         VerletList,
-        lambda verlet: ({name: getattr(verlet, name) for name in _PARTS}, verlet._options),
+        lambda verlet: (verlet._own_parts(), verlet._options),
         VerletList._from_parts,
     )
 )
@@ -216,24 +289,30 @@ def verlet_list(
     pbc: ArrayLike | None = None,
     *,
     skin: float,
+    strict: bool = True,
     layout: str | None = "pairs",
     skin_capacity: int | None = None,
     **options: Unpack[VerletOptions],
 ) -> VerletList:
     """A neighbor list for a simulation, which is cheap to `update` at each step.
 
-    It stores the candidates within `cutoff + skin`, and an update tests only those. A system is
-    rebuilt when an atom has moved more than `skin / 2`. Straining the cell lowers that threshold.
+    It rests on the candidates within `cutoff + skin`. A system is rebuilt when an atom has moved
+    more than `skin / 2`. Straining the cell lowers that threshold.
     The other options are those of `neighbor_list` and `neighbor_matrix`, except `queries`.
 
     Args:
         skin: the extra distance kept beyond the cutoff. A larger one makes rebuilds rarer and each
             update slower; the pairs are exact with any. About a tenth of the cutoff suits most
             liquids.
+        strict: if false, `neighbors` holds the candidates themselves: every pair within the cutoff,
+            and some longer ones. An update between rebuilds then only checks the displacements.
+            Use it for code that applies the cutoff itself. It has no effect with `nearest`,
+            `sort="distance"`, `pair_fn`, or shifts in `exclude`, which need the exact pairs.
         layout: `"pairs"` or `"matrix"`. Pass `None` for no `neighbors`, if only potentials use it.
         skin_capacity: a fixed number of slots for the candidates of all systems. By default the
             buffer grows as needed. Under `jax.jit` or `torch.compile` it cannot grow, so pass a
-            quarter more than the `skin_required` of a list made outside them.
+            quarter more than the `skin_required` of a list made outside them. With `strict=False`
+            the candidates are the pairs, so `capacity`, `segments` or `width` is enough.
 
     Examples:
         >>> import numpy as np
@@ -246,6 +325,15 @@ def verlet_list(
         ...     verlet = verlet.update(positions)
         >>> verlet.neighbors.num_pairs == vicinal.neighbor_list(positions, 4.0, cell).num_pairs
         True
+
+        With `strict=False`, an update after a small move keeps the arrays that it has:
+
+        >>> earlier = vicinal.verlet_list(positions, 4.0, cell, skin=0.4, strict=False)
+        >>> later = earlier.update(positions + 0.01)
+        >>> later.neighbors.j is earlier.neighbors.j
+        True
+        >>> later.neighbors.num_pairs > verlet.neighbors.num_pairs
+        True
     """
     _KEYWORDS.check(options)
     # This order is a part of the pytree's structure, so it must stay that of stored lists.
@@ -254,19 +342,23 @@ def verlet_list(
     framework, positions, cell, constants, tables = verlet_inputs.read_start(
         positions, cell, given | options
     )
+    if not as_switch("strict", strict) and may_be_inclusive(constants | tables):
+        constants["strict"] = constants["clustered"] = False
     slots = verlet_inputs.read_skin_capacity(framework, skin_capacity, constants, positions)
-    constants["grows"] = skin_capacity is None
+    constants["grows"] = skin_capacity is None and "strict" not in constants
     systems = verlet_inputs.count_systems(framework, positions, cell, constants | tables)
     if "batch_idx" in tables:
         constants["num_systems"] = systems
-    state = _empty_state(framework, positions, systems, slots)
+    state = _empty_state(framework, positions, systems, slots, "strict" in constants)
     parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
     return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)
 
 
 @explains_memory_errors
-def _empty_state(framework: Framework, positions: Array, systems: Any, slots: int) -> VerletState:
+def _empty_state(framework: Framework, positions: Array, systems: Any, slots: int, has_wraps: bool) -> VerletState:
+    shapes = state_shapes(positions.shape[0], systems, slots)
+    shapes |= wrap_shapes(positions.shape[0]) if has_wraps else {}
     return {
         name: framework.full(shape, 0, framework.dtype_of(kind), positions)
-        for name, (shape, kind) in state_shapes(positions.shape[0], systems, slots).items()
+        for name, (shape, kind) in shapes.items()
     }

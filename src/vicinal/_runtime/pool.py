@@ -40,12 +40,33 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return _aligned_bytes(size).view(dtype).reshape(shape)
     recycled = _take_idle_block(size)
     # The margin lets a block serve the next frame of a trajectory, which may be a little larger.
-    block = _aligned_bytes(size + size // 16) if recycled is None else recycled
-    # The memoryview hides the block from NumPy, so every later view keeps `borrower` alive.
-    borrower = np.frombuffer(block.data, np.uint8, size)
-    _loans[next(_keys)] = _Loan(block, weakref.ref(borrower))
+    array = _lend(_aligned_bytes(size + size // 16) if recycled is None else recycled, shape, dtype)
     if recycled is None:
         _forget_old_loans()
+    return array
+
+
+def loan_of(array: np.ndarray) -> int | None:
+    """The key of the loan that this array begins, if the pool remembers one."""
+    size, address = array.nbytes, array.ctypes.data
+    for key, loan in reversed(_loans.copy().items()):
+        if size <= loan.block.size <= size + size // 4 and loan.block.ctypes.data == address:
+            return key if array.flags.c_contiguous else None
+    return None
+
+
+def borrow_again(key: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+    """The array of a loan that is over, with the values that it had, unless it was lent since."""
+    loan = _loans.get(key)
+    if loan is None or not loan.is_over() or _loans.pop(key, None) is None:
+        return None
+    return _lend(loan.block, shape, dtype)
+
+
+def _lend(block: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    # The memoryview hides the block from NumPy, so every later view keeps `borrower` alive.
+    borrower = np.frombuffer(block.data, np.uint8, math.prod(shape) * dtype.itemsize)
+    _loans[next(_keys)] = _Loan(block, weakref.ref(borrower))
     return borrower.view(dtype).reshape(shape)
 
 

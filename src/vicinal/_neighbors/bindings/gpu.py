@@ -43,7 +43,7 @@ def _result_on_device(framework: Framework, operation: Operation) -> Operation:
 
 def plan_of(viewed: Operation) -> Any:
     """Only the plan of a search takes long enough to be worth remembering."""
-    return launch_plan_of(viewed) if viewed.reads_positions else viewed.plan_launches()
+    return launch_plan_of(viewed) if "cutoff" in viewed.arguments else viewed.plan_launches()
 
 
 def run_on_views(

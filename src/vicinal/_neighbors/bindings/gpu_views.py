@@ -50,7 +50,7 @@ def plain_on_device(framework: Framework, operation: AnyOperation) -> AnyOperati
 
 
 def _plain_nested(framework: Framework, name: str, value: Any, device: Any) -> Any:
-    if name == "verlet_state" and type(value) is dict:
+    if name in ("verlet_state", "changed") and type(value) is dict:
         return _plain_arrays(framework, value, device)
     if name == "out" and is_result(value):
         arrays = _plain_arrays(framework, present_arrays(value), device)

@@ -9,6 +9,7 @@ from ..._arrays.device import DeviceArray
 from ..._arrays.host import as_array, as_flags, as_floats, as_integers
 from ..._runtime.cuda.parameters import Parameters, word_indices
 from ...errors import InputError
+from ..core.inclusive_state import wrap_shapes
 from ..core.verlet_state import kernel_name, state_shapes
 from ..inputs.call import Call
 from ..inputs.cutoffs import Radii, SystemCutoffs, TypeCutoffs
@@ -34,7 +35,7 @@ ARGUMENT_FIELDS |= {
 }
 STATE_FIELDS = {
     key: f"verlet.ranges.{key}" if key in EntryRanges._fields else f"verlet.{kernel_name(key)}"
-    for key in state_shapes(0, 0, 0)
+    for key in state_shapes(0, 0, 0) | wrap_shapes(0)
 }
 _READERS = {
     **dict.fromkeys(("batch.positions", "batch.cell", "rules.radii"), as_floats),

@@ -56,7 +56,7 @@ class LaunchPlan:
     updates_verlet = False  # if not, a call with a Verlet list scans it
 
     def __init__(self, call: Call, request: Request, layouts: list[Layout]) -> None:
-        arguments, has_verlet_list = call.arguments, call.verlet_state is not None
+        arguments, has_verlet_list = call.arguments, call.candidates is not None
         self.pair_fn, self.out_fits = request.pair_fn, outs_fit(call, request, layouts)
         self.columns = 0 if request.params is None else request.params.shape[1]
         self.scans_verlet = has_verlet_list and not self.updates_verlet

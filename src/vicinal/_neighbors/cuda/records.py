@@ -268,6 +268,10 @@ class VerletArrays(NamedTuple):
     ranges: EntryRanges
     cells: Pointer[np.float64]
     rebuilt: Pointer[np.uint8]
+    wraps: Pointer[np.int32]  # these four are of `core/inclusive_state.py`
+    atom_systems: Pointer[np.int32]
+    jumps: Pointer[np.int32]
+    jumped: Pointer[np.uint8]
     motions: Pointer[np.float64]
     is_update: int
     capacity: int  # of `entries`

@@ -18,7 +18,8 @@ class Call:
     """The arrays may be those of any framework, on any device, or stand-ins under a trace.
 
     Attributes:
-        verlet_state: the candidates of a Verlet list, if only those are to be tested.
+        verlet_state: the candidates of a Verlet list, if only those are to be tested. Or just
+            its "cells", for a fresh search in those.
     """
 
     arguments: Arguments
@@ -33,6 +34,11 @@ class Call:
     @property
     def check(self) -> bool:
         return as_switch("check", self.arguments.get("check", True))
+
+    @property
+    def candidates(self) -> VerletState | None:
+        state = self.verlet_state
+        return state if state is not None and "entries" in state else None
 
     @property
     def cell(self) -> Any:
@@ -53,7 +59,7 @@ class Call:
         arguments = self.arguments
         if self.verlet_state is not None:
             arguments = arguments | {"cell": self.cell}
-        request = Request(arguments, self.verlet_state, has_values)
+        request = Request(arguments, self.candidates, has_values)
         if not self.matrix and LAYOUT_NAMES.isdisjoint(arguments):
             return request, [EXACT_LIST] * len(request.cutoffs)
         return request, read_layouts(request, self.matrix, arguments, has_values)

@@ -61,27 +61,27 @@ class TripletRequest(NamedTuple):
 def check_reverse(request: ReverseRequest) -> None:
     """The kernels check the values of the indices, but rely on the shapes and the dtypes."""
     rows = request.rows
-    _check_rows(rows)
+    check_rows(rows)
     if request.shifts is None:
         raise changed_result()
-    _check_array(request.shifts, [(*rows.neighbors.shape, 3)], INT32)
-    _check_array(request.targets, [rows.counts.shape], INT32, INT64)
-    _check_array(request.complete, [rows.counts.shape, (1,)], BOOL)
+    check_array(request.shifts, [(*rows.neighbors.shape, 3)], INT32)
+    check_array(request.targets, [rows.counts.shape], INT32, INT64)
+    check_array(request.complete, [rows.counts.shape, (1,)], BOOL)
 
 
 def check_triplets(request: TripletRequest) -> None:
     slots = request.rows.neighbors.shape
-    _check_rows(request.rows)
-    _check_array(request.measures, [slots, (*slots, 3)], FLOAT32, FLOAT64)
-    _check_array(request.search_cutoff, [(1,)], FLOAT32, FLOAT64)
+    check_rows(request.rows)
+    check_array(request.measures, [slots, (*slots, 3)], FLOAT32, FLOAT64)
+    check_array(request.search_cutoff, [(1,)], FLOAT32, FLOAT64)
 
 
-def _check_rows(rows: GraphRows) -> None:
+def check_rows(rows: GraphRows) -> None:
     count = len(rows.counts)
     slots = (count, rows.width) if rows.ptr is None else (rows.width,)
-    _check_array(rows.counts, [(count,)], INT32)
-    _check_array(rows.ptr, [(count + 1,)], INT32, INT64)
-    _check_array(rows.neighbors, [slots], INT32, INT64)
+    check_array(rows.counts, [(count,)], INT32)
+    check_array(rows.ptr, [(count + 1,)], INT32, INT64)
+    check_array(rows.neighbors, [slots], INT32, INT64)
     if rows.slots > MAX_SLOTS:
         raise InputError(
             f"reverse pairs and triplets need a result of at most {MAX_SLOTS} slots",
@@ -89,7 +89,7 @@ def _check_rows(rows: GraphRows) -> None:
         )
 
 
-def _check_array(array: Array, shapes: list[tuple[int, ...]], *dtypes: object) -> None:
+def check_array(array: Array, shapes: list[tuple[int, ...]], *dtypes: object) -> None:
     if array is not None and (array.shape not in shapes or array.dtype not in dtypes):
         raise changed_result()
 

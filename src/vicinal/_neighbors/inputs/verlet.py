@@ -47,6 +47,7 @@ Options = dict[str, Any]
 _TABLES = (*ARRAY_NAMES, "radii", "types", "system_cutoffs")
 _OWN_OPTIONS = (
     *("skin", "layout", "grows", "clustered", "has_cell", "has_frames", "length_unit"),
+    "strict",
     *("radii", "types", "default", "system_cutoffs"),
 )
 _SIZES = {"pairs": ("capacity", "segments"), "matrix": ("width", "fill_value"), None: ()}
@@ -187,6 +188,8 @@ def read_skin_capacity(
 ) -> int:
     """The size of the candidate buffer. A half list stores both directions, so needs twice that."""
     if skin_capacity is None:
+        if "strict" in constants:
+            return 0
         unread = framework.on_gpu(positions) and constants.get("check") is False
         if framework.is_traced(positions) or unread:
             raise InputError(
@@ -198,6 +201,8 @@ def read_skin_capacity(
     given = _constant(framework, "skin_capacity", skin_capacity)
     parts = given if isinstance(given, tuple) else (given,)
     slots: int = sum([as_count("skin_capacity", each, most=MAX_ENTRIES) for each in parts])
+    if "strict" in constants:  # its pairs are its candidates
+        return 0
     slots = min(2 * slots if constants["half"] else slots, MAX_ENTRIES)
     if not (framework.is_traced(positions) or framework.on_gpu(positions)):
         memory.require(4 * slots, f"skin_capacity of {given} slots")

@@ -6,6 +6,7 @@ knows no framework: a binding takes any operation to one.
 
 from .counting import LengthHistogram, NeighborCount
 from .graphs import PairTriplets, ReversePairs
+from .inclusive import ListRebuild, MatrixRebuild, PairRefresh
 from .operation import Operation
 from .potential import PotentialSum
 from .search import ListSearch, MatrixSearch
@@ -17,5 +18,6 @@ OPERATIONS: dict[str, type[Operation]] = {
     for kind in (
         *(ListSearch, MatrixSearch, NeighborCount, LengthHistogram),
         *(VerletUpdate, PotentialSum, ReversePairs, PairTriplets),
+        *(ListRebuild, MatrixRebuild, PairRefresh),
     )
 }

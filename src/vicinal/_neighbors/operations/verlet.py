@@ -5,8 +5,10 @@ from typing import Any, Self
 
 from ..._arrays.framework import Array, Framework
 from ...errors import CapacityError
+from ..core.inclusive_state import wrap_shapes
 from ..core.verlet_state import (
     FOR_EXACT_PAIRS,
+    FOR_THE_CHECK,
     RebuildRule,
     VerletState,
     as_float64,
@@ -15,6 +17,7 @@ from ..core.verlet_state import (
 )
 from ..results.fields import Extents, Shapes
 from .first_order import Variables
+from .inclusive import cpu_inclusive
 from .operation import Operation, Outputs, cpu_backend, cuda_backend
 
 
@@ -24,6 +27,7 @@ class VerletUpdate(Operation):
 
     Attributes:
         in_place: overwrite `verlet_state` on a GPU and in compiled code.
+        purpose: with FOR_THE_CHECK, the state also has the arrays of `wrap_shapes`.
     """
 
     verlet_state: VerletState = field()  # required here, though optional in a `Call`
@@ -35,7 +39,7 @@ class VerletUpdate(Operation):
     purpose: str = FOR_EXACT_PAIRS
 
     name = "verlet_update"
-    array_names = tuple(state_shapes(0, 0, 0))
+    array_names = tuple(state_shapes(0, 0, 0) | wrap_shapes(0))
     replaced_input = "verlet_state"
 
     def rule(self) -> RebuildRule:
@@ -43,7 +47,8 @@ class VerletUpdate(Operation):
 
     def output_shapes(self, index: int, extents: Extents) -> Shapes:
         state = self.verlet_state
-        return state_shapes(extents.atoms, state["valid"].shape[0], state["entries"].shape[0])
+        shapes = state_shapes(extents.atoms, state["valid"].shape[0], state["entries"].shape[0])
+        return shapes | wrap_shapes(extents.atoms) if self.purpose == FOR_THE_CHECK else shapes
 
     def result(self, framework: Framework, outputs: Outputs, traced: bool) -> Any:
         return outputs[0]
@@ -58,16 +63,19 @@ class VerletUpdate(Operation):
         self.grows = self.grows and not fixed_shapes
 
     def host_outputs(self) -> Outputs:
+        if self.purpose == FOR_THE_CHECK:
+            return [cpu_inclusive().update_state(self.read()[0], self.rule())]
         return [cpu_backend().update_verlet(self.read()[0], self.rule())]
 
     def failed_outputs(self, stand_ins: Self) -> Outputs:
         (state,) = super().failed_outputs(stand_ins)
         if self.cell is not None:  # the next update may name no cell
             as_float64(state["cells"])[:] = self.cell
+        state["rebuilt"][:] = self.purpose == FOR_THE_CHECK  # so that the search fails too
         return [state]
 
     def plan_launches(self) -> Any:
-        return cuda_backend().VerletUpdatePlan(self, self.skin)
+        return cuda_backend().VerletUpdatePlan(self, self.skin, self.purpose != FOR_THE_CHECK)
 
     def launch(self, plan: Any, stream: Any, scratch: int, allocate: Any) -> None:
         state = dict(allocate(0, 0).items())

@@ -25,7 +25,7 @@ _REVERSES_PER_THREAD, _LENGTHS_PER_THREAD, _TRIPLETS_PER_THREAD = 8_000, 30_000,
 _RECORDS_PER_BUCKET = 4  # with fewer, going through the buckets would outweigh the threads
 
 
-class _Runner:
+class RowRunner:
     """Runs the phases of a job, and keeps alive the arrays that it points to."""
 
     def __init__(self, job: Any, rows: GraphRows) -> None:
@@ -66,16 +66,16 @@ class _Runner:
         self.rows.claimed[0] = 2**62
 
 
-def _threads(items: int, per_thread: int) -> int:
+def threads_for(items: int, per_thread: int) -> int:
     return min(items // per_thread, get_num_threads()) if items >= 2 * per_thread else 1
 
 
 def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
     job, neighbors, atoms = transposition.ReverseJob(), request.rows.neighbors, request.atoms
-    runner = _Runner(job, request.rows)
+    runner = RowRunner(job, request.rows)
     pairs, slots = runner.rows.pairs, runner.rows.slots
     memory.require(neighbors.nbytes + 8 * pairs, "the reverse pairs")
-    threads = _threads(pairs, _REVERSES_PER_THREAD)
+    threads = threads_for(pairs, _REVERSES_PER_THREAD)
     parts = min(threads, transposition.MAX_PARTS, pairs // (_RECORDS_PER_BUCKET * atoms + 1) + 1)
     job.atoms, job.parts, (job.atom_bits, job.shift_bits) = atoms, parts, key_bits(atoms)
     job.direct_bits = bits = matching.direct_bits(pairs // max(len(request.rows.counts), 1))
@@ -92,7 +92,7 @@ def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
         runner.empty((threads * matching.table_words(bits, runner.rows.longest),), INT64),
     )
     if pairs < slots:
-        runner.run(transposition.map_slots_to_themselves, _threads(slots, _TRIPLETS_PER_THREAD))
+        runner.run(transposition.map_slots_to_themselves, threads_for(slots, _TRIPLETS_PER_THREAD))
     runner.run(transposition.transpose, parts)
     if job.flags[transposition.BAD_NEIGHBOR]:
         raise changed_result()
@@ -104,7 +104,7 @@ def reverse_pairs(request: ReverseRequest, buffers: HostArrays) -> HostArrays:
 
 def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
     job, dtype = triplet_kernels.TripletJob(), request.rows.neighbors.dtype
-    runner, job.ordered = _Runner(job, request.rows), request.ordered
+    runner, job.ordered = RowRunner(job, request.rows), request.ordered
     _select_members(runner, job, request)
     ptr = runner.empty((len(request.rows.counts) + 1,), INT64)
     required = triplet_kernels.count_triplets.run(runner.address, ptr)
@@ -112,7 +112,7 @@ def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
     memory.require(2 * size * dtype.itemsize, f"{size} triplets")
     ij, ik = (runner.output(buffers.get(name), (size,), dtype) for name in ("ij", "ik"))
     triplet_kernels.bind_triplets.run(runner.address, *runner.by_width(ij), *runner.by_width(ik))
-    runner.run(triplet_kernels.write_triplets, _threads(size, _TRIPLETS_PER_THREAD))
+    runner.run(triplet_kernels.write_triplets, threads_for(size, _TRIPLETS_PER_THREAD))
     if required > size:
         np.minimum(ptr, size, out=ptr)
     return {
@@ -123,7 +123,7 @@ def triplets(request: TripletRequest, buffers: HostArrays) -> HostArrays:
     }
 
 
-def _select_members(runner: _Runner, job: Any, request: TripletRequest) -> None:
+def _select_members(runner: RowRunner, job: Any, request: TripletRequest) -> None:
     cutoff, counts, bind = request.cutoff, request.rows.counts, triplet_kernels.bind_members.run
     columns = runner.dense(np.arange(runner.rows.longest + SPARE, dtype=INT32), INT32)
     if cutoff is None:  # every pair is a member
@@ -134,4 +134,4 @@ def _select_members(runner: _Runner, job: Any, request: TripletRequest) -> None:
         job.limit = length_limit(cutoff, as_single(cutoff), float(request.search_cutoff[0]))
     members = runner.empty((runner.rows.slots + SPARE,), INT32), runner.empty(counts.shape, INT32)
     bind(runner.address, *runner.by_width(request.measures), *members, columns)
-    runner.run(triplet_kernels.select_members, _threads(runner.rows.pairs, _LENGTHS_PER_THREAD))
+    runner.run(triplet_kernels.select_members, threads_for(runner.rows.pairs, _LENGTHS_PER_THREAD))

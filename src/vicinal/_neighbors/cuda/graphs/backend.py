@@ -59,7 +59,7 @@ def plan_triplets(request: TripletRequest) -> GraphPlan:
     return _plan(offsets, 8 * sums, 4 * end)
 
 
-def _point_at(job: Parameters, arrays: dict[str, DeviceArray | None]) -> None:
+def point_at(job: Parameters, arrays: dict[str, DeviceArray | None]) -> None:
     """For fields that are `Integers` or `Reals`."""
     for name, array in arrays.items():
         for pointer in ("words",) if f"{name}.words" in job else ("single", "double"):
@@ -67,15 +67,19 @@ def _point_at(job: Parameters, arrays: dict[str, DeviceArray | None]) -> None:
         job[f"{name}.width"] = 0 if array is None else array.dtype.itemsize
 
 
-def _start(kind: Any, rows: GraphRows, plan: GraphPlan, stream: Stream, scratch: int) -> Parameters:
-    job = stream.parameters(kind).set(scratch=scratch, **plan.offsets)
-    _point_at(job, {"rows.counts": rows.counts, "rows.ptr": rows.ptr})
+def point_at_rows(job: Parameters, rows: GraphRows, status: int) -> None:
+    point_at(job, {"rows.counts": rows.counts, "rows.ptr": rows.ptr})
     job["rows.size"], job["rows.slots"], job["rows.width"] = (
         len(rows.counts),
         rows.slots,
         rows.width,
     )
-    job["rows.status"] = scratch
+    job["rows.status"] = status
+
+
+def _start(kind: Any, rows: GraphRows, plan: GraphPlan, stream: Stream, scratch: int) -> Parameters:
+    job = stream.parameters(kind).set(scratch=scratch, **plan.offsets)
+    point_at_rows(job, rows, scratch)
     stream.clear(scratch, plan.cleared_bytes)
     return job
 
@@ -92,8 +96,8 @@ def reverse_pairs(
 ) -> None:
     rows, complete = request.rows, request.complete
     job = _start(ReverseJob, rows, plan, stream, scratch)
-    _point_at(job, {"neighbors": rows.neighbors, "targets": request.targets})
-    _point_at(job, dict(allocate(0, 0).items()))
+    point_at(job, {"neighbors": rows.neighbors, "targets": request.targets})
+    point_at(job, dict(allocate(0, 0).items()))
     job.set(shifts=request.shifts.address, atoms=request.atoms)
     job.set(complete=complete.address, complete_stride=int(len(complete) > 1))
     job["atom_bits"], job["shift_bits"] = key_bits(request.atoms)
@@ -113,14 +117,14 @@ def triplets(
         )
     rows, cutoff = len(request.rows.counts), request.cutoff or 0.0
     job, bits = _start(TripletJob, request.rows, plan, stream, scratch), chunk_bits(rows)
-    _point_at(job, {"measures": request.measures, "search_cutoff": request.search_cutoff})
-    _point_at(job, dict.fromkeys(("ij", "ik", "ptr", "required")))
+    point_at(job, {"measures": request.measures, "search_cutoff": request.search_cutoff})
+    point_at(job, dict.fromkeys(("ij", "ik", "ptr", "required")))
     job.set(has_vectors=int(cutoff > 0 and request.has_vectors), ordered=int(request.ordered))
     job.set(cutoff=cutoff, rounded_cutoff=as_single(cutoff), chunk_bits=bits)
     stream.launch(count_triplets, WARP * rows, job)
     stream.launch(sum_triplet_counts, chunk_threads(rows, bits), job)
 
     size = request.size_for(_read_outcome(stream, scratch) if request.check else 0)
-    _point_at(job, {name.lstrip("_"): array for name, array in allocate(0, size).items()})
+    point_at(job, {name.lstrip("_"): array for name, array in allocate(0, size).items()})
     job.set(capacity=size, max_count=request.max_count)
     stream.launch(write_triplets, max(WARP * (rows + 1), size // WARP), job)

@@ -14,7 +14,7 @@ from ..records import ANY_NEEDS_REBUILD, AS_ENTRIES, COUNT, ENTRIES, NEARBY_CLUS
 from ..regions import Regions
 from ..scratch import SYSTEMS
 from ..search import CudaSearch
-from . import build, check
+from . import build, check, wraps
 
 # These apply to the pairs of each step, and not to the candidates.
 _APPLIED_LATER = (
@@ -40,7 +40,8 @@ def candidate_search(call: Call) -> Call:
 class VerletUpdatePlan(LaunchPlan):
     updates_verlet = True
 
-    def __init__(self, call: Call, skin: float) -> None:
+    def __init__(self, call: Call, skin: float, keeps_candidates: bool) -> None:
+        self.keeps_candidates = keeps_candidates
         state = call.verlet_state  # its sizes are a part of the kind of call
         assert state is not None
         self._capacity, self._is_batch = len(state["entries"]), len(state["valid"]) > 1
@@ -77,6 +78,13 @@ def update_state(
     search.read_inputs()
     launch(check.check_cells, systems, job)
     launch(check.check_displacements, atoms, job)
+    assert isinstance(launch_plan, VerletUpdatePlan)
+    if not launch_plan.keeps_candidates:
+        if launch_plan.check:
+            checked_status(search)
+        stream.clear(arrays["jumped"].address, 1)
+        launch(wraps.store_wraps_and_references, max(atoms, systems), job)
+        return
     # A checked call waits for the device anyway, so it can skip a rebuild that no system needs.
     if launch_plan.check and not search.status()[ANY_NEEDS_REBUILD]:
         launch(build.store_rebuilt, systems, job)
