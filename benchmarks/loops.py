@@ -68,10 +68,10 @@ def per_step(runs):
 def list_times(frames, cell):
     import vesin
 
-    def ours(method="auto"):
-        verlet = vicinal.verlet_list(frames[0], CUTOFF, cell, skin=SKIN, method=method)
+    def ours(inplace=False, **options):
+        verlet = vicinal.verlet_list(frames[0], CUTOFF, cell, skin=SKIN, **options)
         for positions in frames[1:]:
-            verlet = verlet.update(positions)
+            verlet = verlet.update(positions, inplace=inplace)
             yield verlet
 
     def theirs():
@@ -81,21 +81,27 @@ def list_times(frames, cell):
     def fresh():
         return (vicinal.neighbor_list(each, CUTOFF, cell) for each in frames[1:])
 
-    rebuilds = 0
-    for step, (verlet, pairs, peer) in enumerate(
-        zip(ours(), fresh(), _after_first(theirs()), strict=True)
-    ):
-        rebuilds += int(verlet.rebuilt[0])
-        if step % 20 == 0:
-            lists = [(each.i, each.j, each.shifts) for each in (verlet.neighbors, pairs)]
-            if len({fingerprint(*each) for each in (*lists, peer)}) > 1:
-                raise SystemExit(f"the lists disagree in step {step}")
+    def within_cutoff(pairs, positions):
+        vectors = positions[pairs.j] - positions[pairs.i] + pairs.shifts @ cell
+        kept = np.linalg.norm(vectors, axis=1) < CUTOFF
+        return pairs.i[kept], pairs.j[kept], pairs.shifts[kept]
+
     runs = {
-        "update": ours,
-        "clusters": lambda: ours("cluster_tile"),
         "fresh": fresh,
+        "`strict=False`": lambda: ours(strict=False),
+        "`strict=False`, in place": lambda: ours(True, strict=False),
+        "strict": ours,
         "vesin": theirs,
     }
+    rebuilds, (*own, _) = 0, runs.values()
+    steps = zip(*(run() for run in own), _after_first(theirs()), strict=True)
+    for step, (pairs, *verlets, peer) in enumerate(steps):
+        rebuilds += int(verlets[0].rebuilt[0])
+        if step % 40 == 39:
+            lists = [within_cutoff(each.neighbors, frames[step + 1]) for each in verlets[:2]]
+            lists += [(each.i, each.j, each.shifts) for each in (verlets[2].neighbors, pairs)]
+            if len({fingerprint(*each) for each in (*lists, peer)}) > 1:
+                raise SystemExit(f"the lists disagree in step {step}")
     return rebuilds, per_step(runs)
 
 
@@ -177,26 +183,18 @@ def peak_megabytes(call):
 def report_lists(frames, cell):
     wrapped, order = frames % cell.diagonal(), np.random.default_rng(0).permutation(frames.shape[1])
 
-    def row(name, frames):
-        rebuilds, seconds = list_times(frames, cell)
-        gains = [f"{seconds[who] / seconds['update']:.2f}×" for who in ("fresh", "vesin")]
-        return [name, rebuilds, *map(milliseconds, seconds.values()), *gains]
-
-    header = (
-        "rebuilds",
-        "update",
-        "with `cluster_tile`",
-        "fresh",
-        "vesin",
-        "over fresh",
-        "over vesin",
-    )
     paths = {
         "unwrapped": frames,
         "wrapped": wrapped,
         "wrapped, shuffled": np.ascontiguousarray(wrapped[:, order]),
     }
-    print_table(["ms per step", *header], map(row, paths, paths.values()))
+    rows = []
+    for name, path in paths.items():
+        rebuilds, seconds = list_times(path, cell)
+        fresh = seconds.pop("fresh")
+        others = [f"{milliseconds(each)} ({fresh / each:.2f}×)" for each in seconds.values()]
+        rows.append([name, rebuilds, milliseconds(fresh), *others])
+    print_table(["ms per step (gain over fresh)", "rebuilds", "fresh", *seconds], rows)
 
 
 def report_potentials(positions, velocities, cell, params):

@@ -7,6 +7,7 @@ import vicinal
 from tests.cuda.gpus import KERNELS, STRATEGIES, on_gpu, tensor
 from tests.helpers.graphs import BATCH as SMALL_BATCH
 from tests.helpers.graphs import check_graph
+from tests.helpers.inclusive_walks import assert_includes
 from tests.helpers.mcs_scenes import stored_molecules
 from tests.helpers.support import as_batch, converted, in_order, liquid, on_host, table
 from tests.helpers.vector_maps import checked_maps
@@ -49,6 +50,16 @@ def verlet_lists():
         assert verlet.rebuilt.tolist() == [False, False, True]
         fresh = vicinal.neighbor_list(**BATCH | {"positions": moved})
         assert_like_fresh(verlet.neighbors, fresh, ordered=False)
+
+
+def inclusive_lists():
+    call = BATCH | {"vectors": True}
+    verlet = vicinal.verlet_list(**converted(call, tensor), skin=0.5, strict=False)
+    moved = BATCH["positions"] + 0.4 * (np.arange(540) > 520)[:, None]
+    moved[:9] += BATCH["cell"][0, 1]
+    verlet = verlet.update(tensor(moved))
+    assert verlet.rebuilt.tolist() == [False, False, True]
+    assert_includes(verlet.neighbors, call | {"positions": moved})
 
 
 def pair_potentials():
@@ -103,6 +114,7 @@ SCENARIOS = (
     lists,
     plain_lists,
     verlet_lists,
+    inclusive_lists,
     pair_potentials,
     derivatives,
     graphs,
