@@ -63,7 +63,10 @@ def updated(
         rebuilds = jumped = True
     else:
         on_host = framework.to_host("rebuilt", flags)
-        rebuilds, jumped = on_host.any(), framework.to_host("jumped", state["jumped"])[0]
+        rebuilds, jumped = (
+            bool(on_host.any()),
+            bool(framework.to_host("jumped", state["jumped"])[0]),
+        )
         if on_host.all():
             return *searched_afresh(step, earlier if in_place and is_fixed else None), False
         may_write = may_write and (framework.on_gpu(flags) or framework.on_host(flags))
@@ -92,7 +95,9 @@ def copied(framework: Framework, neighbors: Any, flags: Array, detach: bool) -> 
         arrays = {}
         for name, array in present_arrays(pairs).items():
             array = framework.stop_gradient(array) if detach else array
-            arrays[name] = xp.where(flags.any(), array, array) if is_traced else framework.copy(array)
+            arrays[name] = (
+                xp.where(flags.any(), array, array) if is_traced else framework.copy(array)
+            )
         copies.append(pairs._from_arrays(arrays, pairs._constants()))
     return tuple(copies) if isinstance(neighbors, tuple) else copies[0]
 
@@ -130,13 +135,14 @@ def _refreshed(step: Step, neighbors: Any, jumped: bool, in_place: bool) -> Any:
         return neighbors
     state = {name: step.state[name] for name in ("cells", "atom_systems", "jumps", "jumped")}
     is_symmetric, results = not (arguments["half"] or "targets" in arguments), []
+    positions: Any = {"positions": arguments["positions"]}
     for pairs in as_list(neighbors):
         changed = {name: getattr(pairs, name) for name in MEASURES}
         changed["shifts"] = pairs.shifts if jumped else None
         changed = {name: array for name, array in changed.items() if array is not None}
         is_matrix = hasattr(pairs, "indices")
         refresh = PairRefresh(
-            {"positions": arguments["positions"]},
+            positions,
             state,
             changed,
             counts=pairs.counts,

@@ -12,7 +12,13 @@ from .._runtime.pickles import PickleFormat
 from . import inclusive
 from .bindings import dispatch
 from .core.inclusive_state import wrap_shapes
-from .core.verlet_state import FOR_EXACT_PAIRS, FOR_POTENTIALS, FOR_THE_CHECK, VerletState, state_shapes
+from .core.verlet_state import (
+    FOR_EXACT_PAIRS,
+    FOR_POTENTIALS,
+    FOR_THE_CHECK,
+    VerletState,
+    state_shapes,
+)
 from .inputs import verlet as verlet_inputs
 from .inputs.cutoffs import Cutoff
 from .inputs.inclusive import may_be_inclusive
@@ -355,7 +361,9 @@ def verlet_list(
 
 
 @explains_memory_errors
-def _empty_state(framework: Framework, positions: Array, systems: Any, slots: int, has_wraps: bool) -> VerletState:
+def _empty_state(
+    framework: Framework, positions: Array, systems: Any, slots: int, has_wraps: bool
+) -> VerletState:
     shapes = state_shapes(positions.shape[0], systems, slots)
     shapes |= wrap_shapes(positions.shape[0]) if has_wraps else {}
     return {

@@ -38,7 +38,10 @@ def update_state(request: Request, rule: RebuildRule) -> Arrays:
     if rebuilds := rebuilt.any():
         request.verlet_state = {name: a for name, a in state.items() if name not in _WRAP_KEYS}
         state = state | backend.update_verlet(request, rule._replace(force=rebuilt))
-        rebuilt, systems = state["rebuilt"], np.arange(len(cells), dtype=INT32).repeat(batch.sizes())
+        rebuilt, systems = (
+            state["rebuilt"],
+            np.arange(len(cells), dtype=INT32).repeat(batch.sizes()),
+        )
         in_order = slice(None) if batch.grouped_indices is None else batch.grouped_indices
         state["atom_systems"] = systems[in_order]
         actions = np.where(state["valid"], JUST_REBUILT * rebuilt, STALE).astype(BYTE)
@@ -126,7 +129,7 @@ def _corrected_shifts(runner: RowRunner, request: RefreshRequest, in_place: bool
     marks = np.empty(len(jumps), BYTE)
     pairs = refresh.mark_atoms.run(runner.address, shifts, jumps, marks, request.is_symmetric)
     runner.run(refresh.correct_shifts, threads_for(pairs, _PAIRS_PER_THREAD))
-    return shifts  # type: ignore[no-any-return]
+    return shifts
 
 
 def _measure(runner: RowRunner, request: RefreshRequest, arrays: Arrays, in_place: bool) -> None:

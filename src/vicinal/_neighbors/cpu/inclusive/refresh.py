@@ -48,7 +48,10 @@ class RefreshJob:
 
 @kernel
 def bind_pairs(
-    job: RefreshJob, neighbors32: Span[np.int32], neighbors64: Span[np.int64], targets: Span[np.int64]
+    job: RefreshJob,
+    neighbors32: Span[np.int32],
+    neighbors64: Span[np.int64],
+    targets: Span[np.int64],
 ) -> None:
     job.neighbors32, job.neighbors64, job.targets = neighbors32, neighbors64, targets
 
@@ -81,7 +84,10 @@ def bind_copy(job: RefreshJob, source: Span[np.int32], target: Span[np.int32]) -
 @kernel
 def copy_words(job: RefreshJob, _thread: int) -> None:
     for begin, end in tasks(job.rows, (job.source.size, _WORDS_PER_TASK)):
-        source, target = window(job.source, begin, end - begin), window(job.target, begin, end - begin)
+        source, target = (
+            window(job.source, begin, end - begin),
+            window(job.target, begin, end - begin),
+        )
         for k in range(source.size):
             target[k] = source[k]
 

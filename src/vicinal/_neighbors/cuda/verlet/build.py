@@ -19,6 +19,7 @@ from ...._runtime.cuda.intrinsics import (
     warp_count,
     warp_index,
 )
+from ...core.geometry import Vector
 from ...core.search_cell import basis_of
 from ...core.verlet_criterion import (
     VALID,
@@ -180,46 +181,66 @@ def store_rebuilt(job: CudaJob) -> None:
 
 def _store_systems(job: CudaJob) -> None:
     """Store each system's cell and range of entries, and the search cells of those rebuilt."""
-    systems, state, batch = job.systems, job.verlet, job.batch
-    for system in strided(thread_index(), batch.systems, thread_count()):
-        state.rebuilt[system] = state.statuses[system] != VALID
-        for k in range(9):
-            given = batch.cell.width != 0
-            value = read_real(batch.cell, 3 * system * batch.cell_stride + k) if given else 0.0
-            state.cells[9 * system + k] = value
+    state = job.verlet
+    for system in strided(thread_index(), job.batch.systems, thread_count()):
+        store_last_update(job, system)
         if job.status[ANY_NEEDS_REBUILD]:
             state.ranges.begins[system] = state.next_ranges.begins[system]
             state.ranges.needed[system] = state.next_ranges.needed[system]
             state.ranges.valid[system] = state.next_ranges.valid[system]
         if _is_written(job, system):
-            cell, _, periodic = given_cell(batch, system)
-            images = (
-                float(integer(systems, system, IMAGES)),
-                float(integer(systems, system, IMAGES + 1)),
-                float(integer(systems, system, IMAGES + 2)),
-            )
-            store_lattice(
-                state.search_cells,
-                system,
-                cell,
-                periodic,
-                matrix(systems, system, BASIS_TO_CELL),
-                images,
-            )
-            scales = (
-                real(systems, system, UNIT),
-                real(systems, system, ERROR_BOUND),
-                real(systems, system, DIAMETER),
-            )
-            layout = WARP_BITS * (job.lookup.method == NEARBY_CLUSTERS), int64(ATOM_ENTRIES)
-            store_scales(
-                state.search_cells,
-                system,
-                scales,
-                real(systems, system, CUTOFF),
-                job.rules.skin,
-                layout,
-            )
+            store_search_cell(job, system)
+
+
+def store_last_update(job: CudaJob, system: int) -> None:
+    state, batch = job.verlet, job.batch
+    state.rebuilt[system] = state.statuses[system] != VALID
+    for k in range(9):
+        given = batch.cell.width != 0
+        value = read_real(batch.cell, 3 * system * batch.cell_stride + k) if given else 0.0
+        state.cells[9 * system + k] = value
+
+
+def store_search_cell(job: CudaJob, system: int) -> None:
+    systems, state, batch = job.systems, job.verlet, job.batch
+    cell, _, periodic = given_cell(batch, system)
+    images = (
+        float(integer(systems, system, IMAGES)),
+        float(integer(systems, system, IMAGES + 1)),
+        float(integer(systems, system, IMAGES + 2)),
+    )
+    store_lattice(
+        state.search_cells,
+        system,
+        cell,
+        periodic,
+        matrix(systems, system, BASIS_TO_CELL),
+        images,
+    )
+    scales = (
+        real(systems, system, UNIT),
+        real(systems, system, ERROR_BOUND),
+        real(systems, system, DIAMETER),
+    )
+    layout = WARP_BITS * (job.lookup.method == NEARBY_CLUSTERS), int64(ATOM_ENTRIES)
+    store_scales(
+        state.search_cells,
+        system,
+        scales,
+        real(systems, system, CUTOFF),
+        job.rules.skin,
+        layout,
+    )
+
+
+def store_reference_position(job: CudaJob, system: int, grouped_index: int) -> Vector:
+    """Returns the whole cells of the search basis between it and the atom."""
+    systems, point = job.systems, read_vector(job.batch.positions, grouped_atom(job, grouped_index))
+    basis = basis_of(matrix(systems, system, BASIS_TO_CELL), matrix(systems, system, CELL))
+    cells = wrap_point(systems, system, point)[0]
+    reference = reference_position(basis, point, cells)
+    put_vector(job.verlet.reference_positions, 3 * grouped_index, reference)
+    return cells
 
 
 def _store_row(job: CudaJob, sorted_index: int) -> None:
@@ -233,9 +254,6 @@ def _store_row(job: CudaJob, sorted_index: int) -> None:
         job.out.starts[row] = _first_entry(job, system, sorted_index)
         job.out.counts[row] = _new_entries(job, sorted_index) if is_written else 0
     if is_written:
-        point = read_vector(job.batch.positions, atom)
-        basis = basis_of(matrix(systems, system, BASIS_TO_CELL), matrix(systems, system, CELL))
-        reference = reference_position(basis, point, wrap_point(systems, system, point)[0])
-        put_vector(state.reference_positions, 3 * grouped_index, reference)
+        store_reference_position(job, system, grouped_index)
         state.order[sorted_index], state.sorted_indices[grouped_index] = grouped_index, sorted_index
         state.ends[sorted_index] = _entries_before(job, system, sorted_index + 1)

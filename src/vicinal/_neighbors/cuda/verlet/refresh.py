@@ -1,7 +1,7 @@
 """Correcting a result's shifts for the atoms' jumps, and computing its measures anew."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,6 +87,7 @@ def refresh_pairs(
     point_at(job, {"positions": request.positions})
     for name in ("intact", "cells", "atom_systems", "jumps", "jumped"):
         job[name] = getattr(request, name).address
-    job.set(shifts=arrays.get("shifts", request.shifts).address, atoms=len(request.positions))
+    shifts: Any = arrays.get("shifts", request.shifts)
+    job.set(shifts=shifts.address, atoms=len(request.positions))
     job["writes_shifts"] = int("shifts" in arrays)
     stream.launch(refresh_rows, WARP * len(rows.counts), job)
