@@ -18,8 +18,9 @@ def as_wraps(cells: Vector, basis_to_cell: Matrix) -> Integers:
 
 
 @helper
-def has_jumped(jumps: Any, atom: int) -> bool:
-    return bool(jumps[3 * atom] | jumps[3 * atom + 1] | jumps[3 * atom + 2])
+def is_nonzero(cells: Any, atom: int) -> bool:
+    """For an atom's wraps or its jump."""
+    return bool(cells[3 * atom] | cells[3 * atom + 1] | cells[3 * atom + 2])
 
 
 @helper
@@ -32,12 +33,12 @@ def correct_shift(shifts: Any, slot: int, jumps: Any, atom: int, neighbor: int) 
 @helper
 def shift_at(shifts: Any, slot: int) -> Vector:
     a, b, c = vector_at(shifts, 3 * slot)
-    return float(a + 0), float(b + 0), float(c + 0)
+    return 1.0 * a, 1.0 * b, 1.0 * c
 
 
 @helper
 def _finite_or_zero(row: Vector) -> Vector:
-    is_finite = math.isfinite(row[0]) and math.isfinite(row[1]) and math.isfinite(row[2])
+    is_finite = abs(row[0]) < math.inf and abs(row[1]) < math.inf and abs(row[2]) < math.inf
     return row if is_finite else (0.0, 0.0, 0.0)
 
 

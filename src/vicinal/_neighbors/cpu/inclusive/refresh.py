@@ -8,7 +8,7 @@ from ...._runtime.numba.compiler import helper, kernel
 from ...._runtime.numba.native import Span, struct, window
 from ...core.geometry import Vector, displacement, distance
 from ...core.verlet_criterion import put_vector, vector_at
-from ...core.wraps import correct_shift, finite_cell, has_jumped, shift_at
+from ...core.wraps import correct_shift, finite_cell, is_nonzero, shift_at
 from ..graphs.rows import Rows, slots_of, tasks
 
 # The bits of `RefreshJob.marks`.
@@ -106,7 +106,7 @@ def mark_atoms(
     """
     job.shifts, job.jumps, job.marks, pairs = shifts, jumps, marks, 0
     for atom in range(job.atoms):
-        marks[atom] = _JUMPED * has_jumped(jumps, atom)
+        marks[atom] = _JUMPED * is_nonzero(jumps, atom)
     job.reads_all_rows = not (is_symmetric and job.rows.counts.size == job.atoms)
     for atom in range(0 if job.reads_all_rows else job.atoms):
         if marks[atom] & _JUMPED:

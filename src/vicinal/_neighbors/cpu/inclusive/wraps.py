@@ -6,6 +6,7 @@ import numpy as np
 
 from ...._runtime.numba.compiler import fetch_add, floor, helper, kernel
 from ...._runtime.numba.native import Span, struct
+from ...._runtime.numba.ranges import ranges
 from ...core.bisection import lower_bound
 from ...core.geometry import Vector, minus, project
 from ...core.verlet_criterion import (
@@ -17,7 +18,7 @@ from ...core.verlet_criterion import (
     vector_at,
 )
 from ...core.verlet_state import BASIS_TO_CELL, INVERSE_CELL, SEARCH_CELL_SIZE
-from ...core.wraps import as_wraps
+from ...core.wraps import as_wraps, is_nonzero
 
 # What is to be done for a system, and afterwards STALE if its check has failed.
 CHECKED, STALE, JUST_REBUILT = range(3)
@@ -77,7 +78,8 @@ def begin_wraps(
 def _note_wraps(job: WrapJob, system: int, atom: int, cells: Vector) -> None:
     to_cell = matrix_at(job.search_cells, SEARCH_CELL_SIZE * system + BASIS_TO_CELL)
     a, b, c = as_wraps(cells, to_cell)
-    if (a, b, c) != vector_at(job.wraps, 3 * atom):
+    old = vector_at(job.wraps, 3 * atom)
+    if a != old[0] or b != old[1] or c != old[2]:
         changes, k = job.changes, CHANGE_SIZE * fetch_add(job.counters, CHANGES, 1)
         changes[k], changes[k + 1], changes[k + 2], changes[k + 3] = atom, a, b, c
 
@@ -93,7 +95,7 @@ def _check_atoms(job: WrapJob, positions: Any, system: int, begin: int, end: int
             job.actions[system] = STALE
             return
         atom = originals[index] if originals.size else index
-        if cells != _ZERO or wraps[3 * atom] | wraps[3 * atom + 1] | wraps[3 * atom + 2]:
+        if cells[0] != 0.0 or cells[1] != 0.0 or cells[2] != 0.0 or is_nonzero(wraps, atom):
             _note_wraps(job, system, atom, cells)
 
 
@@ -109,11 +111,16 @@ def _measure_wraps(job: WrapJob, positions: Any, system: int, begin: int, end: i
         _note_wraps(job, system, originals[index] if originals.size else index, cells)
 
 
+@ranges
+def _tasks(job: WrapJob, atoms: int, _last: tuple[int, int]) -> tuple[int, int]:
+    begin = fetch_add(job.counters, CLAIMED, _ATOMS_PER_TASK)
+    return begin, min(begin + _ATOMS_PER_TASK, atoms)
+
+
 @helper
 def _find_wraps(job: WrapJob, positions: Any) -> None:
-    offsets, atoms = job.offsets, positions.size // 3
-    while (begin := fetch_add(job.counters, CLAIMED, _ATOMS_PER_TASK)) < atoms:
-        task_end = min(begin + _ATOMS_PER_TASK, atoms)
+    offsets = job.offsets
+    for begin, task_end in _tasks(job, offsets[offsets.size - 1]):
         system = lower_bound(offsets, 0, offsets.size, begin + 1) - 1
         while begin < task_end:
             end = min(task_end, offsets[system + 1])

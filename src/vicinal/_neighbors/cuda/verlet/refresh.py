@@ -9,7 +9,7 @@ from ...._arrays.device import DeviceArray
 from ...._runtime.cuda.driver import Stream
 from ...._runtime.cuda.intrinsics import WARP, Pointer, int64, lane, strided, warp_count, warp_index
 from ...core.geometry import displacement, distance
-from ...core.wraps import correct_shift, finite_cell, has_jumped, shift_at
+from ...core.wraps import correct_shift, finite_cell, is_nonzero, shift_at
 from ...inputs.inclusive import RefreshRequest
 from ..access import read_integer, read_vector, write_real, write_vector
 from ..graphs.backend import GraphPlan, point_at, point_at_rows
@@ -41,7 +41,7 @@ def _refresh_row(job: RefreshJob, row: int, atom: int, corrects: bool, measures:
     for slot in strided(begin + lane(), begin + count, WARP):
         neighbor, vector = read_integer(job.neighbors, slot), (math.nan, math.nan, math.nan)
         if 0 <= neighbor < job.atoms:
-            if corrects and (has_jumped(job.jumps, atom) or has_jumped(job.jumps, neighbor)):
+            if corrects and (is_nonzero(job.jumps, atom) or is_nonzero(job.jumps, neighbor)):
                 correct_shift(job.shifts, slot, job.jumps, atom, neighbor)
             if measures:
                 vector = displacement(

@@ -4,7 +4,7 @@ from ...._runtime.cuda.intrinsics import strided, thread_count, thread_index
 from ...core.verlet_criterion import VALID, matrix_at, put_vector, vector_at
 from ...core.verlet_state import BASIS_TO_CELL as STORED_TO_GIVEN
 from ...core.verlet_state import SEARCH_CELL_SIZE
-from ...core.wraps import as_wraps, has_jumped
+from ...core.wraps import as_wraps, is_nonzero
 from ..access import grouped_atom, has_fault, integer, matrix, system_at
 from ..records import BASIS_TO_CELL, SEARCHED, CudaJob
 from .build import store_last_update, store_reference_position, store_search_cell
@@ -22,7 +22,7 @@ def _store_atom(job: CudaJob, grouped_index: int) -> None:
         earlier = vector_at(state.wraps, k)
         put_vector(state.jumps, k, (a - earlier[0], b - earlier[1], c - earlier[2]))
         put_vector(state.wraps, k, (a, b, c))
-        if has_jumped(state.jumps, atom):
+        if is_nonzero(state.jumps, atom):
             state.jumped[0] = 1
     elif integer(job.systems, system, SEARCHED):
         cells = store_reference_position(job, system, grouped_index)
