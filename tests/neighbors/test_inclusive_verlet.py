@@ -16,7 +16,7 @@ from tests.helpers.trajectory import CELL, PARAMS, PATH, POSITIONS, REBUILT, RES
 from tests.helpers.walks import assert_like_fresh, tilted
 from vicinal._neighbors.cpu.inclusive import backend
 
-SIZES = [{}, {"capacity": 1200}, {"segments": [800, 0, 400]}, {"layout": "matrix", "width": 40}]
+SIZES = [{}, {"capacity": 1000}, {"segments": [800, 0, 400]}, {"layout": "matrix", "width": 28}]
 
 
 def inclusive(**options):
@@ -79,10 +79,10 @@ def test_dropped_shifts_are_reused_and_others_never(monkeypatch, use_threads, ke
     call, kept = as_batch([liquid(17_000)]) | {"cutoff": 1.8, "half": half}, []
     verlet = vicinal.verlet_list(**call, skin=0.5, strict=False)
     for _ in range(5):
+        kept += [(verlet.neighbors.shifts[1:], verlet.neighbors.shifts[1:].copy())] * keeps_all
         call = call | {"positions": (call["positions"] + 0.02) % call["cell"][0, 0, 0]}
         verlet = verlet.update(call["positions"])
         assert_includes(verlet.neighbors, call)
-        kept += [(verlet.neighbors.shifts[1:], verlet.neighbors.shifts[1:].copy())] * keeps_all
     assert len(copies) == (5 if keeps_all else 1)
     assert all(np.array_equal(*each) for each in kept)
 
@@ -165,7 +165,7 @@ def test_unchecked_faults_are_flagged_and_mended(sizes, fault, inplace):
 
 def test_another_dtype_rebuilds():
     single = PATH[1].astype(np.float32)
-    verlet = inclusive(capacity=1200, distances=True).update(single, inplace=True)
+    verlet = inclusive(capacity=1000, distances=True).update(single, inplace=True)
     assert verlet.rebuilt.all() and verlet.neighbors.distances.dtype == np.float32
 
 

@@ -17,7 +17,7 @@ from tests.helpers.walks import assert_sums, soft
 from vicinal._arrays.torch import TORCH
 
 WRAPPED = np.array([wrapped_step(step)["positions"] for step in range(6)])
-SIZES = [{"capacity": 1200}, {"segments": [800, 0, 400]}, {"layout": "matrix", "width": 40}]
+SIZES = [{"capacity": 1000}, {"segments": [800, 0, 400]}, {"layout": "matrix", "width": 28}]
 
 
 def inclusive(move=tensor, **options):
@@ -55,16 +55,16 @@ def test_a_graph_carries_a_simulation(capture, sizes):
 
 
 def test_unchecked_updates_never_wait(simulator):
-    verlet = inclusive(capacity=1200, check=False).update(tensor(WRAPPED[3]))
+    verlet = inclusive(capacity=1000, check=False).update(tensor(WRAPPED[3]))
     assert simulator.waits == simulator.bytes_read == 0
     assert_step(verlet, 3)
 
 
 def test_checked_updates_share_arrays_and_raise_before_they_write():
-    first, broken = inclusive(capacity=1200).update(tensor(WRAPPED[0])), WRAPPED[1].copy()
+    first, broken = inclusive(capacity=1000).update(tensor(WRAPPED[0])), WRAPPED[1].copy()
     shared = first.update(tensor(WRAPPED[0])).neighbors
     assert shared.j is first.neighbors.j and shared.shifts is first.neighbors.shifts
-    verlet = inclusive(capacity=1200).update(tensor(WRAPPED[0]), inplace=True)
+    verlet = inclusive(capacity=1000).update(tensor(WRAPPED[0]), inplace=True)
     for fault, error in ((0.0, vicinal.CapacityError), (np.nan, vicinal.InputError)):
         broken[:30] = fault
         with pytest.raises(error):
@@ -99,7 +99,7 @@ def test_scan_and_compile():
         return verlet.update(positions, inplace=True), None
 
     with jax.enable_x64():
-        verlet = inclusive(jax.numpy.asarray, capacity=1200)
+        verlet = inclusive(jax.numpy.asarray, capacity=1000)
         assert_step(jax.lax.scan(step, verlet, WRAPPED[2:5])[0], 4)
     verlet = inclusive(**SIZES[1], check=False)
     for positions in WRAPPED[2:5]:

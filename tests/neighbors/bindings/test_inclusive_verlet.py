@@ -22,9 +22,9 @@ from tests.helpers.walks import assert_sums, soft
 MOVES = {"torch": torch.tensor, "jax": jnp.asarray}
 WRAPPED = np.array([wrapped_step(step)["positions"] for step in range(6)])
 CASES = [
-    ({"capacity": 1200}, False),
+    ({"capacity": 1000}, False),
     ({"segments": [800, 0, 400], "check": False}, True),
-    ({"layout": "matrix", "width": 40}, True),
+    ({"layout": "matrix", "width": 28}, True),
 ]
 
 
@@ -78,12 +78,12 @@ def test_made_and_mapped_under_jit():
         verlet = vicinal.verlet_list(POSITIONS + 0 * positions, cell=CELL, **options, **sizes)
         return verlet.update(positions)
 
-    mapped = jax.jit(jax.vmap(lambda positions: run(positions, capacity=1200)))(WRAPPED[:4])
+    mapped = jax.jit(jax.vmap(lambda positions: run(positions, capacity=1000)))(WRAPPED[:4])
     for k in range(4):
         assert_step(jax.tree.map(lambda leaf, k=k: np.asarray(leaf)[k], mapped), k)
     with pytest.raises(vicinal.InputError, match="pass capacity="):
         jax.jit(run)(POSITIONS)
-    unchecked = jax.jit(lambda *given: run(*given, capacity=1200, check=False))
+    unchecked = jax.jit(lambda *given: run(*given, capacity=1000, check=False))
     failed = unchecked(POSITIONS, np.array([0, 40, 30, 50]))
     assert not failed.ok.any() and jnp.isnan(failed.neighbors.distances).all()
 
@@ -130,7 +130,7 @@ class Overwrite(torch.nn.Module):
 
 @pytest.mark.parametrize("exports", [False, True])
 def test_an_earlier_list_outlives_compiled_overwriting(exports):
-    sizes, moved = {"capacity": 1200, "check": False}, torch.tensor(WRAPPED[3])
+    sizes, moved = {"capacity": 1000, "check": False}, torch.tensor(WRAPPED[3])
     overwrite = torch.compile(Overwrite(), fullgraph=True, backend="aot_eager")
     if exports:
         example, saved = (inclusive(torch.tensor, **sizes), moved), io.BytesIO()
@@ -147,7 +147,7 @@ def test_an_earlier_list_outlives_compiled_overwriting(exports):
 
 
 def test_mapped_in_torch():
-    verlet = inclusive(torch.tensor, capacity=1200)
+    verlet = inclusive(torch.tensor, capacity=1000)
     mapped = torch.vmap(verlet.update)(torch.tensor(WRAPPED[2:4]))
     for k in range(2):
         assert_step(torch.utils._pytree.tree_map(lambda leaf, k=k: leaf[k], mapped), k + 2)
@@ -181,7 +181,7 @@ def test_gradients_in_torch(sizes, inplace, compiles):
             np.testing.assert_allclose(ours, theirs, atol=1e-10)
 
 
-@pytest.mark.parametrize("sizes", [{}, {"capacity": 1200}])
+@pytest.mark.parametrize("sizes", [{}, {"capacity": 1000}])
 def test_gradients_in_jax(sizes):
     verlet = inclusive(jnp.asarray, **sizes)
     gradients = jax.grad(lambda *given: smooth_energy(verlet.update(*given).neighbors), (0, 1))
@@ -194,7 +194,7 @@ def test_gradients_in_jax(sizes):
 
 def test_a_gradient_through_overwritten_pairs_raises():
     positions = torch.tensor(WRAPPED[1], requires_grad=True)
-    verlet = inclusive(torch.tensor, capacity=1200)
+    verlet = inclusive(torch.tensor, capacity=1000)
     total = verlet.update(positions, inplace=True).neighbors.distances.sum()
     verlet.update(torch.tensor(WRAPPED[2]), inplace=True)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
