@@ -262,7 +262,7 @@ def _over_verlet_list(
     _refuse_one_sided(arguments)
     wanted = "positions", "cutoff", "cell", "pbc", *_KEYWORDS.defaults
     unused = [name for name in arguments if name not in wanted or name in (*_NO_EFFECT, "params")]
-    state = verlet._state | {"valid": verlet.ok}
+    state = verlet._state_for_potentials()
     arguments = without(arguments, unused)
     if are_terms(potential, params):
         unit = dict(verlet._options).get("length_unit")
