@@ -61,6 +61,14 @@ def rare_types(atoms):
     )
 
 
+def ions_among_many_types(atoms):
+    (positions, _), others = liquid(atoms), range(1, 41)
+    types = np.where(np.arange(atoms) < IONS, 0, np.arange(atoms) % len(others) + 1)
+    lengths = {(a, b): 3.0 / (1 + (a * b % 7 == 1)) for a in others for b in others}
+    cutoffs = vicinal.TypeCutoffs(types, lengths | {(0, b): 1e3 for b in others})
+    return search(positions, cutoffs), None
+
+
 def nearest_ion(atoms):
     positions, side = liquid(atoms)
     cutoffs = vicinal.TypeCutoffs(1 * (np.arange(atoms) < IONS), {(0, 1): 1e3})
@@ -138,6 +146,7 @@ CASES = {
     "cutoff of 10⁻³ Å, open": (tiny_cutoff(1e-3), 10_000),
     "one radius of half the cell": (one_large_radius, 4_000),
     "1,000 Å between 10 ions": (rare_types, 40_000),
+    "1,000 Å from 10 ions to 40 other types": (ions_among_many_types, 10_000),
     "the nearest of 10 ions": (nearest_ion, 4_000),
     "droplet wrapped in 10⁸ Å": (droplet_in_box(1e8), 5_000),
     "droplet wrapped in 10⁹ Å": (droplet_in_box(1e9), 2_500),

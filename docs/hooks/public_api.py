@@ -4,7 +4,7 @@ import re
 
 import griffe
 
-ONLY_RETURNED = ("PairTable", "Plan", "PotentialResult")
+ONLY_RETURNED = ("PairHistogram", "PairTable", "Plan", "PotentialResult", "Triplets")
 ENTRY = re.compile(r"(?m)^    \w+(?:, \w+)*:")  # of `Attributes:`, such as "i, j:"
 
 

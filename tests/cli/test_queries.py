@@ -1,4 +1,4 @@
-"""`vicinal neighbors` with `--queries` and `--sort distance`."""
+"""`vicinal neighbors` with `--queries` and `--sort-by-distance`."""
 
 import json
 from pathlib import Path
@@ -27,7 +27,7 @@ def _files(any_command):
 
 @pytest.mark.parametrize(("file", "frames"), [("one.traj", [0, 0]), ("two.traj", [0, 1])])
 def test_one_frame_of_queries_serves_all_or_each_has_its_own(neighbors_command, file, frames):
-    command = "in.traj", "--cutoff", 3, "--queries", file, "--sort", "distance"
+    command = "in.traj", "--cutoff", 3, "--queries", file, "--sort-by-distance"
     queries = np.array([PROBES[k].positions for k in frames])
     expected = vicinal.neighbor_list(STRUCTURES, 3.0, queries=queries, sort="distance")
     _, text = neighbors_command(*command, "-o", "pairs.npz", "--json")
@@ -75,12 +75,13 @@ def test_unusable_queries_are_refused(neighbors_command):
         assert message in neighbors_command("in.traj", "--cutoff", 3, *arguments)[0]
 
 
-def test_a_file_may_still_follow_sort_even_if_it_is_named_distance(neighbors_command):
-    ase.io.write("distance", STRUCTURES, format="extxyz")
-    options = "--cutoff", 3, "--format", "extxyz", "-o", "a.npz"
-    assert not neighbors_command("--sort", "distance", "distance", *options)[0]
-    with np.load("a.npz") as saved:
-        assert len(saved["frames"]) == 4 and (np.diff(saved["j"][: saved["ptr"][1]]) >= 0).all()
+def test_a_job_takes_queries_from_a_file():
+    probes = ase.Atoms("He2", [[0.3, 0.1, 0.2], [1.0, 1.2, 0.4]])
+    probes.write("probes.xyz")
+    rows = datasets.neighbors("in.traj", "a", 3.0, queries="probes.xyz", sort=True)
+    for row, atoms in zip(rows, STRUCTURES, strict=True):
+        own = vicinal.neighbor_list(atoms, 3.0, queries=probes.positions, sort=True)
+        assert (row["i"].tolist(), row["j"].tolist()) == (own.i.tolist(), own.j.tolist())
 
 
 def test_a_job_sorts_by_distance_and_refuses_the_cutoffs_of_one_batch():

@@ -1,5 +1,6 @@
 """Reading the folders that `store_release.py` wrote."""
 
+import contextlib
 import gzip
 import json
 import pickle
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import vicinal
 
 RELEASES = sorted((Path(__file__).parents[1] / "data").glob("released-*"))
 
@@ -44,7 +47,10 @@ def attributes(value):
         return value.as_posix()
     if not type(value).__module__.startswith("vicinal"):
         return type(value).__name__
-    found = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+    found = {}
+    for name in [name for name in dir(value) if not name.startswith("_")]:
+        with contextlib.suppress(vicinal.InputError):  # as `reverse` raises for a half list
+            found[name] = getattr(value, name)
     found = {name: attributes(each) for name, each in found.items() if not callable(each)}
     return found | {"class": type(value).__name__}
 

@@ -29,7 +29,8 @@ def test_the_signature_is_short_and_has_a_real_return_type(name):
     signature = inspect.signature(PUBLIC[name])
     assert len(str(signature)) < 600
     assert signature.return_annotation is not signature.empty
-    assert "Any" not in str(signature).rpartition("->")[2].split("[")[0]
+    if name != "vicinal.count_neighbors":  # which returns a bare array of any framework
+        assert "Any" not in str(signature).rpartition("->")[2].split("[")[0]
 
 
 @pytest.mark.parametrize("name", CLASSES)

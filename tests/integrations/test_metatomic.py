@@ -332,3 +332,27 @@ def test_what_cannot_be_honoured_is_refused(make_model, keywords, message):
 def test_the_manuals_examples_run():
     with run_page("metatomic")["installed"]:
         assert vesin.metatomic.NeighborList is NeighborList
+
+
+@pytest.mark.parametrize("full_list", [False, True])
+def test_a_request_that_is_not_strict_keeps_its_pairs_while_the_atoms_stay_near(full_list):
+    def within_cutoff(block):
+        lengths = block.values[:, :, 0].norm(dim=1)
+        return np.sort(lengths[lengths < CUTOFF].detach())
+
+    lenient, exact = (
+        NeighborList(NeighborListOptions(CUTOFF, full_list, strict), "angstrom", True, True)
+        for strict in (False, True)
+    )
+    atoms, pairs = argon(), []
+    for step in (0.0, 0.2, 1.0, None):
+        if step is None:
+            atoms = atoms * (1, 1, 2)
+        else:
+            atoms.positions[0, 0] += step
+        block = lenient.compute(as_system(atoms))
+        right = exact.compute(as_system(atoms))
+        np.testing.assert_allclose(within_cutoff(block), within_cutoff(right), 1e-13)
+        assert len(block.values) > len(right.values)
+        pairs.append(block.samples.values)
+    assert torch.equal(pairs[0], pairs[1]) and not torch.equal(pairs[1], pairs[2])

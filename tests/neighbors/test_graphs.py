@@ -216,10 +216,10 @@ def test_changed_arrays_are_refused():
     rows = [{"counts": pairs.counts + 1}, {"ptr": pairs.ptr - 1}, {"ptr": pairs.ptr[:-1]}]
     rows.append({"ptr": 0 * pairs.ptr, "counts": 0 * pairs.counts + 400})
     for arrays in rows:
-        with pytest.raises(vicinal.InputError, match="do not fit together"):
+        with pytest.raises(vicinal.InputError, match="that no search returns"):
             vicinal.triplets(changed(pairs, **arrays))
     for arrays in (*rows, {"j": pairs.j - 1}, {"j": pairs.j + 9}, {"shifts": pairs.shifts[1:]}):
-        with pytest.raises(vicinal.InputError, match="do not fit together"):
+        with pytest.raises(vicinal.InputError, match="that no search returns"):
             _ = changed(pairs, **arrays).reverse
 
 

@@ -198,5 +198,5 @@ def test_bad_input_is_refused(options, message):
 def test_changed_indices_are_refused():
     verlet = inclusive(distances=True)
     verlet.neighbors.j[3] = 50
-    with pytest.raises(vicinal.InputError, match="do not fit together"):
+    with pytest.raises(vicinal.InputError, match="that no search returns"):
         verlet.update(PATH[1])

@@ -138,3 +138,16 @@ def test_a_small_matrix_of_a_fixed_width_skips_the_phases(options, monkeypatch):
     found = vicinal.neighbor_matrix(**given, width=right.required, fill_value=-1)
     for name in ("indices", "shifts", "counts", "distances", "fill_value", "ok"):
         np.testing.assert_array_equal(getattr(found, name), getattr(right, name))
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.bounds_build
+def test_a_small_cell_list_skips_the_phases(half, monkeypatch):
+    given = as_batch([liquid(500), liquid(7)]) | {"cutoff": 2.0, "half": half, "vectors": True}
+    methods = vicinal.plan(**given).methods
+    assert list(methods) == ["cell_list", "naive"]
+    right = vicinal.neighbor_list(**given, method=methods)
+    monkeypatch.setattr(CpuSearch, "survey", None)
+    found = vicinal.neighbor_list(**given)
+    np.testing.assert_array_equal(table(found), table(right))
+    np.testing.assert_array_equal(found.vectors, right.vectors)

@@ -10,6 +10,8 @@ import vicinal
 from benchmarks import uneven
 from tests.helpers.strategies import seeds
 from tests.helpers.support import Structure, in_order, lengths, liquid, table
+from vicinal._neighbors.cpu.cutoff_classes import classify
+from vicinal._neighbors.inputs.request import Request
 
 pytestmark = [pytest.mark.bounds_build, pytest.mark.generic_build]
 SCALES = [0.0, 1e-200, 1e-13, 1e-7, 1e-2, 1.0, 5.0, 1e3, 1e8, 1e15, 1e40, 1e160]
@@ -187,3 +189,18 @@ def test_the_shells_of_a_crystal_are_sorted_exactly(dtype, rattle):
     order = np.lexsort([lengths(structure.vectors(pairs)), pairs[:, 0]])
     found = vicinal.neighbor_list(structure.positions, 12.0, structure.cell, sort="distance")
     np.testing.assert_array_equal(table(found), pairs[order])
+
+
+@pytest.mark.parametrize("count", [40, 300], ids=["dense table", "sparse table"])
+def test_among_many_types_a_rare_one_that_reaches_far_has_a_class_of_its_own(count):
+    random = np.random.default_rng(0)
+    types, positions = np.r_[0, 0, np.arange(598) % count + 1], random.uniform(0, 20, (600, 3))
+    lengths = {(0, b): 25.0 for b in range(1, count + 1)}
+    lengths |= {(a, a): 3.0 / 2 ** (a % 3) for a in range(1, count + 1)}
+    call = {"positions": positions, "cutoff": vicinal.TypeCutoffs(types, lengths, 2.0)}
+    classes, cutoffs, _ = classify(Request(call))
+    assert cutoffs[np.ix_(classes[2:], classes[2:])].max() == 3.0
+    found, right = (
+        vicinal.neighbor_list(**call, sort=True, method=each) for each in ("cluster_tile", "naive")
+    )
+    np.testing.assert_array_equal(table(found), table(right))

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,3 +89,7 @@ class ArrayGroup:
 
 # The memory that an array spans, the place of its first element in that, and its steps.
 Strided = tuple[DeviceArray, int, tuple[int, ...]]
+
+
+# Returns the arrays of an output, given its index and its size. It is called once for each output.
+Allocator = Callable[[int, int], ArrayGroup]

@@ -47,6 +47,10 @@ class Framework:
         """int64, where the framework has it."""
         return self.xp.int64
 
+    def largest_count(self) -> int:
+        """A bound on the totals that `index_dtype` can report."""
+        return 2**62 if self.index_dtype() == self.xp.int64 else 2**31 - 1
+
     def real_dtype(self) -> Any:
         """float64, where the framework has it."""
         return self.xp.float64

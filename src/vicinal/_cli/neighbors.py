@@ -21,7 +21,6 @@ NPZ_FORMAT_VERSION = 1
 _LIST_FIELDS = ("i", "j", "shifts", "ptr", "counts")
 _MATRIX_FIELDS = ("indices", "shifts", "counts")
 _MAX_TARGET_RANGE = 10**7
-_BY_DISTANCE = Path("distance")
 
 
 def _pair_option(help_text: str, *flags: str, **more: Any) -> Any:
@@ -62,9 +61,9 @@ def neighbors(
             "--output", "-o", help="Save to NAME.npz, or stream to a folder NAME.parquet."
         ),
     ] = None,
-    sort: Annotated[
-        bool,
-        typer.Option("--sort", help="Order each row by j and shift; or write --sort distance."),
+    sort: Annotated[bool, typer.Option("--sort", help="Order each row by j and shift.")] = False,
+    sort_by_distance: Annotated[
+        bool, typer.Option("--sort-by-distance", help="Order each row by distance.")
     ] = False,
     vectors: Annotated[bool, typer.Option("--vectors", help="Save pair vectors too.")] = False,
     distances: Annotated[bool, typer.Option("--distances", help="Save distances too.")] = False,
@@ -90,10 +89,7 @@ def neighbors(
     Example: vicinal neighbors water.extxyz --cutoff 5 -o pairs.npz --plot rdf.png
     """
     arguments = dict(locals())
-    # `--sort` takes no value, so that a file may follow it. The word thus arrives among the files.
-    if sort and _BY_DISTANCE in files and len(files) > 1 and not _BY_DISTANCE.exists():
-        arguments["sort"] = _BY_DISTANCE.name
-        files.remove(_BY_DISTANCE)
+    arguments["sort"] = "distance" if sort_by_distance else sort
     options.check_output(output, ".npz")
     archive = None if options.is_dataset(output) else output
     if not (cutoff or pair_cutoff or radii is not None):

@@ -37,17 +37,17 @@ def check_name(path: Path) -> None:
 def radial_curves(job: NeighborJob, totals: Totals) -> RadialCurves:
     radial = totals["lengths"]
     curves, last_bin = radial["curves"], max(map(int, radial["curves"][ALL_ATOMS]["counts"] or [0]))
-    edges, shown = bin_edges(job.longest_cutoff, last_bin), _shown_curves(job, radial)
+    edges, merged = bin_edges(job.longest_cutoff, last_bin)
     is_normalised = not (radial["open"] or job.settings["nearest"]) and curves[ALL_ATOMS]["ideal"]
     rows_by_element = _rows_by_element(curves)
     heights = {}
-    for name in shown:
+    for name in _shown_curves(job, radial):
         bins, counts = as_arrays(curves[name]["counts"])
         if is_normalised:
             scale = curves[name]["ideal"] * 4 / 3 * np.pi * np.diff(edges**3)
         else:
             scale = max(rows_by_element[name.partition("–")[0]], 1) * np.diff(edges)
-        heights[name] = np.bincount(bins, counts, len(edges) - 1) / scale
+        heights[name] = np.bincount(bins // merged, counts, len(edges) - 1) / scale
     return RadialCurves(edges, heights, bool(is_normalised))
 
 

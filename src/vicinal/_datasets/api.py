@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from .._arrays.scalars import as_switch
 from ..errors import InputError
 from .files import as_paths
 from .jobs.neighbors import NeighborJob
+from .jobs.query_file import QueryFile
 from .jobs.runner import DatasetJob, JobRunner
 from .jobs.structure_job import ReadOptions
 from .jobs.validation import ValidationJob
@@ -44,6 +46,7 @@ def neighbors(
     output: FilePath,
     cutoff: float | tuple[float, ...] | None = None,
     *,
+    queries: FilePath | None = None,
     format: str | None = None,
     cell: Any = None,
     pbc: Any = None,
@@ -63,6 +66,7 @@ def neighbors(
             or any format that ASE reads.
         output: the folder to write. If it holds an unfinished run of this job, that is resumed.
         cutoff: a length in Å, or a tuple of lengths.
+        queries: a file whose atoms are the rows, with one frame for all structures or one for each.
         format: a suffix such as `"pdb"`, or ASE's name for the format. Pass it if the names of the
             files do not show it.
         cell: replaces the cell of every structure: 3 lengths, 3 lengths and 3 angles in degrees,
@@ -93,7 +97,10 @@ def neighbors(
         >>> [len(row["i"]) for row in data]
         [12, 8]
     """
-    job = NeighborJob(cutoff, options, ReadOptions(format, cell, pbc))
+    query_file = None if queries is None else QueryFile(Path(queries))
+    for doubt in () if query_file is None else query_file.doubts:
+        warnings.warn(str(doubt), stacklevel=2)
+    job = NeighborJob(cutoff, options, ReadOptions(format, cell, pbc), queries=query_file)
     return _write(job, files, output, skip_invalid, client, progress)
 
 

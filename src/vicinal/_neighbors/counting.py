@@ -18,7 +18,6 @@ from .results.histogram import PairHistogram
 
 _COUNT_KEYWORDS = Keywords("count_neighbors", CountOptions)
 _HISTOGRAM_KEYWORDS = Keywords("pair_histogram", HistogramOptions, Types)
-_MAX_INT32 = 2**31 - 1
 
 
 @shows_options(CountOptions)
@@ -135,6 +134,6 @@ def pair_histogram(
         numbers = [in_framework_of(framework, like, each) for each in numbers]
     type_count = None if names is None else len(names)
     operation = LengthHistogram(arguments, None, bins, type_count, *numbers)
-    if framework is not None and framework.index_dtype() != framework.xp.int64:
-        operation.max_count = _MAX_INT32
+    if framework is not None:
+        operation.max_count = framework.largest_count()
     return PairHistogram._from_arrays(dispatch.run(operation), (names,))

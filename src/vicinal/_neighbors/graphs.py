@@ -13,8 +13,6 @@ from .results import slots
 from .results.lists import COMPUTED, NeighborList, NeighborMatrix
 from .results.triplets import Triplets
 
-_MAX_INT32 = 2**31 - 1
-
 
 def triplets(
     pairs: NeighborList | NeighborMatrix,
@@ -67,14 +65,18 @@ def triplets(
         _number("ordered", ordered),
         _number("capacity", capacity),
     )
-    if framework.index_dtype() != framework.xp.int64:
-        operation.max_count = _MAX_INT32
+    operation.max_count = framework.largest_count()
     if cutoff is not None:
         measures = pairs.vectors if pairs.distances is None else pairs.distances
         if measures is None:
             raise InputError(
                 "a cutoff for triplets needs the lengths of the pairs",
                 "search with distances=True or vectors=True",
+            )
+        if is_quantity(cutoff):
+            raise InputError(
+                "the cutoff of triplets has a unit, but the lengths of a result have none",
+                "pass a plain number, in the unit of the positions",
             )
         operation.cutoff = _number("cutoff", cutoff)
         operation.measures = framework.stop_gradient(measures)

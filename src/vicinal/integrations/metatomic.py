@@ -7,7 +7,8 @@ TorchScript compiles every method of `NeighborList`, so those use only what it u
 # mypy: disable-error-code="attr-defined"
 
 from contextlib import ExitStack
-from typing import Union
+from typing import Any, Union
+from weakref import WeakKeyDictionary
 
 import torch
 from metatensor.torch import Labels, TensorBlock
@@ -28,6 +29,10 @@ from ._install import replace_everywhere
 __all__ = ["NeighborList", "install", "neighbor_lists_for_model"]
 
 _Systems = Union[System, list[System]]  # noqa: UP007, as a class of TorchScript has no `|`
+# A model pays for each extra pair, and far more than the search does.
+_LARGEST_SKIN_IN_CUTOFFS = 0.1
+# Each calculator's Verlet list, and the systems that it suits. TorchScript could not hold them.
+_verlet_lists: WeakKeyDictionary[Any, tuple[Any, vicinal.VerletList]] = WeakKeyDictionary()
 
 
 def install() -> ExitStack:
@@ -48,7 +53,7 @@ def install() -> ExitStack:
 
 
 class NeighborList:
-    """Computes one requested list. It has no pair beyond the cutoff, so it is always `strict`.
+    """Computes one requested list.
 
     For a whole model, use `neighbor_lists_for_model`, which finds its requests for you. Turn
     `check_consistency` on only to debug, as it costs extra time.
@@ -58,7 +63,9 @@ class NeighborList:
         length_unit: the unit of the systems, and so of the pair vectors.
         torchscript: unused. A model that holds this object can always be scripted.
         check_consistency: have metatomic check each list against its system.
-        skin: unused. Every call searches anew.
+        skin: for a request that is not `strict`, a list may reach this much farther, and is then
+            reused while the atoms stay near. At most a tenth of the cutoff is used, and none in
+            TorchScript. Pass 0 for unrelated systems.
         sorted: unused. The pairs are always ordered by their first atom.
         algorithm: unused.
         n_threads: unused; see `vicinal.set_num_threads`.
@@ -90,6 +97,7 @@ class NeighborList:
         self.options = options
         self.length_unit = length_unit
         self.check_consistency = check_consistency
+        self.skin = float(skin)
         self._components = Labels("xyz", torch.arange(3, dtype=torch.int32)[:, None])
         self._properties = Labels("distance", torch.zeros(1, 1, dtype=torch.int32))
 
@@ -112,9 +120,7 @@ class NeighborList:
         if torch.jit.is_scripting():
             pairs = vicinal.torch.neighbor_list(positions, cutoff, cell, system.pbc, half=half)
         else:  # this one can leave out the distances, and has int32 indices
-            pairs = vicinal.neighbor_list(
-                positions, cutoff, cell, system.pbc, half=half, vectors=True
-            )
+            pairs = _search(self, positions, cutoff, cell, system.pbc)
         samples = torch.column_stack([pairs.i, pairs.j, pairs.shifts])
         names = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
         block = TensorBlock(
@@ -147,6 +153,30 @@ class NeighborList:
             system.add_neighbor_list(self.options, self.compute(system, copy))
 
 
+def _search(
+    calculator: NeighborList,
+    positions: torch.Tensor,
+    cutoff: float,
+    cell: torch.Tensor,
+    pbc: torch.Tensor,
+) -> Any:
+    options: Any = {"half": not calculator.options.full_list, "vectors": True}
+    # Stored calculators may have no skin.
+    skin = min(getattr(calculator, "skin", 0.0), _LARGEST_SKIN_IN_CUTOFFS * cutoff)
+    if calculator.options.strict or not skin > 0:
+        return vicinal.neighbor_list(positions, cutoff, cell, pbc, **options)
+    kind = len(positions), positions.device, pbc.tolist(), cutoff, skin, options
+    earlier_kind, verlet = _verlet_lists.get(calculator, (None, None))
+    if verlet is not None and earlier_kind == kind:
+        verlet = verlet.update(positions, cell)
+    else:
+        verlet = vicinal.verlet_list(
+            positions, cutoff, cell, pbc, skin=skin, strict=False, **options
+        )
+    _verlet_lists[calculator] = kind, verlet
+    return verlet.neighbors
+
+
 def neighbor_lists_for_model(
     system_length_unit: str,
     model: torch.nn.Module,
@@ -165,7 +195,7 @@ def neighbor_lists_for_model(
         model_length_unit: the unit of a plain module's cutoffs. It is stored in its requests.
         torchscript: unused.
         check_consistency: have metatomic check each list against its system.
-        skin: unused.
+        skin: as in `NeighborList`.
 
     Examples:
         >>> import torch
@@ -185,7 +215,7 @@ def neighbor_lists_for_model(
     else:
         requests = _requests_of_module(model, model_length_unit)
     return [
-        NeighborList(options, system_length_unit, torchscript, check_consistency)
+        NeighborList(options, system_length_unit, torchscript, check_consistency, skin)
         for options in requests
     ]
 

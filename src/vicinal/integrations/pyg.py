@@ -287,7 +287,7 @@ def _search(
         options["nearest"] = limit if limit < 2**31 else None
     if cell is None:
         x = _in_three_dimensions(x)
-    elif (cell := _as_array(cell)).ndim == 2 and len(cell) > 3:
+    elif (cell := _as_array(cell)).ndim == 2 and len(cell) > 3 and cell.shape[1] == 3:
         cell = _split_by_graph(cell)
     if pbc is not None and (pbc := _as_array(pbc)).ndim == 1 and len(pbc) > 3:
         pbc = _split_by_graph(pbc)

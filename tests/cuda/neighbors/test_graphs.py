@@ -94,14 +94,14 @@ def test_changed_arrays_are_refused():
     pairs = moved(search(**BATCH))
     bad_rows = changed(pairs, counts=pairs.counts + 1)
     assert not vicinal.triplets(bad_rows, capacity=9000, check=False).ok
-    with pytest.raises(vicinal.InputError, match="do not fit together"):
+    with pytest.raises(vicinal.InputError, match="that no search returns"):
         vicinal.triplets(bad_rows)
     for bad in (
         bad_rows,
         changed(pairs, j=pairs.j + 9),
         changed(pairs, shifts=pairs.shifts.long()),
     ):
-        with pytest.raises(vicinal.InputError, match="do not fit together"):
+        with pytest.raises(vicinal.InputError, match="that no search returns"):
             _ = bad.reverse
 
 

@@ -69,6 +69,19 @@ def test_an_exported_program():
     assert_as_in_numpy(torch.export.load(file).module()(*inputs), arrays)
 
 
+def test_a_compiled_batch_may_leave_its_number_of_systems_open():
+    def counts(positions, labels):
+        cell = [[5.0, 0.0, 0.0], [0.0, 5.0, 0.0], [0.0, 0.0, 6.0]]
+        histogram = vicinal.pair_histogram(positions, 3.0, cell, batch_idx=labels)
+        return vicinal.count_neighbors(positions, 3.0, cell, batch_idx=labels), histogram.counts
+
+    _, positions, labels = arrays_for(1, 20, 20)
+    compiled = torch.compile(counts, fullgraph=True, dynamic=True, backend="aot_eager")
+    found = compiled(torch.tensor(positions), torch.tensor(labels))
+    for array, right in zip(found, counts(positions, labels), strict=True):
+        np.testing.assert_array_equal(array, right)
+
+
 def test_jit_and_vmap():
     def histogram(frame):
         return vicinal.pair_histogram(frame, 3.0, [5, 5, 6], bins=7, types=NAMES)

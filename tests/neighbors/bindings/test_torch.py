@@ -110,7 +110,7 @@ def test_views_parameters_and_integers():
         ({"positions": P.numpy()}, "cell comes from torch, but positions does not"),
         ({"cell": C.to("meta")}, "cell is on device meta, but positions on cpu"),
         ({"cell": list(C)}, "stack it"),
-        ({"cell": C[0]}, "cell must have shape"),
+        ({"cell": C[:2]}, "cell must have shape"),
         ({"cutoff": vicinal.Radii(torch.ones(40, device="meta"))}, "cutoff is on device meta"),
         ({"cutoff": -1.0}, "positive"),
         ({"half": "yes"}, "True or False"),

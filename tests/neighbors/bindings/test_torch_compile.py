@@ -174,7 +174,7 @@ def test_wrong_calls_raise_though_unchecked():
     positions, cell, _ = tensors(30)
     out = vicinal.neighbor_list(positions, 3.0, capacity=900)
     for changes, message in [
-        ({"cell": cell[0], "capacity": 9}, "cell must have shape"),
+        ({"cell": cell[:2], "capacity": 9}, "cell must have shape"),
         ({"out": out, "rebuild": torch.ones(2, dtype=bool)}, "rebuild must have shape"),
         ({"out": out, "batch_ptr": torch.tensor([0, 9, 30])}, "same numbers of atoms and systems"),
     ]:

@@ -35,9 +35,7 @@ class ChunkPairs(NamedTuple):
     offsets: np.ndarray
     row_offsets: np.ndarray  # Those of the queries, or else the same.
     lists: list[NeighborList]  # One for each cutoff, unless the pairs are only counted.
-    tallies: list[
-        tuple[int, np.ndarray]
-    ]  # For each cutoff: the pairs, and the coordination numbers.
+    tallies: list[tuple[int, np.ndarray]]  # For each cutoff: the pairs, and the coordinations.
     lengths: Totals | None
     plan: Plan
     seconds: float

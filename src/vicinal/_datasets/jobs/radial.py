@@ -5,6 +5,7 @@ curve has the `counts` of its occupied bins, its `rows`, and the pairs per volum
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,23 +19,26 @@ from .runner import Totals
 
 ALL_ATOMS = "all atoms"
 MAX_ELEMENTS = 8  # a plot cannot show the pairs of more
-_BINS = 200
+_BINS, _MOST_DRAWN_BINS = 200, 2000
 _BIN_WIDTH_WITHOUT_CUTOFF = 0.02
 
 
-def bin_edges(cutoff: float | None, last_bin: int) -> np.ndarray:
-    if cutoff is None:
-        return _BIN_WIDTH_WITHOUT_CUTOFF * np.arange(last_bin + 2)
-    return np.linspace(0, cutoff, _BINS + 1)
+def bin_edges(cutoff: float | None, last_bin: int) -> tuple[np.ndarray, int]:
+    """The edges to draw, and how many stored bins lie between two of them."""
+    if cutoff is not None:
+        return np.linspace(0, cutoff, _BINS + 1), 1
+    merged = last_bin // _MOST_DRAWN_BINS + 1
+    return _BIN_WIDTH_WITHOUT_CUTOFF * merged * np.arange(last_bin // merged + 2), merged
 
 
 def count_values(values: np.ndarray) -> dict[str, int]:
     """How often each value occurs."""
-    return _occupied(np.bincount(values))
+    counts = np.bincount(values)
+    return _occupied(range(len(counts)), counts)
 
 
-def _occupied(counts: np.ndarray) -> dict[str, int]:
-    return {str(value): int(counts[value]) for value in np.flatnonzero(counts)}
+def _occupied(values: Sequence[int], counts: np.ndarray) -> dict[str, int]:
+    return {str(values[k]): int(counts[k]) for k in np.flatnonzero(counts).tolist()}
 
 
 def as_arrays(counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -57,25 +61,26 @@ def radial_totals(
     if cutoff is None:
         if isinstance(search["cutoff"], tuple):
             search["cutoff"] = max(search["cutoff"])
-        counts = _counts_of_list(search, types, row_types, len(names))
+        bins, counts = _counts_of_list(search, types, row_types, len(names))
         ideal = np.full(counts.shape[:2], np.nan)
     else:
         search |= {"cutoff": cutoff, "query_types": None if queries is None else query_types}
         found = pair_histogram(**search, bins=_BINS, types=types, num_types=len(names))
-        counts, ideal = found.counts, found._ideal[..., 0]
+        bins, counts, ideal = range(_BINS), found.counts, found._ideal[..., 0]
     if arguments["self_pairs"] and queries is None:
-        counts[..., 0] = 0
+        counts[..., :1] = 0
     rows = np.bincount(row_types, minlength=len(names))
-    curves = {ALL_ATOMS: _curve(counts.sum(axis=(0, 1)), rows.sum(), ideal.sum())}
+    curves = {ALL_ATOMS: _curve(bins, counts.sum(axis=(0, 1)), rows.sum(), ideal.sum())}
     for (a, first), (b, second) in itertools.product(enumerate(names), repeat=2):
         if names != [ALL_ATOMS] and rows[a]:
-            curves[f"{first}–{second}"] = _curve(counts[a, b], rows[a], ideal[a, b])
+            curves[f"{first}–{second}"] = _curve(bins, counts[a, b], rows[a], ideal[a, b])
     is_bulk = np.isfinite(ideal).all()
     return {"curves": curves, "unsplit": int(names == [ALL_ATOMS]), "open": int(not is_bulk)}
 
 
-def _curve(counts: np.ndarray, rows: int, ideal: float) -> Totals:
-    return {"counts": _occupied(counts), "rows": int(rows), "ideal": float(np.nan_to_num(ideal))}
+def _curve(bins: Sequence[int], counts: np.ndarray, rows: int, ideal: float) -> Totals:
+    occupied = _occupied(bins, counts)
+    return {"counts": occupied, "rows": int(rows), "ideal": float(np.nan_to_num(ideal))}
 
 
 def _elements(structures: list[Any]) -> tuple[list[str], np.ndarray]:
@@ -94,10 +99,14 @@ def _elements(structures: list[Any]) -> tuple[list[str], np.ndarray]:
 
 def _counts_of_list(
     search: dict[str, Any], types: np.ndarray, row_types: np.ndarray, type_count: int
-) -> np.ndarray:
-    """A histogram's bins end at the longest cutoff, and here each chunk would have another."""
+) -> tuple[Sequence[int], np.ndarray]:
+    """The occupied bins, and their counts by type.
+
+    A histogram's bins end at the longest cutoff, and here each chunk would have another.
+    """
     pairs = neighbor_list(**search, distances=True)
-    places = (pairs.distances / _BIN_WIDTH_WITHOUT_CUTOFF).astype(np.int64)
-    counts = np.zeros((type_count, type_count, places.max(initial=0) + 1), np.int64)
+    lengths = (pairs.distances / _BIN_WIDTH_WITHOUT_CUTOFF).clip(max=2**62)
+    bins, places = np.unique(lengths.astype(np.int64), return_inverse=True)
+    counts = np.zeros((type_count, type_count, len(bins)), np.int64)
     np.add.at(counts, (row_types.repeat(pairs.counts), types[pairs.j], places), 1)
-    return counts
+    return bins.tolist(), counts

@@ -30,7 +30,7 @@ def classify(request: Request) -> CutoffClasses:
             cutoffs = np.add.outer(largest, largest)
     else:
         assert rule.table is not None and rule.types is not None
-        type_classes, cutoffs = _classify_types(rule.table)
+        type_classes, cutoffs = _classify_types(rule.table, rule.types)
         classes = type_classes[rule.types]
     count, longest = len(cutoffs), max(request.cutoffs)
     atoms = np.bincount(classes, minlength=count)
@@ -58,7 +58,29 @@ def _by_octave(lengths: np.ndarray) -> Any:
     return (ranks // -(-is_present.sum() // MAX_CLASSES))[octaves]
 
 
-def _classify_types(table: TypeTable) -> tuple[np.ndarray, np.ndarray]:
+def _by_reach(table: TypeTable, types: np.ndarray) -> Any:
+    """For many types: classes by a type's largest cutoff, and by its cutoff with the usual atom.
+
+    The second tells a rare type that reaches far from the many types that only it reaches.
+    """
+    largest, shares = table.largest(), np.bincount(types, minlength=table.size) / len(types)
+    volumes = (table.lengths / max(largest.max(), np.finfo(float).tiny)).clip(max=1) ** 3
+    if len(table.keys):
+        rows, columns = np.divmod(table.keys, table.size)
+        named = np.bincount(rows, shares[columns], table.size)
+        usual = np.bincount(rows, shares[columns] * volumes[:-1], table.size)
+        usual += (1 - named).clip(min=0) * volumes[-1]
+    else:
+        usual = volumes.reshape(table.size, table.size) @ shares
+    octaves = np.column_stack([_octaves(largest), _octaves(np.cbrt(usual))])
+    while True:
+        classes = np.unique(octaves @ (octaves.max() + 1, 1), return_inverse=True)[1]
+        if classes.max() < MAX_CLASSES:
+            return classes
+        octaves >>= 1
+
+
+def _classify_types(table: TypeTable, types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The class of each type, and the cutoffs of the classes."""
     keys, lengths, default = table.keys, table.lengths[:-1], table.lengths[-1]
     classes = None
@@ -68,7 +90,7 @@ def _classify_types(table: TypeTable) -> tuple[np.ndarray, np.ndarray]:
         rows = _octaves(lengths).reshape(table.size, table.size)
         classes = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
     if classes is None or classes.max() >= MAX_CLASSES:
-        classes = _by_octave(table.largest())
+        classes = _by_reach(table, types)
     cutoffs = np.full((classes.max() + 1,) * 2, default)
     np.maximum.at(cutoffs, (classes[keys // table.size], classes[keys % table.size]), lengths)
     return classes, cutoffs

@@ -44,7 +44,7 @@ def _build_trees(space: Workspace, nodes: int) -> bool:
     _place_sites(space)
     job.node_count[0] = job.root_total
     job.subtree_atoms = max(job.sorted_atoms // _SUBTREES, _LEAST_SUBTREE_ATOMS)
-    space.run(tree.plant, space.split_into_tasks(job.system_count, cost))
+    space.run(tree.build_roots, space.split_into_tasks(job.system_count, cost))
     if job.node_count[0] <= job.nodes.size:
         space.run(tree.grow_subtrees, space.split_into_tasks(job.node_count[0], cost))
     return job.node_count[0] <= job.nodes.size

@@ -11,22 +11,23 @@ from ..._arrays.host import INT32, INT64
 from ..._runtime.numba.compiler import call, helper, kernel
 from ..._runtime.numba.native import Span, address_of, struct
 from ..._runtime.numba.simd import LANES
-from ..core.methods import NAIVE
+from ..core.methods import CELL_LIST, NAIVE
 from ..core.search_cell import LARGEST_SHIFT
 from ..inputs.layout import Layout
 from ..inputs.request import Request
 from ..results.lists import NeighborList, NeighborMatrix
 from .assemble import LIST_ARRAYS, allocate, call_record, empty_indices, with_call_record
-from .density import SAMPLE_FROM_ATOMS
-from .methods import naive
+from .density import SAMPLE_TABLE_SIZE
+from .methods import cell_list, naive
 from .phases import fill, index, measures, padding, scan, survey
 from .records import NO_QUERIES, CpuJob, Worker
 from .search import SITE_FIELDS, CpuSearch
 
-_MAX_ATOMS = 2**11
+_MAX_ATOMS, _LARGEST_SYSTEM, _MAX_BINS = 2**11, 2**9, 2**14
 _MAX_SYSTEMS, _MAX_IMAGES, _MAX_CANDIDATES, _BLOCK = 2**8, 2**11, 2**12, 2**16
 _MAX_SLOTS = 2**16
-_DECLINED = -1
+_DECLINED, _NEEDS_CELL_LIST = -1, -2
+_METHODS = 1 << NAIVE | 1 << CELL_LIST
 
 
 @struct
@@ -36,6 +37,8 @@ class _Phases:
     bind_request: int
     survey: int
     assign_offsets: int
+    assign_keys: int
+    sort_atoms: int
     place_sites: int
     scan: int
     count_rows: int
@@ -68,7 +71,7 @@ def _search(
     half: bool,
     bytes_per_pair: int,
 ) -> int:
-    """Survey, index and scan. Returns the number of pairs, or `_DECLINED`."""
+    """Survey, index and scan. Returns the number of pairs, or one of the two negative codes."""
     atoms = job.atom_count = (positions32.size + positions64.size) // 3
     job.system_count, job.cutoff, job.half, job.bytes_per_pair = (
         systems,
@@ -79,12 +82,17 @@ def _search(
     unused = phases.no_numbers, phases.no_flags, phases.no_numbers, phases.no_lengths
     call(phases.bind_request, (job, positions32, positions64, offsets, cells, pbc) + unused)  # noqa: RUF005
     _run_on_one_thread(phases.survey, job, worker, systems)
-    if call(phases.assign_offsets, (job,)) >= 0 or job.methods_used != 1 << NAIVE:
+    if call(phases.assign_offsets, (job,)) >= 0 or job.methods_used & ~_METHODS:
         return _DECLINED
-    if job.expected_pairs > _BLOCK // 4:
+    if not job.methods_used or job.expected_pairs > _BLOCK // 4 or job.table_total > _MAX_BINS:
         return _DECLINED
     if job.any_reduced or job.largest_shift >= LARGEST_SHIFT or job.image_total > _MAX_IMAGES:
         return _DECLINED
+    if job.sorted_atoms:
+        if not phases.sort_atoms:
+            return _NEEDS_CELL_LIST
+        _run_on_one_thread(phases.assign_keys, job, worker, atoms)
+        _run_on_one_thread(phases.sort_atoms, job, worker, systems)
     _run_on_one_thread(phases.place_sites, job, worker, atoms)
     worker.next = worker.stop = worker.found = worker.used = 0
     if _run_on_one_thread(phases.scan, job, worker, atoms) != scan.DONE:
@@ -144,6 +152,7 @@ class _SmallSearch(CpuSearch):
         self.reserve(job.sites, _MAX_ATOMS + LANES, *SITE_FIELDS)
         self.reserve(worker.candidates, _MAX_CANDIDATES, *SITE_FIELDS)
         self.reserve(worker, _BLOCK, "block")
+        self.reserve(worker, SAMPLE_TABLE_SIZE, "keys", "table")
         job.threads, job.cutoff_count, job.row_fraction, job.most_neighbors = 1, 1, 1.0, np.inf
         job.class_count, job.pair_fraction, job.output.first_query = 1, 1.0, NO_QUERIES
         job.gather_kernels[NAIVE] = naive.gather.address
@@ -160,6 +169,14 @@ class _SmallSearch(CpuSearch):
             setattr(self.phases, phase.name, phase.address)
         self.addresses = self.address, self.worker_addresses[0], address_of(self.phases)
 
+    def load_cell_list(self) -> None:
+        """Only when it is needed, so that a molecule does not wait for its compilation."""
+        self.reserve(self.job, _MAX_ATOMS, "keys", "order", "spare_order", "sorted_keys")
+        self.reserve(self.job, _MAX_BINS, "table")
+        self.job.gather_kernels[CELL_LIST] = cell_list.gather.address
+        self.phases.assign_keys = index.assign_keys.address
+        self.phases.sort_atoms = index.sort_atoms.address
+
 
 _idle: list[_SmallSearch] = []
 
@@ -170,8 +187,8 @@ def neighbors(request: Request, layout: Layout) -> NeighborList | NeighborMatrix
     positions = batch.positions
     if len(positions) > _MAX_ATOMS or batch.num_systems > _MAX_SYSTEMS:
         return None
-    if len(positions) >= SAMPLE_FROM_ATOMS and batch.sizes().max() >= SAMPLE_FROM_ATOMS:
-        return None  # The survey of such a system needs a table.
+    if len(positions) > _LARGEST_SYSTEM and batch.sizes().max() > _LARGEST_SYSTEM:
+        return None
     if layout.matrix and (
         layout.out is not None or not 0 < len(positions) * (layout.size or 0) <= _MAX_SLOTS
     ):
@@ -186,6 +203,10 @@ def neighbors(request: Request, layout: Layout) -> NeighborList | NeighborMatrix
         job, worker, phases, single, double, batch.offsets, batch.cells, batch.pbc,
         batch.num_systems, request.cutoffs[0], request.half, request.bytes_per_pair,
     )  # fmt: skip
+    if pairs == _NEEDS_CELL_LIST:
+        search.load_cell_list()
+        _idle.append(search)
+        return neighbors(request, layout)
     result = None
     if pairs != _DECLINED:
         result = (

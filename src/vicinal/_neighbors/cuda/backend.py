@@ -1,8 +1,6 @@
 """What the operations ask of a GPU: a launch plan, made from shapes alone, and the launches."""
 
-from collections.abc import Callable
-
-from ..._arrays.device import ArrayGroup, DeviceArray
+from ..._arrays.device import Allocator, DeviceArray
 from ..._runtime.cuda.driver import Limits, Stream
 from ...errors import InputError, VicinalError, _MemoryLimitError
 from ..inputs import messages
@@ -23,8 +21,6 @@ from .verlet import update
 from .verlet.update import VerletUpdatePlan as VerletUpdatePlan
 
 DeviceArrays = dict[str, DeviceArray]
-# Returns the arrays of an output, given its index and its size. It is called once for each output.
-Allocator = Callable[[int, int], ArrayGroup]
 _OLDEST_CAPABILITY = (7, 0)  # the first with synchronizing warp intrinsics
 
 

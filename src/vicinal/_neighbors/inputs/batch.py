@@ -134,7 +134,8 @@ def rank(value: Any) -> int:
     """The number of axes of any array or nested list, with no look at its values."""
     if isinstance(value, (list, tuple)):
         return 1 + (rank(value[0]) if value else 0)
-    return int(getattr(value, "ndim", 0))
+    # `torch.compile(dynamic=True)` cannot ask a number for its attributes.
+    return 0 if isinstance(value, (int, float)) else int(getattr(value, "ndim", 0))
 
 
 def length(value: Any) -> Any:

@@ -10,8 +10,10 @@ from ..._arrays.framework import Array, Framework
 from ..._arrays.host import as_floats, is_foreign
 from ...errors import InputError
 from . import messages
+from .batch import rank
 
 _RADIANS_PER_DEGREE = math.pi / 180.0
+_FULL_TURN_IN_RADIANS = 2 * math.pi
 
 
 def cell_vectors(cell: Any, positions: Any, check: Any) -> Any:
@@ -48,7 +50,9 @@ def cell_vectors(cell: Any, positions: Any, check: Any) -> Any:
 def _is_possible(*box: Any) -> Any:
     a, b, c, alpha, beta, gamma = box
     is_triangle = (alpha < beta + gamma) & (beta < gamma + alpha) & (gamma < alpha + beta)
-    return (a >= 0) & (b >= 0) & (c >= 0) & is_triangle & (alpha + beta + gamma < 360)
+    total = alpha + beta + gamma
+    is_in_degrees = (total > _FULL_TURN_IN_RADIANS) & (total < 360)
+    return (a >= 0) & (b >= 0) & (c >= 0) & is_triangle & is_in_degrees
 
 
 def _components(xp: Any, *box: Any) -> list[Any]:
@@ -66,7 +70,7 @@ def _components(xp: Any, *box: Any) -> list[Any]:
 def _shape(cell: Any) -> tuple[Any, ...]:
     if isinstance(cell, (list, tuple)):
         return (len(cell), *_shape(cell[0])) if len(cell) > 0 else (0,)
-    return tuple(getattr(cell, "shape", ()))
+    return tuple(cell.shape) if rank(cell) else ()
 
 
 def _widened(framework: Framework, numbers: Array) -> Array:
@@ -97,6 +101,11 @@ def _impossible(framework: Framework, numbers: Array, is_possible: Array) -> Inp
     )
     if not (own[:3] >= 0).all():
         return InputError(f"the lengths of the {name} must be 0 or more, got {own[:3].tolist()}")
+    if 0 < own[3:].sum() <= _FULL_TURN_IN_RADIANS:
+        return InputError(
+            f"the angles {own[3:].tolist()} of the {name} seem to be in radians",
+            "give them in degrees, or pass the three vectors",
+        )
     return InputError(
         f"the {name} cannot have the angles {own[3:].tolist()}: each must be less than the sum of "
         "the other two, and all three must add up to less than 360",

@@ -16,6 +16,7 @@ from .terms import TermParams, TypedTerm
 from .type_cutoffs import read_types
 
 Parts = dict[str, Any]
+_BOX_CHANGE = 1.25  # by which the frames of a simulation may well differ
 
 
 def with_frames(arguments: Parts) -> Parts:
@@ -25,6 +26,8 @@ def with_frames(arguments: Parts) -> Parts:
         return arguments
     arguments = dict(arguments)
     atom_shape = _join(arguments, "positions", messages.ATOMS) if has_frames else None
+    if atom_shape is not None and isinstance(arguments.get("cell"), (np.ndarray, list, tuple)):
+        _refuse_three_boxes(arguments["cell"], atom_shape[0], arguments["positions"])
     query_shape = None
     if queries is not None:
         is_divided = "query_ptr" in arguments or "query_idx" in arguments
@@ -49,6 +52,20 @@ def with_frames(arguments: Parts) -> Parts:
         if name in arguments:
             arguments[name] = _by_point(name, arguments[name], shape, arguments["positions"])
     return arguments
+
+
+def _refuse_three_boxes(cell: Any, frames: Any, positions: Array) -> None:
+    """The box lengths of three frames have the shape of one cell, whose vectors nearly coincide."""
+    framework = framework_of(positions)
+    if (framework is not None and framework.is_recording()) or frames != 3 or rank(cell) != 2:
+        return
+    rows = as_floats("cell", cell)
+    if rows.shape == (3, 3) and (rows.max(axis=0) < _BOX_CHANGE * rows.min(axis=0)).all():
+        raise InputError(
+            f"cell {rows.tolist()} seems to hold the box lengths of the three frames",
+            "add three angles of 90 to each row; if they are one cell's vectors, pass it for each "
+            "frame",
+        )
 
 
 def joined_frames(name: str, frames: Array) -> Array:

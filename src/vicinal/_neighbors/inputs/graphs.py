@@ -96,8 +96,8 @@ def check_array(array: Array, shapes: list[tuple[int, ...]], *dtypes: object) ->
 
 def changed_result() -> InputError:
     return InputError(
-        "the arrays of this result do not fit together",
-        "they need the shapes, the dtypes and the ranges of those that a search returns",
+        "an array of this result has a shape, a dtype or an index that no search returns",
+        "do not change or replace its arrays; search again",
     )
 
 

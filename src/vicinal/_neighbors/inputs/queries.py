@@ -15,7 +15,8 @@ from ..._arrays.detection import framework_of, in_framework
 from ..._arrays.host import as_integers, is_foreign
 from ...errors import InputError
 from . import messages
-from .batch import MAX_ATOMS, Batch, check_labels, check_offsets, read_points
+from .batch import MAX_ATOMS, Batch, check_labels, check_offsets, holds_atoms, read_points
+from .structures import holds_systems
 
 QUERY_NAMES = frozenset(("queries", "query_ptr", "query_idx"))
 
@@ -26,6 +27,10 @@ def with_query_array(arguments: dict[str, Any]) -> dict[str, Any]:
     That is float32 only if both are, and the framework's conversion keeps the derivatives.
     """
     positions, given = arguments["positions"], arguments["queries"]
+    if not is_foreign(given) and (holds_systems(given) or holds_atoms(given)):
+        raise InputError(
+            "queries must be an array of points, not a structure", "pass its positions"
+        )
     framework = framework_of(positions)
     if framework is None:
         return arguments
@@ -110,7 +115,8 @@ def _query_systems(arguments: Mapping[str, Any], count: int, num_systems: int) -
         check_offsets(offsets, count, messages.QUERIES)
         if len(offsets) - 1 != num_systems:
             raise InputError(
-                f"query_ptr describes {len(offsets) - 1} systems, but the positions {num_systems}"
+                f"query_ptr describes {len(offsets) - 1} systems, but the positions "
+                f"hold {num_systems}"
             )
         return np.arange(num_systems).repeat(np.diff(offsets))
     if num_systems != 1:

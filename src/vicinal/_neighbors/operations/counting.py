@@ -23,6 +23,7 @@ class NeighborCount(Operation):
 
     name = "count"
     array_names = ("counts",)
+    has_system_axis = False
 
     def _cutoff_count(self) -> int:
         cutoff = self.arguments["cutoff"]
@@ -76,6 +77,7 @@ class LengthHistogram(Operation):
 
     name = "histogram"
     array_names = histogram.ARRAYS
+    has_system_axis = False
 
     def has_own_arrays(self) -> bool:
         return self.type_numbers is not None

@@ -17,8 +17,8 @@ from ..results.fields import Extents, Shapes
 from .first_order import Differentiator, Variables
 
 if TYPE_CHECKING:
+    from ..._arrays.device import Allocator
     from ..._runtime.cuda.driver import Stream
-    from ..cuda.backend import Allocator
     from ..cuda.launch_plan import LaunchPlan
 
 # An output is a group of named arrays. A search has one for each cutoff.
@@ -43,6 +43,7 @@ class Operation(Call):
     name: ClassVar[str]
     array_names: ClassVar[tuple[str, ...]]  # all that an output can have, in their order
     replaced_input: ClassVar[str | None] = None  # the input that the outputs replace, if any
+    has_system_axis: ClassVar[bool] = True  # whether some array has an entry for each system
     reads_positions: ClassVar[bool] = True  # if not, it reads the arrays of a result
 
     def has_own_arrays(self) -> bool:

@@ -36,6 +36,11 @@ def read_list(neighbors: Any) -> dict[str, Array]:
     if isinstance(neighbors, NeighborMatrix):
         neighbors = neighbors.to_pairs()
     if isinstance(neighbors, NeighborList):
+        rows = neighbors._targets  # a query's number follows those of the atoms
+        if rows is not None and (to_host("rows", rows) >= neighbors._num_atoms).any():
+            raise InputError(
+                "neighbors was searched for queries, but only a list among the atoms can be checked"
+            )
         framework, present = framework_or_numpy(neighbors.i), vars(neighbors)
         slots = framework.asarray(np.flatnonzero(to_host("mask", neighbors.mask)), neighbors.i)
         given = {n: present[n] for n in _FIELD_NAMES if present.get(n) is not None}

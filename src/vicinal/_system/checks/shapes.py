@@ -236,6 +236,8 @@ def _check_per_system(
         remedy = "for a batch, pass batch_ptr or batch_idx too"
     elif name == "cell" and shape == (3,):
         remedy = "for box lengths, pass numpy.diag(lengths)"
+    elif name == "cell" and shape[-1:] == (6,):
+        remedy = "for lengths and angles, pass ase.geometry.cellpar_to_cell(numbers)"
     allowed = f"{shape_of_one} or {(arrays.num_systems, *shape_of_one)}"
     arrays.add_error("shape", f"{name} must have shape {allowed}, got {shape}", remedy)
     return None

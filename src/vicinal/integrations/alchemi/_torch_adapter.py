@@ -87,7 +87,8 @@ class TorchAdapter(FrameworkAdapter):
 def _numpy_views(call: Call) -> Arrays | None:
     """`None` unless the result has no gradient, and nothing is watching PyTorch's operations."""
     positions = call["positions"]
-    if computed_values(call) or has_torch_function_unary(positions) or torch.jit.is_tracing():
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    if is_traced or computed_values(call) or has_torch_function_unary(positions):
         return None
     try:
         return {

@@ -81,7 +81,9 @@ def _search_shapes(arrays: Tensors, integers: list[int], reals: list[float], cal
     """Wrong shapes are refused later, when the operator runs, with the usual messages."""
     operation, _ = decode(arrays, integers, reals, call, [])
     arguments, positions = operation.arguments, operation.positions
-    atoms, systems = length(positions), _count_systems(arguments)
+    # PyTorch refuses an unknown size that appears in no output.
+    systems = _count_systems(arguments) if operation.has_system_axis else 1
+    atoms = length(positions)
     rows = atoms
     if "queries" in arguments:  # which count as further atoms
         rows = length(arguments["queries"])

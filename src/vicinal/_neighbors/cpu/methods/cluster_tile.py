@@ -47,7 +47,7 @@ def class_cutoff(job: CpuJob, system: SystemRecord, sorted_index: int, other_cla
 
 
 @helper
-def frame_scale(diagonal: float, error_bound: float) -> float:
+def site_scale(diagonal: float, error_bound: float) -> float:
     """1, or 0 for a group that float32 cannot hold. All its candidates then get the exact test."""
     return 1.0 if diagonal + error_bound < _WIDEST_FRAME else 0.0
 
@@ -61,7 +61,7 @@ def set_radius(
     filter_error = radius * filter_error_bound(diagonal / radius, 0.0)
     worker.cutoff, worker.exact_radius = cutoff, radius
     worker.radius, worker.error_bound = radius + filter_error, error_bound + filter_error
-    if not frame_scale(diagonal, error_bound):
+    if not site_scale(diagonal, error_bound):
         worker.radius, worker.error_bound = 1.0, math.inf
 
 
@@ -84,7 +84,7 @@ def gather(job: CpuJob, system: SystemRecord, worker: Worker, limit: int) -> int
         low, high = extend_box(low, high, point_at(job.points, job.queue[end]))
         end += 1
     diagonal, error_bound = norm(minus(high, low)), error_bound_in(system, low, high)
-    middle, scale = scaled(plus(low, high), 0.5), frame_scale(diagonal, error_bound)
+    middle, scale = scaled(plus(low, high), 0.5), site_scale(diagonal, error_bound)
     worker.low, worker.high = scaled(minus(low, middle), scale), scaled(minus(high, middle), scale)
     for row in range(worker.next, end):
         k, sites = job.queue[row], job.sites

@@ -14,12 +14,12 @@ from ..codes import decode
 from ..records import Axis, CpuJob, Node, SystemRecord, Worker
 from ..rules import exclusions_of, is_excluded, pair_cutoff, replace_largest
 from .candidates import STEP, clear_candidates, image_number, row_atom, site
-from .cluster_tile import class_cutoff, frame_scale, set_radius
+from .cluster_tile import class_cutoff, set_radius, site_scale
 from .tree import error_bound_in, point_at, squared_gap
 
 
 @helper
-def pays(job: CpuJob, system: SystemRecord) -> bool:
+def is_faster(job: CpuJob, system: SystemRecord) -> bool:
     """Whether walking beats testing all atoms within the radius."""
     return job.nearest > 0 and system.neighbors > 8.0 * (job.nearest + 4.0)
 
@@ -156,7 +156,7 @@ def _take_leaf(
         worker.needed_size = 2 * (count + STEP)
         return 0
     rules, error_bound = job.rules, worker.error_bound
-    own, scale = job.sites.codes[job.queue[worker.next]], frame_scale(0.0, error_bound)
+    own, scale = job.sites.codes[job.queue[worker.next]], site_scale(0.0, error_bound)
     atom = system.begin + (own >> system.image_bits)
     for k in range(leaf.begin, leaf.end):
         vector = minus(point_at(job.points, k), centre)
@@ -185,8 +185,8 @@ def _take_leaf(
         into.codes[count], worker.lengths[count] = code, length
         count, sure = count + 1, sure + is_sure
         if is_sure and _add_length(worker, length, job.nearest):
-            slack = (max(rules.tie_tolerance, 0.0) + SHORTEST_SAFE) / system.unit
-            worker.exact_radius = worker.heap[0] + slack + 2.0 * error_bound
+            margin = (max(rules.tie_tolerance, 0.0) + SHORTEST_SAFE) / system.unit
+            worker.exact_radius = worker.heap[0] + margin + 2.0 * error_bound
             radius = min(radius, worker.exact_radius)
     worker.candidate_count = count
     return sure

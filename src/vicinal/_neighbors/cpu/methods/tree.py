@@ -85,7 +85,7 @@ def squared_gap(node: Node, low: Vector, high: Vector) -> float:
 
 
 @kernel
-def plant(job: CpuJob, worker: Worker) -> None:
+def build_roots(job: CpuJob, worker: Worker) -> None:
     """Make the roots, and split them down to `job.subtree_atoms`."""
     for begin, end in tasks(job, worker):
         for index in range(begin, end):
@@ -100,7 +100,7 @@ def plant(job: CpuJob, worker: Worker) -> None:
 
 @kernel
 def grow_subtrees(job: CpuJob, worker: Worker) -> None:
-    """Split the nodes that `plant` left. This lets threads share one large system."""
+    """Split the nodes that `build_roots` left. This lets threads share one large system."""
     for begin, end in tasks(job, worker):
         for node in range(begin, end):
             if not job.nodes[node].children:
@@ -159,7 +159,7 @@ def _split(job: CpuJob, node: Node) -> int:
     """Partition a node's points so that both parts have some. Returns where the second begins."""
     points, axis = job.points, _longest_side(node.low, node.high)
     if axis < 0 or node.depth >= _DEPTH_FOR_NUMBERS:
-        values, (low, high) = job.split_values, _tell_apart(job, node)
+        values, (low, high) = job.split_values, _distinct_values(job, node)
     else:
         values = points.x if axis == 0 else points.y if axis == 1 else points.z
         low, high = node.low[axis], node.high[axis]
@@ -173,7 +173,7 @@ def _halfway(low: float, high: float) -> float:
 
 
 @helper
-def _tell_apart(job: CpuJob, node: Node) -> tuple[float, float]:
+def _distinct_values(job: CpuJob, node: Node) -> tuple[float, float]:
     """Write `split_values` for points that rounding has merged, and return their range.
 
     They are a coordinate of the given positions, or the atoms' codes if those are equal too.

@@ -98,7 +98,7 @@ def _choose_method(job: CpuJob, system: SystemRecord) -> None:
     # The other methods have one origin for float32. If that blurs the cutoff, they may have to give
     # every pair the exact test.
     blurred = (system.filter_error_bound > _SHARP_FILTER) * rows * atoms * system.image_count
-    best, walks = 0, system.walks or nearest_walk.pays(job, system)
+    best, walks = 0, system.walks or nearest_walk.is_faster(job, system)
     for method in range(_METHOD_COUNT):
         # For a molecule the estimates take as long as the scan, so skip methods that cannot win.
         weights = window(job.weights, method * TERMS, TERMS)

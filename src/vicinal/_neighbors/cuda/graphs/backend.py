@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._arrays.device import DeviceArray
+from ...._arrays.device import Allocator, DeviceArray
 from ...._arrays.host import FLOAT64, INT32
 from ...._runtime.cuda.driver import Stream
 from ...._runtime.cuda.intrinsics import WARP
@@ -12,7 +12,6 @@ from ...._runtime.cuda.parameters import Parameters
 from ....errors import InputError
 from ...core.graphs import as_single, key_bits
 from ...inputs.graphs import GraphRows, ReverseRequest, TripletRequest, changed_result, no_reverse
-from ..backend import Allocator
 from ..phases.cumsum import chunk_bits, chunk_threads
 from ..scratch import ALIGNMENT
 from .reverse import ReverseJob, hash_pairs, match_pairs
