@@ -16,10 +16,12 @@ SECTIONS = (
     "uneven",
     "graphs",
     "adapters",
+    "alchemi_adapter",
     "planner",
     "frameworks",
     "forces",
     "loops",
+    "force_fields",
     "substructures",
     "datasets",
 )

@@ -10,8 +10,8 @@ import numpy as np
 
 from .timing import fingerprint, in_fresh_process, milliseconds, print_table, time_side_by_side
 
-# 216 atoms are just too many for the shortcut of small searches, so that is the hardest size.
-REPEATS = (2, 3, 8)
+# 1,000 atoms are too many for the shortcut of small searches.
+REPEATS = (2, 5, 8)
 CUTOFFS = (3.0, 5.0)  # 4 and 28 neighbors
 # metatomic needs an older vesin, so it has the environment of `make install-layered`.
 LAYERED_PYTHON = Path(sys.prefix, "layered/bin/python")

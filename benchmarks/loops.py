@@ -1,25 +1,17 @@
-"""Verlet lists and fused Lennard-Jones along one trajectory of liquid argon, beside their peers.
+"""Verlet lists and fused Lennard-Jones along one trajectory of liquid argon, beside their peers."""
 
-LAMMPS is timed if `lmp` is on the PATH, with `mpirun` too if that lies beside it.
-"""
-
-import re
-import shutil
 import statistics
-import subprocess
-import tempfile
 import time
 import tracemalloc
-from pathlib import Path
 
 import ase.build
-import ase.io
 import ase.units
 import numpy as np
 
 import vicinal
 from vicinal.potentials import lennard_jones
 
+from . import lammps_process
 from .timing import fingerprint, milliseconds, print_table
 
 EPSILON, SIGMA, MASS = 0.0104, 3.4, 39.948
@@ -121,52 +113,13 @@ def with_numpy(positions, cell):
     return 4 * EPSILON * np.dot(sixth, sixth - 1), np.transpose(forces), -pairs.vectors.T @ pulls
 
 
-_LAMMPS_INPUT = f"""
-units metal
-read_data argon.data
+_LAMMPS_MODEL = f"""
 pair_style lj/cut {CUTOFF}
 pair_coeff 1 1 {EPSILON} {SIGMA}
 pair_modify shift yes
-neighbor {SKIN} bin
-neigh_modify every 1 delay 0 check yes
 fix 1 all nve
 timestep {FEMTOSECONDS / 1000}
-thermo_style custom step pe
-thermo_modify format float %.10f
-run {STEPS}
 """
-
-
-def lammps_times(positions, velocities, cell, energy):
-    """Seconds per step of each way to use the same cores. It sums energies only at the ends."""
-    program, cores = shutil.which("lmp"), str(vicinal.get_num_threads())
-    if program is None:
-        return {}
-    commands = {"OpenMP": [program, "-sf", "omp", "-pk", "omp", cores]}
-    if launcher := shutil.which("mpirun", path=Path(program).parent):
-        commands["MPI"] = [launcher, "-np", cores, program, "-sf", "opt"]
-    argon = ase.Atoms(["Ar"] * len(positions), positions, cell=cell, pbc=True)
-    argon.set_velocities(velocities)
-    times = {}
-    with tempfile.TemporaryDirectory() as folder:
-        ase.io.write(Path(folder, "argon.data"), argon, "lammps-data", velocities=True, masses=True)
-        Path(folder, "in.argon").write_text(_LAMMPS_INPUT)
-        for name, command in commands.items():
-            seconds = []
-            for _ in range(ROUNDS):
-                done = subprocess.run(
-                    [*command, "-in", "in.argon"], cwd=folder, capture_output=True, text=True
-                )
-                if done.returncode:
-                    print(f"\nLAMMPS with {name} failed:\n{done.stdout[-999:]}{done.stderr}")
-                    break
-                np.testing.assert_allclose(
-                    float(re.search(r"PotEng\s+0\s+(\S+)", done.stdout)[1]), energy, 1e-9
-                )
-                seconds.append(float(re.search(r"Loop time of (\S+)", done.stdout)[1]) / STEPS)
-            else:
-                times[f"LAMMPS, {name}"] = statistics.median(seconds)
-    return times
 
 
 def peak_megabytes(call):
@@ -221,7 +174,10 @@ def report_potentials(positions, velocities, cell, params):
             "a list and NumPy": lambda: dynamics(lambda moved: with_numpy(moved, cell)[1], 20),
         }
     )
-    seconds |= lammps_times(positions, velocities, cell, first.energy[0])
+    argon = ase.Atoms(["Ar"] * len(positions), positions, cell=cell, pbc=True)
+    argon.set_velocities(velocities)
+    expected = first.energy[0], first.forces, first.virial[0]
+    seconds |= lammps_process.step_times(argon, _LAMMPS_MODEL, SKIN, STEPS, expected)
     ours = list(seconds.values())[:2]
     print_table(
         ["a step of dynamics", "ms", "Verlet list's gain", "no list's gain"],
@@ -230,8 +186,6 @@ def report_potentials(positions, velocities, cell, params):
             for name, each in seconds.items()
         ),
     )
-    if not shutil.which("lmp"):
-        print("\nLAMMPS is not on the PATH.")
     peaks = [
         peak_megabytes(lambda c=cutoff: fused(positions, c)) for cutoff in (CUTOFF, 2 * CUTOFF)
     ]

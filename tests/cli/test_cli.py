@@ -168,6 +168,12 @@ def test_a_plot_stores_no_pair_but_has_the_same_summary(neighbors_command, tmp_p
     assert plain["lists"] == plotted["lists"] and plain["pairs"] == plotted["pairs"]
 
 
+def test_a_plot_with_no_cutoff_takes_a_stray_atom(neighbors_command, tmp_path):
+    (tmp_path / "a.xyz").write_text("3\n\nH 0 0 0\nH 0 0 1\nH 0 0 1e11\n")
+    assert not neighbors_command("a.xyz", "--cutoff", "inf", "--nearest", 1, "--plot", "a.svg")[0]
+    assert "1e11" in (tmp_path / "a.svg").read_text()  # the scale of the axis
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.SVG"])
 def test_plots(neighbors_command, tmp_path, name):
     (tmp_path / "a.xyz").write_text(TWO_FRAMES)

@@ -12,7 +12,7 @@ from tests.cuda.gpus import STRATEGIES, on_gpu, tensor
 from tests.helpers.counting import check_any_count
 from tests.helpers.strategies import fewer
 from tests.helpers.support import as_batch, converted, liquid, to_numpy
-from vicinal._neighbors import counting
+from vicinal._arrays.framework import Framework
 
 BATCH = as_batch([liquid(700), liquid(0), liquid(40, seed=1)]) | {"cutoff": 3.5}
 TYPES = np.arange(740) % 3
@@ -75,6 +75,6 @@ def test_bad_values_are_named(monkeypatch):
         on_gpu(vicinal.pair_histogram, **call)
     with pytest.raises(vicinal.InputError, match="atom 0"):
         on_gpu(vicinal.count_neighbors, positions=np.full((2, 3), np.inf), cutoff=1.0)
-    monkeypatch.setattr(counting, "_MAX_INT32", 5)
+    monkeypatch.setattr(Framework, "largest_count", lambda _: 5)
     with pytest.raises(vicinal.InputError, match="jax_enable_x64"):
         vicinal.pair_histogram(jnp.eye(3), 2.0)

@@ -15,7 +15,7 @@ import vicinal
 from tests.helpers.counting import check_any_count
 from tests.helpers.strategies import fewer
 from tests.helpers.support import converted, to_numpy
-from vicinal._neighbors import counting
+from vicinal._arrays.framework import Framework
 
 NAMES = ["O", "H", "H"] * 4
 
@@ -117,7 +117,7 @@ def test_unusable_traced_values_are_marked():
 
 
 def test_counts_beyond_the_integers_of_jax_are_refused(monkeypatch):
-    monkeypatch.setattr(counting, "_MAX_INT32", 5)
+    monkeypatch.setattr(Framework, "largest_count", lambda _: 5)
     with pytest.raises(vicinal.InputError, match="jax_enable_x64"):
         vicinal.pair_histogram(jnp.eye(3), 2.0)
     assert not jax.jit(lambda r: vicinal.pair_histogram(r, 2.0, check=False).ok)(jnp.eye(3))
