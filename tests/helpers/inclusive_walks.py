@@ -72,7 +72,7 @@ def widened(call, skin):
 
 def _draw_options(random, call):
     atoms = len(call["positions"])
-    if "exclude" in call:
+    if isinstance(call.get("exclude"), np.ndarray):
         call["exclude"] = call["exclude"][:, :2]
     for name in ("sort", "self_pairs", "vectors", "distances", "half"):
         call |= {name: True} if random.random() < 0.3 else {}

@@ -5,7 +5,7 @@ import pytest
 
 import vicinal
 from tests.helpers.support import as_batch, lengths, liquid, run_python, table
-from vicinal._neighbors.cpu import pieces
+from vicinal._neighbors.cpu import pieces, small
 from vicinal._neighbors.cpu.phases import nearest_filter, selection
 from vicinal._neighbors.cpu.search import CpuSearch
 from vicinal._runtime.numba import simd
@@ -75,6 +75,7 @@ def tiny_systems(monkeypatch):
         for each, size in zip(parts, sizes, strict=True)
     ]
     results, search = [], pieces.neighbor_list
+    monkeypatch.setattr(small, "_MAX_SYSTEMS", 0)
     monkeypatch.setattr(pieces, "_PIECE_SYSTEMS", 4)
     monkeypatch.setattr(pieces, "_FEWEST_SYSTEMS", 20)
     monkeypatch.setattr(pieces, "neighbor_list", lambda r: results.append(search(r)) or results[-1])
@@ -121,7 +122,7 @@ for pairs in vicinal.neighbor_list(positions, (3.0, 5.0), cell, distances=True, 
 @pytest.mark.slow
 def test_the_code_for_avx2_gives_the_same_bytes_as_that_for_avx512():
     """Otherwise a machine with both would never run it."""
-    if not simd._cpu_has("avx512vl"):
+    if not simd.cpu_has("avx512vl"):
         pytest.skip("the other tests run the only code that this CPU has")
     narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     assert run_python("-c", CHECKSUM, **narrow).stdout == run_python("-c", CHECKSUM).stdout != ""
@@ -144,9 +145,9 @@ def test_a_small_matrix_of_a_fixed_width_skips_the_phases(options, monkeypatch):
 @pytest.mark.bounds_build
 def test_a_small_cell_list_skips_the_phases(half, monkeypatch):
     given = as_batch([liquid(500), liquid(7)]) | {"cutoff": 2.0, "half": half, "vectors": True}
-    methods = vicinal.plan(**given).methods
-    assert list(methods) == ["cell_list", "naive"]
-    right = vicinal.neighbor_list(**given, method=methods)
+    plan = vicinal.plan(**given)
+    assert list(plan.methods) == ["cell_list", "naive"]
+    right = vicinal.neighbor_list(**given, method=plan)
     monkeypatch.setattr(CpuSearch, "survey", None)
     found = vicinal.neighbor_list(**given)
     np.testing.assert_array_equal(table(found), table(right))

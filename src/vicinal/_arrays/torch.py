@@ -184,6 +184,8 @@ class _Torch(Framework):
     ) -> dict[str, Array]:
         """Unless they must be `apart`, as an operator's outputs, `i` and `j` keep their array."""
         tensors = dict(zip(arrays, map(torch.from_numpy, arrays.values())))  # noqa: B905
+        if apart:  # NumPy gives an empty array strides of 0, on which PyTorch would compile again.
+            tensors |= {k: t.new_empty(t.shape) for k, t in tensors.items() if not t.numel()}
         both = None if apart or "i" not in arrays else joined_rows(arrays["i"], arrays["j"])
         if both is not None:
             edge_index = torch.from_numpy(both)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.overrides import has_torch_function_unary
 
+from ..._arrays.torch_compat import assert_async
 from ._arguments import estimated_width
 from ._estimates import TILE_GROUP_SIZE
 from ._framework import Arrays, Call, Find, FrameworkAdapter, Place
@@ -64,7 +65,7 @@ class TorchAdapter(FrameworkAdapter):
         return results.scatter_reduce(0, indices, values, _REDUCTIONS[how])
 
     def require(self, condition: Any, message: str) -> None:
-        torch._assert_async(condition, message)  # PyTorch has no public form of this.
+        assert_async(condition, message)
 
     def lend(self, buffer: Any) -> Any:
         return buffer.contiguous()
