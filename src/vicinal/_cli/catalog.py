@@ -72,5 +72,5 @@ def cuda_kernels(part: str) -> list[Any]:
         )
         return list({(k.__module__, k.__name__): k for k in itertools.chain(*each)}.values())
     if part == "mcs":
-        return [kernel_for(method, width) for method in METHODS for width in TIERS]
+        return [kernel_for(method, width) for method in METHODS for width in TIERS[method]]
     return [scan_values]

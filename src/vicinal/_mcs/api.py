@@ -5,36 +5,52 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays.host import as_integers
-from .._arrays.scalars import as_length, as_switch
+from .._arrays.scalars import as_count, as_length, as_switch
 from .._runtime import memory
 from .._runtime.progress import progress_bar
 from ..errors import InputError, _quoted
 from .cpu import small_pair
 from .cpu.solving import solve
+from .molecules.annotations import ANNOTATED, NameOf
 from .molecules.library import (
     BinaryMolecule,
     MoleculeLibrary,
-    NameOf,
     as_molecule,
     as_sequence,
     is_from_coordinates,
     to_binary,
 )
-from .results import CommonSubstructure, PairTable, common_substructure, small_pair_substructure
-from .rules import MatchRules, RuleOptions, as_choice, read_rules
-from .tasks import Answers, McsProblem
+from .pairs import PairSet
+from .placements import find_placed
+from .results import (
+    CommonSubstructure,
+    PairTable,
+    common_substructure,
+    from_maps,
+    small_pair_substructure,
+)
+from .rules import (
+    CLOSEST_POSE,
+    NO_LONE_RING_ATOMS,
+    PAIR_TESTS,
+    RING_FUSION,
+    MatchRules,
+    RuleOptions,
+    as_choice,
+    read_rules,
+)
+from .screening.hits import PAIRS_PER_BLOCK, Screen, Selection
+from .tasks import BYTES_PER_PAIR, Answers, McsProblem, pair_problem
 
 MoleculeLike = Any  # an RDKit `Mol`, a SMILES, a `Graph` or an `ase.Atoms`
 
 _METHODS = ("auto", "mapping", "grow")
-_BYTES_PER_PAIR = 48  # for a table and its columns, and while it is being made
 _BOTH = np.array([[0, 1]], np.int32)
 
 
@@ -65,14 +81,24 @@ def find(
             `ring_matches_ring=True, complete_rings=True`.
 
             - `atoms`: `"elements"` (the default), `"any"`, `"any_heavy"` (hydrogen and dummy atoms
-              match only their own kind), or `"isotopes"` (mass numbers as classes of your own).
-            - `bonds`: `"order"` (the default; aromatic matches single), `"exact"` or `"any"`.
+              match only their own kind), `"isotopes"`, or a function from an RDKit atom to a
+              hashable label. Atoms match if their labels are equal.
+            - `bonds`: `"order"` (the default; aromatic matches single), `"exact"`, `"any"`, or such
+              a function of an RDKit bond.
             - `maximize`: `"bonds"` (the default) or `"atoms"`. The other count breaks ties.
             - `match_valence`, `match_charge`, `match_isotope`: these must be equal too.
             - `match_chirality`: a stereocentre matches only one that turns the same way.
-            - `ring_matches_ring`: ring atoms and bonds match only ring atoms and bonds.
-            - `complete_rings`: ring bonds match only ring bonds, and only in closed cycles.
+            - `match_bond_stereo`: two double bonds match only if both are E, both Z, or neither.
+            - `ring_matches_ring`: ring atoms and bonds match only ring atoms and bonds. With
+              `"atoms"` or `"bonds"`, this holds only for those.
+            - `complete_rings`: ring bonds match only ring bonds, and only in closed cycles. With
+              `"atoms"`, a ring atom too stays only on such a cycle.
+            - `ring_fusion`: a ring may not lack only the bonds that it shares with other rings.
+              That must hold in all molecules (`"strict"`), or in at least one (`"permissive"`).
             - `seed`: a connected SMARTS pattern that the substructure must contain.
+            - `max_distance`: matched atoms lie at most this far from each other, as posed. For
+              aligned ligands, 1 Å is usual.
+            - `tie_break`: `"rmsd"` picks the closest as posed of two molecules' largest maps.
 
     Returns:
         Its size, where it lies in each molecule, and a SMARTS pattern for it.
@@ -93,6 +119,8 @@ def find(
         (7, 7)
         >>> mcs.find(["CCCO", "CCCN", "CO"], threshold=0.6).smarts
         '[#6]-[#6]-[#6]'
+        >>> mcs.find(["CCCl", "CCBr"], atoms=lambda atom: atom.GetAtomicNum() in (17, 35)).smarts
+        '[#6]-[#6]-[#17,#35]'
     """
     return find_named(mols, threshold, timeout, method, read_rules(rules), "mols[{}]".format, True)
 
@@ -108,14 +136,14 @@ def find_named(
 ) -> CommonSubstructure:
     """`find` with checked rules, for callers that have their own names for the molecules."""
     mols = as_sequence("mols", mols)
-    count, threshold = len(mols), as_length("threshold", threshold)
-    if count < 2:
-        raise InputError(f"a common substructure needs at least two molecules, got {count}")
-    if threshold > 1:
-        raise InputError(f"threshold is a fraction of the molecules, at most 1; got {threshold}")
-    required = max(2, math.ceil(threshold * count - 1e-9))  # The product may be rounded upwards.
+    count = len(mols)
+    required = count_required(count, threshold)
     method, timeout = _method_for(method, count), _read_timeout(timeout)
-    if count == 2 and not rules.seed:
+    if count > 2 and rules.flags & CLOSEST_POSE:
+        raise InputError(
+            f"tie_break takes two molecules, not {count}", "map each to one of them with pairwise"
+        )
+    if count == 2 and not rules.seed and not rules.flags & (ANNOTATED | NO_LONE_RING_ATOMS):
         mols = as_molecule(mols[0], 0, name), as_molecule(mols[1], 1, name)
         if is_from_coordinates(mols[0]) == is_from_coordinates(mols[1]):
             first, second = to_binary(mols[0]), to_binary(mols[1])
@@ -126,9 +154,7 @@ def find_named(
     for message in molecules.mismatches(rules, name, similarity=False) if warns else ():
         warnings.warn(message, stacklevel=3)
     molecules.check_seed(required, name)
-    tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]
-    answers = solve(McsProblem(molecules, method, required), tasks, timeout)
-    common = common_substructure(molecules, tasks[0], answers, 0)
+    common = search(molecules, required, method, timeout)
     if rules.seed and common.optimal and not common.num_atoms:
         raise InputError(
             f"seed {_quoted(rules.seed)} occurs in the molecules, but is part of nothing that they "
@@ -136,6 +162,34 @@ def find_named(
             "loosen the rules, or leave it out",
         )
     return common
+
+
+def count_required(count: int, threshold: float) -> int:
+    """How many of the molecules must contain the answer."""
+    threshold = as_length("threshold", threshold)
+    if count < 2:
+        raise InputError(f"a common substructure needs at least two molecules, got {count}")
+    if threshold > 1:
+        raise InputError(f"threshold is a fraction of the molecules, at most 1; got {threshold}")
+    return max(2, math.ceil(threshold * count - 1e-9))  # The product may be rounded upwards.
+
+
+def search(
+    molecules: MoleculeLibrary, required: int, method: str, timeout: float | None
+) -> CommonSubstructure:
+    """The common substructure of all molecules of a library."""
+    count = len(molecules.tables.starts) - 1
+    if count == 2:
+        problem, tasks = pair_problem(molecules, method), _BOTH
+    else:
+        problem, tasks = (
+            McsProblem(molecules, "grow", required),
+            np.arange(count, dtype=np.int32)[None],
+        )
+        if molecules.flags & (PAIR_TESTS | RING_FUSION):
+            atoms, maps, optimal = find_placed(molecules, required, timeout)
+            return from_maps(maps, atoms, optimal, "cpu", lambda: (molecules, tasks[0]))
+    return common_substructure(molecules, tasks[0], solve(problem, tasks, timeout), 0)
 
 
 def pairwise(
@@ -147,6 +201,8 @@ def pairwise(
     *,
     method: str = "auto",
     progress: bool = False,
+    min_similarity: float | None = None,
+    top_k: int | None = None,
     **rules: Unpack[RuleOptions],
 ) -> PairTable:
     """Find the largest common substructure of each of many pairs of molecules.
@@ -165,11 +221,17 @@ def pairwise(
             the CPU.
         method: as for `find`. The default suits both devices.
         progress: whether to show a progress bar on standard error.
+        min_similarity: keep only the pairs with at least this `similarity`, from 0 to 1. That is
+            exact and much faster than the whole table, and only the hits take memory.
+        top_k: keep, for each of `mols`, only its `top_k` most similar molecules, the best first. Of
+            equally similar ones, the lower index wins. Without `others`, each is compared with all
+            the rest, so a pair can appear in both orders.
         **rules: as for `find`. A pair with no common substructure that contains the `seed` gets a
             size of 0.
 
     Returns:
-        A table with the sizes and the similarity of each pair.
+        A table with the sizes and the similarity of each pair. With `min_similarity` or `top_k`, it
+        also has each pair that timed out and may be a hit, with `optimal` false.
 
     Warns:
         UserWarning: as for `find`, and if molecules from coordinates differ from the others in
@@ -182,6 +244,8 @@ def pairwise(
         ([[0, 1], [0, 2], [1, 2]], [2, 1, 1])
         >>> mcs.pairwise(["CCO", "CCN"], others=["OCCO"]).similarity.round(2).tolist()
         [0.67, 0.25]
+        >>> mcs.pairwise(["CCO"], others=["CN", "CCCO", "OCC"], top_k=2).pairs.tolist()
+        [[0, 2], [0, 1]]
     """
     mols = as_sequence("mols", mols)
     count = len(mols)
@@ -191,7 +255,17 @@ def pairwise(
 
     others = None if others is None else as_sequence("others", others)
     return pairwise_named(
-        mols, others, pairs, timeout, device, method, progress, read_rules(rules), name, True
+        mols,
+        others,
+        pairs,
+        timeout,
+        device,
+        method,
+        progress,
+        read_rules(rules),
+        name,
+        read_selection(min_similarity, top_k),
+        warns=True,
     )
 
 
@@ -205,18 +279,32 @@ def pairwise_named(
     progress: bool,
     rules: MatchRules,
     name: NameOf,
+    selection: Selection | None = None,
+    rows: range | None = None,
     warns: bool = False,
 ) -> PairTable:
-    """`pairwise` with checked rules, for callers that have their own names for the molecules."""
+    """`pairwise` with checked rules, for callers that have their own names for the molecules.
+
+    `rows` limits `top_k` without `others` to these molecules' hits.
+    """
     method, timeout = _method_for(method, 2), _read_timeout(timeout)
     shown, solver = as_switch("progress", progress), _solver_on(device)
-    tasks = _tasks(len(mols), None if others is None else len(others), pairs)
+    by_rows = selection is not None and selection.top_k is not None
+    chosen = PairSet(len(mols), None if others is None else len(others), pairs, by_rows, rows)
+    if selection is None:
+        memory.require(BYTES_PER_PAIR * len(chosen), f"a table of {len(chosen):,} pairs")
     molecules = MoleculeLibrary([*mols, *(others or ())], rules, name, True, timeout)
     for message in molecules.mismatches(rules, name, similarity=True) if warns else ():
         warnings.warn(message, stacklevel=3)
-    problem = McsProblem(molecules, method, 2)
-    with progress_bar(f"{len(tasks):,} pairs", len(tasks), shown) as report:
-        answers = solver(problem, tasks, timeout, report if shown else None)
+    problem = pair_problem(molecules, method)
+    with progress_bar(f"{len(chosen):,} pairs", len(chosen), shown) as bar:
+        report = bar if shown else None
+        if selection is None:
+            tasks = chosen.all()
+            answers = solver(problem, tasks, timeout, report)
+        else:
+            screen = Screen(problem, solver, timeout, selection, report)
+            tasks, answers = screen.select(chosen.blocks(PAIRS_PER_BLOCK))
     return PairTable(problem, tasks, answers, None if others is None else len(mols))
 
 
@@ -246,32 +334,10 @@ def _read_timeout(timeout: float | None) -> float | None:
     return None if timeout is None or timeout == math.inf else as_length("timeout", timeout)
 
 
-def _tasks(count: int, other_count: int | None, pairs: Any) -> np.ndarray:
-    """The pairs as indices into one list of molecules, in which `others` follow `mols`."""
-    if pairs is not None:
-        offset, limits = 0, [count, count]
-        if other_count is not None:
-            offset, limits = count, [count, other_count]
-        return (_read_pairs(pairs, limits) + np.array([0, offset])).astype(np.int32, order="C")
-    total = count * (count - 1) // 2 if other_count is None else count * other_count
-    memory.require(_BYTES_PER_PAIR * total, f"a table of {total:,} pairs")
-    tasks, first = np.empty((total, 2), np.int32), 0
-    for index in range(count):
-        begin, end = (index + 1, count) if other_count is None else (count, count + other_count)
-        rows, first = tasks[first : first + end - begin], first + end - begin
-        rows[:, 0], rows[:, 1] = index, np.arange(begin, end)
-    return tasks
-
-
-def _read_pairs(pairs: Any, limits: list[int]) -> np.ndarray:
-    array = as_integers("pairs", list(pairs) if isinstance(pairs, Iterator) else pairs)
-    if array.shape == (0,):
-        array = array.reshape(0, 2)
-    if array.ndim != 2 or array.shape[1] != 2:
-        raise InputError(f"pairs must have shape (P, 2), got {array.shape}")
-    for row in np.flatnonzero(((array < 0) | (array >= limits)).any(axis=1))[:1]:
-        raise InputError(
-            f"pairs[{row}] is {array[row].tolist()}, but its indices must be at least 0, and "
-            f"below {limits[0]} and {limits[1]}"
-        )
-    return array
+def read_selection(min_similarity: Any, top_k: Any) -> Selection | None:
+    if min_similarity is None and top_k is None:
+        return None
+    least = 0.0 if min_similarity is None else as_length("min_similarity", min_similarity, True)
+    if least > 1:
+        raise InputError(f"min_similarity must be from 0 to 1, got {least}")
+    return Selection(least, None if top_k is None else as_count("top_k", top_k, 1))

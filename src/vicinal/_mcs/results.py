@@ -1,25 +1,33 @@
 """What `find` and `pairwise` return."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._arrays.scalars import as_count
 from .._runtime import memory
 from .._runtime.pickles import PickleFormat
 from .._runtime.safety import without_locks
 from ..errors import InputError
+from .all_maps import list_maps
 from .cpu.solving import solve
-from .molecules.library import BinaryMolecule, MoleculeLibrary
+from .molecules.library import BinaryMolecule, MoleculeLibrary, row_indices
 from .rules import MatchRules
 from .smarts import write_smarts
-from .tasks import NUM_ATOMS, NUM_BONDS, OPTIMAL, Answers, McsProblem
+from .tasks import MAPS_OFFSET, NUM_ATOMS, NUM_BONDS, OPTIMAL, Answers, McsProblem, similarities
 
-_RESULT_FORMAT, _TABLE_FORMAT = PickleFormat("result", 1), PickleFormat("table", 1)
+_RESULT_FORMAT, _TABLE_FORMAT = PickleFormat("result", 1), PickleFormat("table", 2)
 _FIELDS = ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "device", "smarts")
+_PAIRS_AT_ONCE = 2**14  # Their maps always fit in a table.
+
+# Gives the tables of a result, and the indices of its molecules in them.
+Source = Callable[[], tuple[MoleculeLibrary, np.ndarray]]
 
 
 @without_locks
@@ -28,7 +36,7 @@ class CommonSubstructure:
     """The largest connected fragment that molecules have in common, as `find` returns it.
 
     Check `optimal` if you passed a `timeout`. When several fragments are equally large, or one fits
-    in several ways, the maps show one of them.
+    in several ways, the maps show one of them, and `all_maps` lists all.
 
     Attributes:
         num_atoms: the number of its atoms; 0 if the molecules share no atom.
@@ -55,19 +63,54 @@ class CommonSubstructure:
     bond_map: np.ndarray
     optimal: bool
     device: str
-    _write_smarts: Callable[[np.ndarray, np.ndarray], str]
+    _source: Source | None
 
     @functools.cached_property
     def smarts(self) -> str:
         """A SMARTS pattern that matches the fragment in each molecule; empty if it has no atoms."""
-        return self._write_smarts(self.atom_map, self.bond_map)
+        assert self._source is not None
+        return write_smarts(*self._source(), self.atom_map, self.bond_map)
+
+    def all_maps(self, limit: int = 1000) -> np.ndarray:
+        """Every `atom_map` of this size, of this fragment or of any other.
+
+        Maps that differ only in the order of the hydrogens at an atom count as one. The first map
+        is `atom_map`. After `tie_break="rmsd"` they are sorted by RMSD. After a `threshold`, they
+        are the maps of the molecules that have this fragment.
+
+        Args:
+            limit: the most maps to return. If there are more, it warns.
+
+        Returns:
+            `(maps, molecules, num_atoms)` atom indices. Only the first map's columns need follow
+            `smarts`.
+
+        Raises:
+            InputError: if the search timed out, or this result was unpickled.
+
+        Examples:
+            >>> from vicinal import mcs
+            >>> mcs.find(["OCC", "CC(C)O"]).all_maps().tolist()
+            [[[0, 1, 2], [3, 1, 0]], [[0, 1, 2], [3, 1, 2]]]
+        """
+        limit = as_count("limit", limit, 1)
+        if not self.optimal:
+            raise InputError("the search timed out, so the largest size is not known")
+        if self._source is None:
+            raise InputError(
+                "a pickle of a result does not hold its molecules", "call all_maps before pickling"
+            )
+        maps, is_complete = list_maps(*self._source(), self.atom_map, self.num_bonds, limit)
+        if not is_complete:
+            warnings.warn(f"there are more maps than the limit of {limit:,}", stacklevel=2)
+        return maps
 
     def __getstate__(self) -> dict[str, Any]:
         return _RESULT_FORMAT.stamp({name: getattr(self, name) for name in _FIELDS})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _, state = _RESULT_FORMAT.read(state)
-        vars(self).update({name: state[name] for name in _FIELDS})
+        vars(self).update({name: state[name] for name in _FIELDS}, _source=None)
 
     def __repr__(self) -> str:
         return (
@@ -85,25 +128,23 @@ def common_substructure(
 ) -> CommonSubstructure:
     row, maps = answers.table[task].tolist(), answers.maps_of(task, len(members))
     assert maps is not None
-    write = functools.partial(write_smarts, molecules.tables, molecules.flags, members)
-    return _from_maps(maps, row[NUM_ATOMS], bool(row[OPTIMAL]), device, write)
+    return from_maps(maps, row[NUM_ATOMS], bool(row[OPTIMAL]), device, lambda: (molecules, members))
 
 
 def small_pair_substructure(
     first: bytes, second: bytes, rules: MatchRules, maps: np.ndarray, atoms: int
 ) -> CommonSubstructure:
-    """The result of `small_pair.find`. It keeps no tables, so `smarts` makes them again."""
-    write = functools.partial(_write_pair_smarts, first, second, rules)
-    return _from_maps(maps, atoms, True, "cpu", write)
+    """The result of `small_pair.find`. It keeps no tables, so they are made again if needed."""
+
+    def source() -> tuple[MoleculeLibrary, np.ndarray]:
+        pair = BinaryMolecule(first), BinaryMolecule(second)
+        return MoleculeLibrary(pair, rules, str, True), np.arange(2)
+
+    return from_maps(maps, atoms, True, "cpu", source)
 
 
-def _write_pair_smarts(first: bytes, second: bytes, rules: MatchRules, *maps: np.ndarray) -> str:
-    molecules = MoleculeLibrary([BinaryMolecule(first), BinaryMolecule(second)], rules, str, False)
-    return write_smarts(molecules.tables, rules.flags, np.arange(2), *maps)
-
-
-def _from_maps(
-    maps: np.ndarray, atoms: int, optimal: bool, device: str, write: Any
+def from_maps(
+    maps: np.ndarray, atoms: int, optimal: bool, device: str, source: Source
 ) -> CommonSubstructure:
     """`maps` has a row for each molecule, of its atoms and then its bonds."""
     maps.setflags(write=False)
@@ -115,7 +156,7 @@ def _from_maps(
         bond_map=maps[:, atoms:],
         optimal=optimal,
         device=device,
-        _write_smarts=write,
+        _source=source,
     )
     return result
 
@@ -161,7 +202,10 @@ class PairTable:
 
     @functools.cached_property
     def optimal(self) -> np.ndarray:
-        """`(P,)` bool: false where a timeout ended the search."""
+        """`(P,)` bool: false where a timeout ended the search, so that the sizes may be too small.
+
+        With `min_similarity` or `top_k`, such a pair is in the table if it may be a hit.
+        """
         return self._answers.table[:, OPTIMAL].astype(bool)
 
     @functools.cached_property
@@ -178,17 +222,67 @@ class PairTable:
 
         It counts bonds. If neither molecule has a bond, it counts atoms.
         """
-        (first, second), (atoms, bonds) = self._tasks.T, self._problem.molecules.sizes().T
-        totals = bonds[first] + bonds[second]
-        common = np.where(totals > 0, self.num_bonds, self.num_atoms)
-        totals = np.where(totals > 0, totals, atoms[first] + atoms[second])
-        return np.asarray(common / np.maximum(totals - common, 1))
+        return similarities(self._problem.molecules.sizes(), self._tasks, self._answers.table)
+
+    @functools.cached_property
+    def atom_ptr(self) -> np.ndarray:
+        """`(P + 1,)`: pair `k` has the columns `atom_ptr[k]:atom_ptr[k + 1]` of `atom_map`."""
+        return np.r_[0, self.num_atoms.cumsum(dtype=np.int64)]
+
+    @functools.cached_property
+    def bond_ptr(self) -> np.ndarray:
+        """`(P + 1,)`: the same for `bond_map`."""
+        return np.r_[0, self.num_bonds.cumsum(dtype=np.int64)]
+
+    @property
+    def atom_map(self) -> np.ndarray:
+        """`(2, atom_ptr[-1])` int32: the `atom_map` of each pair, side by side.
+
+        Examples:
+            >>> from vicinal import mcs
+            >>> table = mcs.pairwise(["CO"], ["CCO", "OC"])
+            >>> table.atom_map.tolist(), table.atom_ptr.tolist()
+            ([[0, 1, 0, 1], [1, 2, 1, 0]], [0, 2, 4])
+        """
+        return self._flat_maps[0]
+
+    @property
+    def bond_map(self) -> np.ndarray:
+        """`(2, bond_ptr[-1])` int32: the `bond_map` of each pair, side by side."""
+        return self._flat_maps[1]
+
+    @functools.cached_property
+    def _flat_maps(self) -> tuple[np.ndarray, np.ndarray]:
+        pointers = self.atom_ptr, self.bond_ptr
+        memory.require(8 * int(pointers[0][-1] + pointers[1][-1]), "the maps of the whole table")
+        flat = np.empty((2, pointers[0][-1]), np.int32), np.empty((2, pointers[1][-1]), np.int32)
+        for tasks, table, maps in self._blocks_of_maps():
+            sizes = table[:, NUM_ATOMS], table[:, NUM_BONDS]
+            for side, kind in itertools.product(range(2), range(2)):
+                firsts = table[:, MAPS_OFFSET] + side * (sizes[0] + sizes[1]) + kind * sizes[0]
+                columns = row_indices(pointers[kind][tasks], sizes[kind])
+                flat[kind][side, columns] = maps[row_indices(firsts, sizes[kind])]
+        return flat
+
+    def _blocks_of_maps(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Some tasks at a time, with their rows of answers and the maps that those point into."""
+        table, maps, spare_maps, _ = self._answers
+        for first in range(0, len(self), _PAIRS_AT_ONCE):
+            tasks = np.arange(first, min(first + _PAIRS_AT_ONCE, len(self)))
+            is_stored = table[tasks, MAPS_OFFSET] >= 0
+            yield tasks[is_stored], table[tasks[is_stored]], maps
+            if (lost := tasks[~is_stored & self.optimal[tasks]]).size:
+                yield lost, *solve(self._problem, self._tasks[lost], None)[:2]
+        for task, own in spare_maps.items():
+            row = table[[task]]
+            row[:, MAPS_OFFSET] = 0
+            yield np.array([task]), row, own
 
     def similarity_matrix(self) -> np.ndarray:
         """The similarities as a matrix. `1 - matrix` is a distance for clustering.
 
         Its shape is `(len(mols), len(others))`. Without `others` it is symmetric, with a diagonal
-        of 1. A pair that was not searched is NaN.
+        of 1. A pair that is not in the table is NaN.
 
         Examples:
             >>> from vicinal import mcs

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import rules
 from .molecules import rdkit_molecules
+from .molecules.library import MoleculeLibrary
 from .molecules.tables import (
     AROMATIC,
     BOND_TYPE,
@@ -18,14 +19,13 @@ from .molecules.tables import (
     IN_RING,
     ISOTOPE,
     VALENCE,
-    MoleculeTables,
     permutation_sign,
 )
 
 _BOND_SYMBOLS = {1: "-", 2: "=", 3: "#", 4: "$", AROMATIC: ":"}
 
 
-class _Occurrence(NamedTuple):
+class Occurrence(NamedTuple):
     """A whole molecule's tables, and where the substructure lies in them."""
 
     atoms: np.ndarray
@@ -35,69 +35,84 @@ class _Occurrence(NamedTuple):
 
 
 def write_smarts(
-    tables: MoleculeTables,
-    flags: int,
-    members: np.ndarray,
-    atom_map: np.ndarray,
-    bond_map: np.ndarray,
+    molecules: MoleculeLibrary, members: np.ndarray, atom_map: np.ndarray, bond_map: np.ndarray
 ) -> str:
     """The pattern's atoms follow the columns of `atom_map`, which are in depth-first order."""
     if not atom_map.size:
         return ""
-    occurrences = []
+    occurrences, flags = occurrences_of(molecules, members, atom_map, bond_map)
+    bonds = {
+        pair: ";".join(bond_terms(occurrences, flags, k))
+        for k, pair in enumerate(bond_ends(occurrences[0]))
+    }
+    atoms = [_atom_pattern(occurrences, flags, k) for k in range(atom_map.shape[1])]
+    if flags & rules.MATCH_CHIRALITY:
+        atoms = _with_chirality(occurrences[0], atoms, bonds)
+    return join_pattern(atoms, bonds)
+
+
+def occurrences_of(
+    molecules: MoleculeLibrary, members: np.ndarray, atom_map: np.ndarray, bond_map: np.ndarray
+) -> tuple[list[Occurrence], int]:
+    """Those in the molecules that have the fragment, and the rules that a pattern can state."""
+    tables, flags, occurrences = molecules.tables, molecules.flags, []
     for member, atoms, bonds in zip(members.tolist(), atom_map, bond_map, strict=True):
         if atoms[0] >= 0:
             (atom, bond), (atom_end, bond_end) = tables.starts[member : member + 2]
             own_rows = tables.atoms[atom:atom_end], tables.bonds[bond:bond_end]
-            occurrences.append(_Occurrence(*own_rows, atoms, bonds))
+            occurrences.append(Occurrence(*own_rows, atoms, bonds))
     if any((each.bonds[:, BOND_TYPE] >= FIRST_SPECIAL_TYPE).any() for each in occurrences):
         # RDKit sees no ring through such a bond, so a pattern with ring terms would not match.
-        flags &= ~(rules.RING_MATCHES_RING | rules.COMPLETE_RINGS)
-    first = occurrences[0]
-    positions = np.empty(len(first.atoms), int)
-    positions[first.atom_map] = np.arange(len(first.atom_map))
-    ends = positions[first.bonds[first.bond_map, : END + 1]].tolist()
-    bonds = {
-        (min(pair), max(pair)): _bond_pattern(occurrences, flags, k) for k, pair in enumerate(ends)
-    }
-    atoms = [_atom_pattern(occurrences, flags, k) for k in range(len(first.atom_map))]
-    if flags & rules.MATCH_CHIRALITY:
-        atoms = _with_chirality(first, atoms, bonds)
-    return _join_pattern(atoms, bonds)
+        flags &= ~(rules.LABELS_RING_ATOMS | rules.LABELS_RING_BONDS)
+    return occurrences, flags
 
 
-def _bonds_at(occurrence: _Occurrence, atom: int) -> np.ndarray:
+def bond_ends(occurrence: Occurrence) -> list[tuple[int, int]]:
+    """Each bond of the fragment as two atoms of the pattern, the lower first."""
+    positions = np.empty(len(occurrence.atoms), int)
+    positions[occurrence.atom_map] = np.arange(len(occurrence.atom_map))
+    ends = positions[occurrence.bonds[occurrence.bond_map, : END + 1]].tolist()
+    return [(min(pair), max(pair)) for pair in ends]
+
+
+def _bonds_at(occurrence: Occurrence, atom: int) -> np.ndarray:
     return np.flatnonzero((occurrence.bonds[:, : END + 1] == atom).any(axis=1))
 
 
-def _atom_pattern(occurrences: list[_Occurrence], flags: int, k: int) -> str:
-    first = occurrences[0]
-    row = first.atoms[first.atom_map[k]].tolist()
+def element_term(occurrences: list[Occurrence], k: int) -> str:
     elements = sorted({int(each.atoms[each.atom_map[k], ELEMENT]) for each in occurrences})
-    terms = [",".join(f"#{element}" for element in elements)]
+    return ",".join(f"#{element}" for element in elements)
+
+
+def ring_term(occurrence: Occurrence, k: int) -> str:
+    bonds = _bonds_at(occurrence, occurrence.atom_map[k])
+    return "R" if occurrence.bonds[bonds, IN_RING].any() else "!R"
+
+
+def _atom_pattern(occurrences: list[Occurrence], flags: int, k: int) -> str:
+    first = occurrences[0]
+    row, terms = first.atoms[first.atom_map[k]].tolist(), [element_term(occurrences, k)]
     if flags & rules.MATCH_ISOTOPE:
         terms.append(f"{row[ISOTOPE]}*")
     if flags & rules.MATCH_CHARGE:
         terms.append(f"{row[CHARGE]:+d}")
     if flags & rules.MATCH_VALENCE:
         terms.append(f"v{row[VALENCE]}")
-    if flags & rules.RING_MATCHES_RING:
-        terms.append(
-            "R" if first.bonds[_bonds_at(first, first.atom_map[k]), IN_RING].any() else "!R"
-        )
+    if flags & rules.LABELS_RING_ATOMS:
+        terms.append(ring_term(first, k))
     return ";".join(terms)
 
 
-def _bond_pattern(occurrences: list[_Occurrence], flags: int, k: int) -> str:
+def bond_terms(occurrences: list[Occurrence], flags: int, k: int) -> list[str]:
     types = sorted({int(each.bonds[each.bond_map[k], BOND_TYPE]) for each in occurrences})
     known = all(each in _BOND_SYMBOLS for each in types)
-    symbol = ",".join(_BOND_SYMBOLS[each] for each in types) if known else "~"
-    if flags & (rules.RING_MATCHES_RING | rules.COMPLETE_RINGS):
-        symbol += ";@" if occurrences[0].bonds[occurrences[0].bond_map[k], IN_RING] else ";!@"
-    return symbol
+    terms = [",".join(_BOND_SYMBOLS[each] for each in types) if known else "~"]
+    if flags & rules.LABELS_RING_BONDS:
+        terms.append("@" if occurrences[0].bonds[occurrences[0].bond_map[k], IN_RING] else "!@")
+    return terms
 
 
-def _join_pattern(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
+def join_pattern(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
     """Join the patterns of atoms and bonds, with branches and ring closures.
 
     In depth-first order, an atom's parent is the last of its earlier neighbors. Its bonds to the
@@ -129,7 +144,7 @@ def _join_pattern(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:
 
 
 def _with_chirality(
-    occurrence: _Occurrence, atoms: list[str], bonds: dict[tuple[int, int], str]
+    occurrence: Occurrence, atoms: list[str], bonds: dict[tuple[int, int], str]
 ) -> list[str]:
     """Add `@` or `@@` to the stereocentres.
 
@@ -145,8 +160,8 @@ def _with_chirality(
     if not centres:
         return atoms
     atoms = [text + ";@" * (k in centres) for k, text in enumerate(atoms)]
-    read_atoms, read_bonds = rdkit_molecules.pattern_columns(_join_pattern(atoms, bonds))
-    read = _Occurrence(read_atoms, read_bonds, occurrence.atom_map, occurrence.bond_map)
+    read_atoms, read_bonds = rdkit_molecules.pattern_columns(join_pattern(atoms, bonds))
+    read = Occurrence(read_atoms, read_bonds, occurrence.atom_map, occurrence.bond_map)
     for k, neighbors in centres.items():
         written = read_bonds[_bonds_at(read, k)[:3], : END + 1].sum(axis=1) - k
         ranks = [neighbors.index(atom) for atom in occurrence.atom_map[written].tolist()]

@@ -5,30 +5,41 @@ answer table for each. The maps vary in size, so they are appended to one array 
 """
 
 import bisect
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.numba.bitsets import size_of
-from .._runtime.numba.compiler import fetch_add, helper
+from .._runtime.numba.compiler import fetch_add, float_of, helper
 from .._runtime.numba.native import window
+from .core.constraints import Constraints
 from .core.layout import BEST_ATOMS, BEST_BONDS, ROW_MARGIN, WALK, WIDTHS
 from .core.search import McsSearch, write_maps
 from .grow import layout as grow_layout
 from .grow import search as grow
 from .mapping import layout as mapping_layout
 from .mapping import search as mapping
-from .molecules.library import MoleculeLibrary
+from .molecules.library import MoleculeLibrary, row_indices
+from .rules import CONSTRAINTS
 
-METHODS = {"mapping": (mapping.begin, mapping.advance), "grow": (grow.begin, grow.advance)}
+# `mapping` is compiled twice: without the code for `CONSTRAINTS`, and as `constrained` with it.
+METHODS = {
+    "mapping": (mapping.begin, mapping.advance),
+    "constrained": (mapping.begin, mapping.advance),
+    "grow": (grow.begin, grow.advance),
+}
 LAYOUTS = mapping_layout.LAYOUT, grow_layout.LAYOUT, WALK
-# The array that all threads share holds four settings, and then the atomic counters. Only a GPU
+# The array that all threads share holds seven settings, and then the atomic counters. Only a GPU
 # uses `LOGGED` and `SAVED`.
-FLAGS, MEMBERS, REQUIRED, SEED_SIZE = range(4)
-CLAIMED, SOLVED, MAPS_USED, LOGGED, SAVED, SHARED_SIZE = range(4, 10)
+FLAGS, MEMBERS, REQUIRED, SEED_SIZE, DISTANCE_BITS, ATOM_KINDS, BOND_KINDS = range(7)
+CLAIMED, SOLVED, MAPS_USED, LOGGED, SAVED, SHARED_SIZE = range(7, 13)
 # The columns of an answer. `MAPS_OFFSET` is -1 if its maps did not fit.
 NUM_ATOMS, NUM_BONDS, OPTIMAL, MAPS_OFFSET, ANSWER_COLUMNS = range(5)
 IDLE, FINISHED = -1, -2  # in place of a task: none in progress, and none left
+BYTES_PER_PAIR = 48  # for a table and its columns, and while it is being made
+# A table stores this many map entries, which is 256 MiB. Other maps are found again on demand.
+MAX_MAP_ENTRIES = 2**27
 _STATE_MULTIPLE = 16  # A GPU's warps lie side by side, and each gets whole cache lines.
 
 
@@ -53,10 +64,70 @@ class Answers(NamedTuple):
         maps = self.spare_maps.get(task) if first < 0 else self.maps[first : first + members * size]
         return None if maps is None else maps.astype(np.int64).reshape(members, size)
 
+    def take(self, tasks: np.ndarray) -> "Answers":
+        """The answers of some pairs, with only their own maps."""
+        table = self.table[tasks]
+        offsets = table[:, MAPS_OFFSET]
+        sizes = 2 * (table[:, NUM_ATOMS] + table[:, NUM_BONDS]) * (offsets >= 0)
+        maps = self.maps[row_indices(offsets, sizes)]
+        offsets[:] = np.where(offsets >= 0, sizes.cumsum() - sizes, -1)
+        timed_out = np.flatnonzero(table[:, OPTIMAL] == 0).tolist()
+        spare_maps = {k: self.spare_maps[tasks[k]] for k in timed_out}
+        return Answers(table, maps, spare_maps, None if self.on_gpu is None else self.on_gpu[tasks])
+
+
+def joined_answers(parts: Sequence[Answers]) -> Answers:
+    """One after another. The maps of a part are dropped if they exceed `MAX_MAP_ENTRIES`."""
+    table, maps = np.concatenate([part.table for part in parts]), [np.empty(0, np.int16)]
+    spare_maps, first, used = dict[int, np.ndarray](), 0, 0
+    for part in parts:
+        offsets = table[first : first + len(part.table), MAPS_OFFSET]
+        if used + part.maps.size <= MAX_MAP_ENTRIES:
+            offsets[offsets >= 0] += used
+            maps.append(part.maps)
+            used += part.maps.size
+        else:
+            offsets[:] = -1
+        spare_maps |= {first + task: own for task, own in part.spare_maps.items()}
+        first += len(part.table)
+    on_gpu = [part.on_gpu for part in parts if part.on_gpu is not None]
+    return Answers(
+        table, np.concatenate(maps), spare_maps, np.concatenate(on_gpu) if on_gpu else None
+    )
+
+
+def similarities(sizes: np.ndarray, tasks: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The Tanimoto similarity of pairs: in bonds, or in atoms if neither molecule has a bond."""
+    (first, second), (atoms, bonds) = tasks.T, sizes.T
+    totals = bonds[first] + bonds[second]
+    common = np.where(totals > 0, table[:, NUM_BONDS], table[:, NUM_ATOMS])
+    totals = np.where(totals > 0, totals, atoms[first] + atoms[second])
+    return np.asarray(common / np.maximum(totals - common, 1))
+
 
 def new_shared(problem: McsProblem, members: int) -> np.ndarray:
-    settings = problem.molecules.flags, members, problem.required, problem.molecules.seed_size
-    return np.array((*settings, *[0] * (SHARED_SIZE - len(settings))), np.int64)
+    molecules = problem.molecules
+    shared, annotations = np.zeros(SHARED_SIZE, np.int64), molecules.annotations
+    shared[: SEED_SIZE + 1] = molecules.flags, members, problem.required, molecules.seed_size
+    if molecules.flags & CONSTRAINTS:
+        shared[DISTANCE_BITS] = np.float64(annotations.max_distance).view(np.int64)
+        shared[ATOM_KINDS] = annotations.atom_table.shape[1]
+        shared[BOND_KINDS] = annotations.bond_table.shape[1]
+    return shared
+
+
+def pair_problem(molecules: MoleculeLibrary, method: str) -> McsProblem:
+    """Only one method knows all constraints, so it takes those pairs whichever was asked for."""
+    return McsProblem(molecules, "constrained" if molecules.flags & CONSTRAINTS else method, 2)
+
+
+@helper
+def constraints_of(
+    shared: Any, flags: int, positions: Any, atom_table: Any, bond_table: Any, fused_rings: Any
+) -> Constraints:
+    distance = float_of(shared[DISTANCE_BITS])
+    tables = atom_table, shared[ATOM_KINDS], bond_table, shared[BOND_KINDS]
+    return Constraints(flags, distance, positions, *tables, fused_rings)
 
 
 def tiers_of(molecules: MoleculeLibrary, pairs: np.ndarray) -> np.ndarray:

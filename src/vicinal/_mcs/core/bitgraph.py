@@ -21,18 +21,16 @@ from ..molecules.tables import (
     BOND_LABEL,
     IN_RING,
     MAX_SIZE,
+    RING_ATOM,
     Molecule,
     chirality_of,
     ends_of,
     is_stereocentre,
     label_of,
 )
-from ..rules import COMPLETE_RINGS
+from ..rules import COMPLETE_RINGS, NO_LONE_RING_ATOMS
 from .layout import ATOM_CLASS_KEYS, BOND_CLASS_KEYS, GraphRows
-from .search import McsSearch, number_rows, score_of, set_rows
-
-_HALF_BITS = 31  # A key is stored in halves, because an atom's label does not fit in an int32.
-_HALF_MASK = (1 << _HALF_BITS) - 1
+from .search import McsSearch, load_wide, number_rows, score_of, set_rows, store_wide
 
 
 class LabelClasses(NamedTuple):
@@ -40,7 +38,9 @@ class LabelClasses(NamedTuple):
 
     class_of: Any  # the class of each atom or bond; -1 if the query has no such class
     members: Any  # the set of each class
-    keys: Any  # the number of classes, and then each key's halves; all molecules share these
+    keys: (
+        Any  # the number of classes, and then each key as a wide number; all molecules share these
+    )
 
 
 class BitGraph(NamedTuple):
@@ -79,14 +79,13 @@ def class_keys(search: McsSearch) -> tuple[Any, Any]:
 @helper
 def _find_class(keys: Any, key: int, may_add: bool) -> int:
     """The class with this key. An unknown key gets a new class if `may_add`, and otherwise -1."""
-    low, high = key & _HALF_MASK, key >> _HALF_BITS
     for k in range(keys[0]):
-        if keys[2 * k + 1] == low and keys[2 * k + 2] == high:
+        if load_wide(keys, k + 1) == key:
             return k
     if not may_add:
         return -1
     keys[0] += 1
-    keys[2 * keys[0] - 1], keys[2 * keys[0]] = low, high
+    store_wide(keys, keys[0], key)
     return keys[0] - 1
 
 
@@ -147,6 +146,9 @@ def connect_atoms(search: McsSearch, graph: BitGraph, bonds: Bits) -> tuple[Bits
             if molecule.bonds[BOND_COLUMNS * bond + IN_RING]:
                 rings |= singleton(rings, bond)
         bonds ^= rings ^ two_core(graph, rings)
+    for atom in range(molecule.atom_count if search.flags & NO_LONE_RING_ATOMS else 0):
+        if has_lone_ring_atom(search, graph, singleton(bonds, atom), bonds & rings):
+            bonds &= ~graph.incident[atom]
     for atom in range(molecule.atom_count):
         graph.adjacent[atom] = neighbors_via(graph, atom, graph.incident[atom] & bonds)
     return bonds, rings
@@ -260,6 +262,23 @@ def all_on_cycles(graph: BitGraph, bonds: Bits) -> bool:
             unwalked &= ~graph.incident[atom]
             seen, front = seen | reached, without_lowest(front) | reached
     return True
+
+
+@helper
+def has_lone_ring_atom(search: McsSearch, graph: BitGraph, atoms: Bits, ring_bonds: Bits) -> bool:
+    """Whether the rules forbid a ring atom with none of these bonds, and there is one."""
+    if search.flags & NO_LONE_RING_ATOMS:
+        for atom in atoms:
+            if label_of(graph.molecule, atom) & RING_ATOM and not graph.incident[atom] & ring_bonds:
+                return True
+    return False
+
+
+@helper
+def has_whole_rings(search: McsSearch, graph: BitGraph, atoms: Bits, ring_bonds: Bits) -> bool:
+    """Whether a fragment with these atoms and these ring bonds obeys `complete_rings`."""
+    is_closed = all_on_cycles(graph, ring_bonds)
+    return is_closed and not has_lone_ring_atom(search, graph, atoms, ring_bonds)
 
 
 @helper

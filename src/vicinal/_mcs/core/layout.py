@@ -117,7 +117,9 @@ def _graph_rows(layout: MemoryLayout) -> GraphRows:
 COMMON = MemoryLayout()
 
 TASK = COMMON.state()  # the task in progress
-BEST_SCORE = COMMON.state()
+BEST_SCORE = COMMON.state()  # It starts at the task's floor.
+BEST_COST = COMMON.state()  # which breaks ties; see `mapping/poses.py`
+HAS_PROPOSAL = COMMON.state()  # whether the search has paused to propose its best answer
 STEPS = COMMON.state()  # the steps spent on this task
 FIRST_LAUNCH = COMMON.state()  # on a GPU, the launch that claimed the task
 PAIR = COMMON.state(2)  # on a GPU, its members, since the search may outlast its chunk of tasks

@@ -2,7 +2,8 @@
 
 A *task* asks for the common substructure of some molecules, its *members*. The search chooses atoms
 and bonds in one member, the *query*, and looks for them in the others, the *targets*. The target
-atom that a query atom is mapped to is its *partner*.
+atom that a query atom is mapped to is its *partner*. A task's *floor* is a score that any answer
+must beat. It is usually 0.
 
 A method is two functions of an `McsSearch`. `begin` prepares it, and `advance` takes a given number
 of steps. All that must outlast a pause is in the search's arrays, so it can stop after any step.
@@ -30,12 +31,15 @@ from ..molecules.tables import (
     bond_between,
     molecule_at,
 )
-from ..rules import MAXIMIZE_ATOMS
+from ..rules import MAXIMIZE_ATOMS, PROPOSES
+from .constraints import Constraints
 from .layout import (
     BEST_ATOMS,
     BEST_BONDS,
+    BEST_COST,
     BEST_QUERY,
     BEST_SCORE,
+    HAS_PROPOSAL,
     QUERY,
     ROW_MARGIN,
     WALK_BOND_BEGINS,
@@ -49,6 +53,7 @@ from .layout import (
 
 # A score is this times the count that is maximized, plus the count that breaks ties.
 PRIMARY_WEIGHT = 2 * MAX_SIZE
+_HALF_BITS = 31
 
 
 class Seed(NamedTuple):
@@ -65,6 +70,7 @@ class McsSearch(NamedTuple):
 
     tables: MoleculeTables
     seed: Seed
+    constraints: Constraints
     flags: int  # the rules
     members: Any  # the task's molecules, as indices into `tables`
     required: int  # how many of them must contain the answer
@@ -93,6 +99,17 @@ def set_rows(search: McsSearch, region: SetRows) -> Any:
 @helper
 def number_rows(search: McsSearch, region: NumberRows) -> Any:
     return rows_of(search, search.numbers, region.first, region.size)
+
+
+@helper
+def store_wide(numbers: Any, k: int, value: int) -> None:
+    """Store a number of up to 62 bits, which takes two entries."""
+    numbers[2 * k], numbers[2 * k + 1] = value & (1 << _HALF_BITS) - 1, value >> _HALF_BITS
+
+
+@helper
+def load_wide(numbers: Any, k: int) -> int:
+    return numbers[2 * k] | numbers[2 * k + 1] << _HALF_BITS
 
 
 @helper
@@ -144,7 +161,10 @@ def mark_contained(search: McsSearch, member: int, contained: bool) -> None:
 def save_best(search: McsSearch, bonds: Bits, atoms: Bits) -> None:
     """Make these bonds and atoms of the query the best answer, with the present partners."""
     state, sets = search.state, search.sets
-    state[BEST_SCORE] = score_of(search, size_of(bonds), size_of(atoms))
+    if search.flags & PROPOSES:  # The score to beat rises only if the caller accepts it.
+        state[HAS_PROPOSAL] = True
+    else:
+        state[BEST_SCORE] = score_of(search, size_of(bonds), size_of(atoms))
     state[BEST_QUERY] = state[QUERY]
     sets[BEST_BONDS], sets[BEST_ATOMS] = bonds, atoms
     # Only what `write_maps` reads is copied, because on a GPU the other lanes wait for this one.
@@ -157,8 +177,14 @@ def save_best(search: McsSearch, bonds: Bits, atoms: Bits) -> None:
 
 
 @helper
-def reset_best(search: McsSearch) -> None:
-    search.state[BEST_SCORE] = search.state[BEST_QUERY] = 0
+def must_pause(search: McsSearch) -> bool:
+    return search.flags & PROPOSES != 0 and search.state[HAS_PROPOSAL] != 0
+
+
+@helper
+def reset_best(search: McsSearch, floor: int) -> None:
+    search.state[BEST_SCORE] = floor
+    search.state[BEST_QUERY] = search.state[BEST_COST] = search.state[HAS_PROPOSAL] = 0
     search.sets[BEST_BONDS] = search.sets[BEST_ATOMS] = empty_like(search.sets[0])
 
 

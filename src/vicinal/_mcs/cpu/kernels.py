@@ -11,6 +11,7 @@ from ..._runtime.numba.native import Span, window
 from ..core.layout import DEPTH, STEPS, TASK, WIDTHS
 from ..core.search import McsSearch, Seed, reset_best
 from ..molecules.tables import MoleculeTables, molecule_at
+from ..rules import CONSTRAINTS
 from ..tasks import (
     ANSWER_COLUMNS,
     CLAIMED,
@@ -22,6 +23,7 @@ from ..tasks import (
     REQUIRED,
     SEED_SIZE,
     add_to_counter,
+    constraints_of,
     write_answer,
 )
 
@@ -33,6 +35,7 @@ _STEPS_PER_TASK = 16  # what starting and ending a task costs, so that tiny task
 @functools.cache
 def kernel_for(method: str, width: int) -> Kernel:
     (begin, advance), as_sets = METHODS[method], sets_of_width(width)
+    compiled_flags = ~CONSTRAINTS if method == "mapping" else -1
     too_small = max([-1, *(each for each in WIDTHS if each < width)])
 
     def solve(
@@ -44,7 +47,12 @@ def kernel_for(method: str, width: int) -> Kernel:
         seed_bonds: Span[np.int32],
         seed_starts: Span[np.int64],
         seed_matches: Span[np.int32],
+        positions: Span[np.float64],
+        atom_table: Span[np.uint8],
+        bond_table: Span[np.uint8],
+        fused_rings: Span[np.int32],
         tasks: Span[np.int32],
+        floors: Span[np.int32],
         shared: Span[np.int64],
         answers: Span[np.int32],
         maps: Span[np.int16],
@@ -63,19 +71,21 @@ def kernel_for(method: str, width: int) -> Kernel:
         """
         tables, size = MoleculeTables(starts, atoms, keys, bonds, adjacency), shared[MEMBERS]
         seed = Seed(shared[SEED_SIZE], seed_bonds, seed_starts, seed_matches)
+        flags = shared[FLAGS] & compiled_flags
+        constraints = constraints_of(shared, flags, positions, atom_table, bond_table, fused_rings)
         memory = state, as_sets(words), numbers, partners, best_partners
         while steps > 0 and (state[TASK] != IDLE or command == CLAIM_TASKS):
             task = add_to_counter(shared, CLAIMED, 1) if state[TASK] == IDLE else state[TASK]
             if task * size >= tasks.size:
                 return FINISHED
             members = window(tasks, task * size, size)
-            search = McsSearch(tables, seed, shared[FLAGS], members, shared[REQUIRED], *memory)
+            search = McsSearch(tables, seed, constraints, flags, members, shared[REQUIRED], *memory)
             if state[TASK] == IDLE:
                 if not too_small < _largest(tables, members) <= width:
                     steps -= 1  # The kernel of another width solves this task.
                     continue
                 state[TASK], state[STEPS] = task, 0
-                reset_best(search)
+                reset_best(search, floors[task] if floors.size else 0)
             if state[STEPS] == 0:
                 state[DEPTH] = -1
                 begin(search)

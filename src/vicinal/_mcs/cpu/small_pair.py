@@ -59,6 +59,7 @@ class _PairBuffers:
     bonds: Span[np.int32]
     adjacency: Span[np.int32]
     scratch: Span[np.int64]
+    no_positions: Span[np.float64]
     task: Span[np.int32]
     shared: Span[np.int64]
     answer: Span[np.int32]
@@ -91,10 +92,12 @@ def _solve_pair(
         shared[k] = 0
     shared[FLAGS], shared[MEMBERS], shared[REQUIRED], buffers.state[TASK] = flags, 2, 2, IDLE
     no_seed = window(buffers.task, 0, 0), window(buffers.ends, 0, 0), window(buffers.task, 0, 0)
-    results = buffers.task, shared, buffers.answer, buffers.maps
+    no_bytes = window(data, 0, 0)
+    no_constraints = buffers.no_positions, no_bytes, no_bytes, no_seed[0]
+    results = buffers.task, no_seed[0], shared, buffers.answer, buffers.maps
     memory = buffers.state, buffers.words, buffers.numbers, buffers.partners, buffers.best_partners
     command = steps, CLAIM_TASKS
-    if call(solver, tables + no_seed + results + memory + command) != FINISHED:
+    if call(solver, tables + no_seed + no_constraints + results + memory + command) != FINISHED:
         return _DECLINED
     return buffers.answer[NUM_ATOMS] << 16 | buffers.answer[NUM_ATOMS] + buffers.answer[NUM_BONDS]
 

@@ -22,6 +22,7 @@ from ..tasks import (
     IDLE,
     MAPS_OFFSET,
     MAPS_USED,
+    MAX_MAP_ENTRIES,
     SOLVED,
     Answers,
     McsProblem,
@@ -32,8 +33,6 @@ from ..tasks import (
 from .kernels import ABORT_TASK, CLAIM_TASKS, FINISH_TASK, kernel_for
 
 STEPS_BETWEEN_PAUSES = 2**20  # Divided by the width, this takes a few milliseconds.
-# A table stores this many map entries, which is 256 MiB. Other maps are found again on demand.
-MAX_MAP_ENTRIES = 2**27
 # `grow` takes little of its bound from the other molecule, and would need minutes for some pairs
 # of fused rings. After this many steps, `mapping` takes the pair over.
 _MAX_GROW_STEPS = 2**26
@@ -52,12 +51,14 @@ def solve(
     tasks: np.ndarray,
     timeout: float | None,
     report: Callable[[int], object] | None = None,
+    floors: np.ndarray | None = None,
 ) -> Answers:
     """Solve tasks, each of which is a row of molecule indices.
 
-    `timeout` is for each task, and `report` is called with the number solved so far.
+    `timeout` is for each task, and `report` is called with the number solved so far. A task with
+    no answer that beats its floor gets an empty one.
     """
-    run, count = CpuRun(problem, tasks, timeout, report), len(tasks)
+    run, count = CpuRun(problem, tasks, timeout, report, floors), len(tasks)
     threads = 1 if count < 2 else min(get_num_threads(), count)
     for width in widths_for(problem.molecules, tasks):
         run.width, run.shared[CLAIMED] = width, 0
@@ -81,10 +82,11 @@ class CpuRun:
         tasks: np.ndarray,
         timeout: float | None,
         report: Callable[[int], object] | None,
+        floors: np.ndarray | None,
         maps_elsewhere: int = 0,
     ) -> None:
         molecules, (count, self.members) = problem.molecules, tasks.shape
-        self.method, self.inputs = problem.method, (*molecules.tables, *molecules.seed, tasks)
+        self.method, self.inputs = problem.method, (*molecules.kernel_inputs(), tasks, floors)
         self.shared = new_shared(problem, self.members)
         self.map_capacity = 2 * self.members * molecules.largest  # enough for any one task
         limit = max(self.map_capacity, MAX_MAP_ENTRIES - maps_elsewhere)

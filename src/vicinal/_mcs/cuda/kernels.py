@@ -24,6 +24,7 @@ from ..core.layout import DEPTH, FIRST_LAUNCH, PAIR, STEPS, TASK, WIDTHS
 from ..core.search import McsSearch, Seed, reset_best
 from ..grow.layout import LANE
 from ..molecules.tables import MoleculeTables
+from ..rules import CONSTRAINTS
 from ..tasks import (
     ANSWER_COLUMNS,
     CLAIMED,
@@ -36,19 +37,18 @@ from ..tasks import (
     SAVED,
     SEED_SIZE,
     add_to_counter,
+    constraints_of,
     memory_sizes,
     write_answer,
 )
 from .warp import SUBSTITUTES, warp_part
 
-TIERS = WIDTHS[:2]  # Wider sets would not fit in the registers.
+# The widths of each method's kernels. Wider sets would not fit in the registers.
+TIERS = {"mapping": WIDTHS[:2], "constrained": WIDTHS[:1], "grow": WIDTHS[:2]}
 # Lanes claim their next pairs together at the end of a round, so that they stay in step.
 STEPS_PER_ROUND = 32
-# The CPU finishes all pairs with this method, which is far faster than `grow` on long searches. So
-# only this method saves checkpoints.
-CPU_METHOD = "mapping"
 LOGGED_TASK, LOG_COLUMNS = ANSWER_COLUMNS, ANSWER_COLUMNS + 1  # A row is an answer and its task.
-_int32s, _int64s = spans_of(np.int32), spans_of(np.int64)
+_bytes, _int32s, _int64s, _floats = map(spans_of, (np.uint8, np.int32, np.int64, np.float64))
 
 
 class SearchMemory(NamedTuple):
@@ -72,7 +72,12 @@ class PairLaunch(NamedTuple):
     seed_bonds: Region
     seed_starts: Region
     seed_matches: Region
+    positions: Region
+    atom_table: Region
+    bond_table: Region
+    fused_rings: Region
     tasks: Region
+    floors: Region
     shared: Region
     log: Region  # A dropped pair has only its task, and an `OPTIMAL` of zero.
     maps: Region
@@ -86,6 +91,14 @@ class PairLaunch(NamedTuple):
     budget: int  # A pair is dropped after this many steps.
     number: int  # of this launch
     oldest_allowed: int  # A pair that was claimed before this launch has timed out, and is dropped.
+
+
+def cpu_method(method: str) -> str:
+    """The method with which the CPU finishes pairs. Only that one can go on from a checkpoint.
+
+    `mapping` is far faster than `grow` on long searches.
+    """
+    return "mapping" if method == "grow" else method
 
 
 def worker_sizes(method: str, width: int) -> dict[str, tuple[int, type]]:
@@ -105,7 +118,8 @@ def worker_bytes(method: str, width: int) -> int:
 @functools.cache
 def kernel_for(method: str, width: int) -> Callable[[PairLaunch], None]:
     (begin, advance), by_warps = METHODS[method], method == "grow"
-    as_sets, has_checkpoints = sets_of_width(width, on_gpu=True), method == CPU_METHOD
+    as_sets, has_checkpoints = sets_of_width(width, on_gpu=True), method == cpu_method(method)
+    compiled_flags = -1 if method == "constrained" else ~CONSTRAINTS
     sizes = tuple(size for size, _ in worker_sizes(method, width).values())
     set_count = sizes[1] * 64 // width
     int16s, int32s, int64s, uint64s = (
@@ -128,9 +142,14 @@ def kernel_for(method: str, width: int) -> Callable[[PairLaunch], None]:
     worker_arrays, checkpoint_arrays = arrays_by(part_of), arrays_by(_contiguous_part)
 
     def search_of(launch: PairLaunch, worker: int) -> McsSearch:
-        arrays, flags = worker_arrays(launch.memory, worker), _int64s(launch.shared)[FLAGS]
-        members = window(arrays[0], PAIR, 2)
-        return McsSearch(_tables_of(launch), _seed_of(launch), flags, members, 2, *arrays)
+        arrays, shared = worker_arrays(launch.memory, worker), _int64s(launch.shared)
+        members, flags = window(arrays[0], PAIR, 2), shared[FLAGS] & compiled_flags
+        tables = _bytes(launch.atom_table), _bytes(launch.bond_table)
+        constraints = constraints_of(
+            shared, flags, _floats(launch.positions), *tables, _int32s(launch.fused_rings)
+        )
+        inputs = _tables_of(launch), _seed_of(launch), constraints
+        return McsSearch(*inputs, flags, members, 2, *arrays)
 
     def save_checkpoint(launch: PairLaunch, search: McsSearch) -> None:
         index = add_to_counter(_int64s(launch.shared), SAVED, 1)
@@ -153,7 +172,7 @@ def kernel_for(method: str, width: int) -> Callable[[PairLaunch], None]:
             task = launch.first_task + claimed
             state[PAIR], state[PAIR + 1] = tasks[2 * claimed], tasks[2 * claimed + 1]
             state[STEPS], state[DEPTH], state[FIRST_LAUNCH] = 0, -1, launch.number
-            reset_best(search)
+            reset_best(search, _int32s(launch.floors)[claimed])
             begin(search)
         drops = state[STEPS] >= launch.budget or state[FIRST_LAUNCH] < launch.oldest_allowed
         if not drops:

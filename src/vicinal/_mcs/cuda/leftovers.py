@@ -8,8 +8,8 @@ import numpy as np
 from ..core.layout import WIDTHS
 from ..cpu import solving
 from ..cpu.kernels import kernel_for
-from ..tasks import MAPS_OFFSET, Answers, McsProblem
-from .kernels import CPU_METHOD
+from ..tasks import Answers, McsProblem, joined_answers
+from .kernels import cpu_method
 
 
 class Leftovers:
@@ -22,10 +22,12 @@ class Leftovers:
         self,
         problem: McsProblem,
         tasks: np.ndarray,
+        floors: np.ndarray,
         tiers: np.ndarray,
         report: Callable[[], object],
     ) -> None:
-        self._problem, self._tasks, self._tiers = problem._replace(method=CPU_METHOD), tasks, tiers
+        self._problem = problem._replace(method=cpu_method(problem.method))
+        self._tasks, self._floors, self._tiers = tasks, floors, tiers
         self._report = lambda _solved: report()
         self._batches: list[tuple[np.ndarray, solving.CpuRun]] = []
         self._unfinished: list[solving.CpuRun] = []
@@ -42,12 +44,12 @@ class Leftovers:
         self, indices: np.ndarray, timeout: float | None, checkpoints: solving.Arrays = ()
     ) -> None:
         """Queue some tasks of one tier. The `checkpoints`, if any, have a row for each."""
-        tasks = self._tasks[indices]
-        run = solving.CpuRun(self._problem, tasks, timeout, self._report, self._map_entries)
+        tasks, floors = self._tasks[indices], self._floors[indices]
+        run = solving.CpuRun(self._problem, tasks, timeout, self._report, floors, self._map_entries)
         run.width = WIDTHS[self._tiers[indices[0]]]
         if checkpoints:
             run.continue_from(checkpoints)
-        _ = kernel_for(CPU_METHOD, run.width).run  # This compiles it where Ctrl-C works.
+        _ = kernel_for(run.method, run.width).run  # This compiles it where Ctrl-C works.
         self._count += indices.size
         self._map_entries += run.maps.size
         self._unfinished.append(run)
@@ -96,18 +98,10 @@ class Leftovers:
 
     def merged_with(self, table: np.ndarray, gpu_maps: np.ndarray) -> Answers:
         """The answers of both devices. The GPU's table is completed in place."""
-        maps, used, on_gpu = [gpu_maps], gpu_maps.size, np.ones(len(table), bool)
-        spare_maps: dict[int, np.ndarray] = {}
-        for indices, run in self._batches:
-            answers = run.answers()
-            offsets = answers.table[:, MAPS_OFFSET]
-            # The devices filled their maps at the same time, so together they may exceed the limit.
-            if used + answers.maps.size <= solving.MAX_MAP_ENTRIES:
-                offsets[offsets >= 0] += used
-                maps.append(answers.maps)
-                used += answers.maps.size
-            else:
-                offsets[:] = -1
-            table[indices], on_gpu[indices] = answers.table, False
-            spare_maps |= {int(indices[task]): own for task, own in answers.spare_maps.items()}
-        return Answers(table, np.concatenate(maps), spare_maps, on_gpu)
+        # The devices filled their maps at the same time, so together they may exceed the limit.
+        parts = [Answers(table[:0], gpu_maps, {}), *(run.answers() for _, run in self._batches)]
+        on_cpu, on_gpu = joined_answers(parts), np.ones(len(table), bool)
+        indices = np.concatenate([np.empty(0, int), *(each for each, _ in self._batches)])
+        table[indices], on_gpu[indices] = on_cpu.table, False
+        spare_maps = {int(indices[task]): own for task, own in on_cpu.spare_maps.items()}
+        return Answers(table, on_cpu.maps, spare_maps, on_gpu)

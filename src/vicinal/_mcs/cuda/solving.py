@@ -22,12 +22,12 @@ from ..._runtime.cuda.parameters import Parameters
 from ..._runtime.threads import get_num_threads, share_work
 from ...errors import VicinalError
 from ..core.layout import TASK
-from ..cpu import solving
 from ..tasks import (
     ANSWER_COLUMNS,
     CLAIMED,
     LOGGED,
     MAPS_USED,
+    MAX_MAP_ENTRIES,
     OPTIMAL,
     SAVED,
     SHARED_SIZE,
@@ -38,12 +38,12 @@ from ..tasks import (
     tiers_of,
 )
 from .kernels import (
-    CPU_METHOD,
     LOG_COLUMNS,
     LOGGED_TASK,
     STEPS_PER_ROUND,
     TIERS,
     PairLaunch,
+    cpu_method,
     kernel_for,
     worker_bytes,
     worker_sizes,
@@ -53,7 +53,7 @@ from .leftovers import Leftovers
 
 # The steps that a pair gets. The last launches wait for the longest search, and a CPU core runs one
 # search far faster than a lane does.
-_BUDGETS = {"mapping": 2**15, "grow": 2**18}
+_BUDGETS = {"mapping": 2**15, "constrained": 2**15, "grow": 2**18}
 _PAIRS_PER_CHUNK = 2**20
 _WARPS_PER_PROCESSOR = 8  # This many fit in the registers of a multiprocessor.
 _MAX_WORKER_BYTES = 2**31
@@ -77,8 +77,10 @@ def _solve(
     tasks: np.ndarray,
     timeout: float | None,
     report: Report | None,
+    floors: np.ndarray | None = None,
 ) -> Answers:
-    run = _GpuRun(ordinal, problem, tasks, timeout, report)
+    floors = np.broadcast_to(np.int32(0), len(tasks)) if floors is None else floors
+    run = _GpuRun(ordinal, problem, tasks, floors, timeout, report)
     share_work(run.work, max(min(get_num_threads(), len(tasks)), 1), run.leftovers.stop)
     run.report_progress()
     return run.leftovers.merged_with(run.table, run.maps)
@@ -92,22 +94,23 @@ class _GpuRun:
         ordinal: int,
         problem: McsProblem,
         tasks: np.ndarray,
+        floors: np.ndarray,
         timeout: float | None,
         report: Report | None,
     ) -> None:
         self.stream, self.launch = Stream(ordinal, THREAD_STREAM), Parameters(PairLaunch)
         self.molecules, self.method = problem.molecules, problem.method
-        self.tasks, self.tiers = tasks, tiers_of(problem.molecules, tasks)
+        self.tasks, self.floors, self.tiers = tasks, floors, tiers_of(problem.molecules, tasks)
         self.shared, self.timeout, self.report = new_shared(problem, 2), timeout, report
         self.seconds_per_pair = math.inf if timeout is None else _SHARE_OF_TIMEOUT * timeout
         self.table = np.zeros((len(tasks), ANSWER_COLUMNS), np.int32)
         self.maps = np.empty(0, np.int16)
-        self.leftovers = Leftovers(problem, tasks, self.tiers, self.report_progress)
+        self.leftovers = Leftovers(problem, tasks, floors, self.tiers, self.report_progress)
 
     def work(self, share: int) -> None:
         """The calling thread drives the GPU, and then joins the others in solving the leftovers."""
         if share == 0:
-            self.leftovers.add(np.flatnonzero(self.tiers >= len(TIERS)), self.timeout)
+            self.leftovers.add(np.flatnonzero(self.tiers >= len(TIERS[self.method])), self.timeout)
             self._drive_gpu()
             self.leftovers.close()
         self.leftovers.work(share)
@@ -119,14 +122,13 @@ class _GpuRun:
     def _drive_gpu(self) -> None:
         molecules, count = self.molecules, len(self.tasks)
         with self.stream as stream, contextlib.ExitStack() as memory:
-            inputs = *molecules.tables, *molecules.seed
-            for name, array in zip(PairLaunch._fields, inputs, strict=False):
+            for name, array in zip(PairLaunch._fields, molecules.kernel_inputs(), strict=False):
                 if array is not None:
                     stream.send(self._allocate(memory, name, array.size, array.dtype), array)
-            capacity = min(count * 4 * molecules.largest, solving.MAX_MAP_ENTRIES)
+            capacity = min(count * 4 * molecules.largest, MAX_MAP_ENTRIES)
             self._allocate(memory, "shared", SHARED_SIZE, np.int64)
             maps = self._allocate(memory, "maps", capacity, np.int16)
-            for tier, width in enumerate(TIERS):
+            for tier, width in enumerate(TIERS[self.method]):
                 queue = np.flatnonzero(self.tiers == tier)
                 if queue.size and not self.leftovers.stopped:
                     self._solve_tier(width, self._largest_first(queue))
@@ -161,7 +163,9 @@ class _GpuRun:
         available = min(_MAX_WORKER_BYTES, limits.memory_bytes // 8)
         # Workers get their memory a warp at a time.
         workers = min(queue.size, lanes * min(warps, max(available // (lanes * each), 1)))
-        most_waiting = _MAX_CHECKPOINT_BYTES // each if self.method == CPU_METHOD else 0
+        most_waiting = (
+            _MAX_CHECKPOINT_BYTES // each if self.method == cpu_method(self.method) else 0
+        )
         checkpoints = min(workers, most_waiting)  # A worker drops at most one pair in a launch.
         launch.set(workers=workers, per_warp=-(-workers // warps), budget=_BUDGETS[self.method])
         chunk = min(queue.size, _PAIRS_PER_CHUNK)
@@ -171,6 +175,7 @@ class _GpuRun:
                 self._allocate(memory, f"checkpoints.{name}", checkpoints * size, kind)
             stream.clear(launch["memory.state.start"], 8 * launch["memory.state.size"], 0xFF)
             self._allocate(memory, "tasks", 2 * chunk, np.int32)
+            self._allocate(memory, "floors", chunk, np.int32)
             # A launch can end all pairs of its chunk, and one from earlier for each worker.
             self._allocate(memory, "log", LOG_COLUMNS * (chunk + workers), np.int64)
             self._launch_until_done(width, queue, most_waiting)
@@ -205,7 +210,9 @@ class _GpuRun:
     def _send_next_chunk(self, queue: np.ndarray) -> None:
         """Replace the chunk, all of which has been claimed. After the last one it is empty."""
         first = self.launch["first_task"] + self.launch["tasks.size"] // 2
-        chunk = self.tasks[queue[first : first + _PAIRS_PER_CHUNK]]
+        indices = queue[first : first + _PAIRS_PER_CHUNK]
+        chunk = self.tasks[indices]
+        self.stream.send(self.launch["floors.start"], self.floors[indices])
         self.stream.send(self.launch["tasks.start"], chunk)
         self.launch["first_task"], self.launch["tasks.size"] = first, chunk.size
         self.shared[CLAIMED] = 0

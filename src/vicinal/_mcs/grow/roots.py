@@ -19,6 +19,7 @@ from ..core.bitgraph import (
 from ..core.layout import BEST_SCORE, QUERY, QUERY_GRAPH, TARGET_GRAPH
 from ..core.search import McsSearch, member_at, number_rows, seed_at, seed_count
 from ..molecules.tables import Molecule, bond_between
+from ..rules import PROPOSES
 from .containment import ranking_of, reset_containment
 from .layout import (
     ATOM_VOTES,
@@ -62,10 +63,11 @@ def next_query(search: McsSearch) -> bool:
     """Make the smallest unused member the query. Returns false if no more queries are needed.
 
     If `m` members may lack the answer, one of any `m + 1` members contains it. So that many members
-    must be the query in turn, and small ones are the quickest.
+    must be the query in turn, and small ones are the quickest. A search that proposes its answers
+    has the smallest member first, and takes only that one.
     """
     state, ranking, used = search.state, ranking_of(search), search.state[QUERIES_USED]
-    if used > ranking.size - search.required:
+    if used > (0 if search.flags & PROPOSES else ranking.size - search.required):
         return False
     for rank in range(used + 1, ranking.size):
         smallest = member_at(search, ranking[used])

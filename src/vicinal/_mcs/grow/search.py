@@ -22,10 +22,21 @@ from ..._runtime.numba.bitsets import (
 )
 from ..._runtime.numba.compiler import helper
 from ..._runtime.numba.native import window
-from ..core.bitgraph import BitGraph, all_on_cycles, bonds_at, flood_fill, oriented_ends, two_core
+from ..core.bitgraph import (
+    BitGraph,
+    all_on_cycles,
+    bonds_at,
+    flood_fill,
+    has_lone_ring_atom,
+    has_whole_rings,
+    oriented_ends,
+    two_core,
+)
+from ..core.constraints import keeps_fusion
 from ..core.layout import BEST_SCORE, DEPTH
-from ..core.search import McsSearch, number_rows, save_best, score_of, set_rows
-from ..molecules.tables import MAX_SIZE, degree_of, ends_of, is_stereocentre
+from ..core.search import McsSearch, must_pause, number_rows, save_best, score_of, set_rows
+from ..molecules.tables import MAX_SIZE, degree_of, ends_of, is_hydrogen, is_stereocentre
+from ..rules import PAIR_TESTS, PROPOSES, STRICT_FUSION
 from .containment import begin_containment, check_containment, ranking_of
 from .layout import (
     ATOMS,
@@ -104,6 +115,8 @@ def advance(search: McsSearch, steps: int) -> int:
             outcome, steps = check_containment(search, query_graph(search), candidate, steps)
             if outcome != UNDECIDED:
                 _apply_outcome(search, candidate, outcome == PRESENT)
+                if must_pause(search):
+                    break
     return -1
 
 
@@ -136,10 +149,14 @@ def _propose(search: McsSearch, query: BitGraph) -> int:
             for atom in ends_of(query.molecule, bond):
                 fragment[ATOMS] |= singleton(added, atom)
         if stages[depth] == _COMBINED:
-            _skip_bond(query, frame, lowest(added))
+            _skip_bond(search, query, frame, lowest(added))
     score = score_of(search, size_of(fragment[BONDS]), size_of(fragment[ATOMS]))
     better = score > state[BEST_SCORE]
-    state[IS_BEST] = better and all_on_cycles(query, fragment[BONDS] & search.sets[RING_BONDS])
+    rings = fragment[BONDS] & search.sets[RING_BONDS]
+    state[IS_BEST] = better and has_whole_rings(search, query, fragment[ATOMS], rings)
+    if search.flags & STRICT_FUSION and state[IS_BEST]:  # The caller tests the other members.
+        none = empty_like(rings)
+        state[IS_BEST] = keeps_fusion(search.constraints, query.molecule, fragment[BONDS], none)
     begin_containment(search, state[IS_BEST] != 0)
     return _NEEDS_CONTAINMENT
 
@@ -171,6 +188,11 @@ def _can_beat_best(search: McsSearch, query: BitGraph, frame: Any) -> bool:
         if lost & frame[BONDS]:
             return False
         free &= ~lost
+    if has_lone_ring_atom(search, query, frame[ATOMS], (frame[BONDS] | free) & rings):
+        return False
+    is_strict = search.flags & STRICT_FUSION
+    if is_strict and not keeps_fusion(search.constraints, query.molecule, frame[BONDS], free):
+        return False
     sources, waiting = frame[ATOMS] & ~frame[EXPANDED], frame[NEW] | frame[DEFERRED]
     for bond in waiting & free:
         sources |= singleton(sources, oriented_ends(query, bond, frame[EXPANDED])[1])
@@ -214,7 +236,7 @@ def _choose_bond(search: McsSearch, query: BitGraph, frame: Any) -> int:
 
 
 @helper
-def _skip_bond(query: BitGraph, frame: Any, bond: int) -> None:
+def _skip_bond(search: McsSearch, query: BitGraph, frame: Any, bond: int) -> None:
     """Remove a bond from the frame's choices.
 
     If it leads to a leaf, the equivalent leaves at the same atom go too. A fragment with one of
@@ -222,15 +244,20 @@ def _skip_bond(query: BitGraph, frame: Any, bond: int) -> None:
     """
     near, far = oriented_ends(query, bond, frame[EXPANDED])
     dropped: Bits = singleton(frame[NEW], bond)
-    if _is_new_leaf(query, frame, far) and not is_stereocentre(query.molecule, near):
+    if _is_plain_leaf(search, query, frame, far) and not is_stereocentre(query.molecule, near):
         same_class = query.bonds.members[query.bonds.class_of[bond]]
         for twin in frame[NEW] & query.incident[near] & same_class:
-            if _is_new_leaf(query, frame, query.end_xor[twin] ^ near):
+            if _is_plain_leaf(search, query, frame, query.end_xor[twin] ^ near):
                 dropped |= singleton(dropped, twin)
     frame[FREE] &= ~dropped
     frame[NEW] &= ~dropped
 
 
 @helper
-def _is_new_leaf(query: BitGraph, frame: Any, atom: int) -> bool:
+def _is_plain_leaf(search: McsSearch, query: BitGraph, frame: Any, atom: int) -> bool:
+    """Whether it is a leaf outside the fragment, for which any other of its class could stand."""
+    if search.flags & PAIR_TESTS:
+        return False
+    if search.flags & PROPOSES and not is_hydrogen(query.molecule, atom):
+        return False
     return degree_of(query.molecule, atom) == 1 and not contains(frame[ATOMS], atom)

@@ -13,6 +13,7 @@ from ..._runtime.numba.bitsets import Bits, contains, empty_like, lowest, single
 from ..._runtime.numba.compiler import helper
 from ..._runtime.numba.native import window
 from ..core.bitgraph import BitGraph, keeps_chirality
+from ..core.constraints import Constraints, atoms_may_match, bonds_may_match
 from ..core.search import (
     McsSearch,
     member_at,
@@ -33,6 +34,7 @@ from ..molecules.tables import (
     is_stereocentre,
     label_of,
 )
+from ..rules import PAIR_TESTS
 from .layout import (
     ATOMS,
     BONDS,
@@ -190,7 +192,7 @@ def try_starts(
                 step, match_state.cursors[0] = 0, _NOT_STARTED
             else:
                 outcome = ABSENT
-        elif _place_bond(query, target, order, match_state, step):
+        elif _place_bond(search.constraints, query, target, order, match_state, step):
             step += 1
             match_state.cursors[step] = _NOT_STARTED
             progress[DEEPEST_STEP] = max(progress[DEEPEST_STEP], step)
@@ -289,6 +291,7 @@ def _next_start(
             atom = candidate.seed[k] if candidate.seed.size else order.atoms[0]
             partner = seed_at(search, member, start)[k] if candidate.seed.size else start
             fits &= label_of(target, partner) == label_of(query.molecule, atom)
+            fits &= atoms_may_match(search.constraints, query.molecule, atom, target, partner)
             match_state.partners[atom], used = partner, used | singleton(used, partner)
         if fits:
             match_state.used[0] = used
@@ -298,7 +301,12 @@ def _next_start(
 
 @helper
 def _place_bond(
-    query: BitGraph, target: Molecule, order: MatchOrder, match_state: MatchState, step: int
+    constraints: Constraints,
+    query: BitGraph,
+    target: Molecule,
+    order: MatchOrder,
+    match_state: MatchState,
+    step: int,
 ) -> bool:
     """Match this step's bond to the next target bond that fits. Returns false if there is none."""
     bond, origin, degree = order.bonds[step], order.origins[step], order.degrees[step]
@@ -308,7 +316,9 @@ def _place_bond(
     first, end = adjacency_range(target, match_state.partners[origin])
     if match_state.cursors[step] != _NOT_STARTED:
         first = match_state.cursors[step]
-    elif degree == 1 and not is_stereocentre(query.molecule, origin):
+    elif degree == 1 and not (
+        constraints.flags & PAIR_TESTS or is_stereocentre(query.molecule, origin)
+    ):
         # A leaf is best matched with a leaf, and any such leaf will do.
         for entry in range(first, end):
             atom, _, target_label = adjacency_entry(target, entry)
@@ -319,7 +329,7 @@ def _place_bond(
                 match_state.cursors[step] = end
                 return True
     for entry in range(first, end):
-        atom, _, target_label = adjacency_entry(target, entry)
+        atom, target_bond, target_label = adjacency_entry(target, entry)
         if degree:
             fits = not contains(used, atom) and label_of(target, atom) == atom_label
         else:
@@ -327,6 +337,8 @@ def _place_bond(
         if fits and target_label == bond_label and degree_of(target, atom) >= degree:
             match_state.partners[far] = atom
             match_state.used[step + 1] = used | singleton(used, atom)
+            fits &= atoms_may_match(constraints, query.molecule, far, target, atom)
+            fits &= bonds_may_match(constraints, query.molecule, bond, target, target_bond)
             for each in (origin, far):
                 fits &= keeps_chirality(
                     query, target, match_state.partners, each, order.placed[step]

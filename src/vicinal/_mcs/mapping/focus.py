@@ -11,10 +11,10 @@ from typing import Any
 
 from ..._runtime.numba.bitsets import Bits, empty_like
 from ..._runtime.numba.compiler import helper
-from ..core.search import McsSearch, number_rows, set_rows
-from ..rules import COMPLETE_RINGS, MATCH_CHIRALITY
+from ..core.search import McsSearch, load_wide, number_rows, set_rows, store_wide
+from ..rules import CLOSEST_POSE, COMPLETE_RINGS, MATCH_CHIRALITY, PROPOSES, RING_FUSION
 from .bound import clusters_of
-from .layout import FOCUS_ATOMS, FOCUS_PARENTS, FOCUS_RECORDS
+from .layout import FOCUS_ATOMS, FOCUS_COSTS, FOCUS_PARENTS, FOCUS_RECORDS
 
 NO_FOCUS = -1
 
@@ -30,7 +30,9 @@ def _foci(search: McsSearch) -> tuple[Any, Any, Any]:
 
 
 @helper
-def check_foci(search: McsSearch, cluster_count: int, score: int, focus: int) -> tuple[bool, int]:
+def check_foci(
+    search: McsSearch, cluster_count: int, score: int, cost: int, focus: int
+) -> tuple[bool, int]:
     """Test each focus against its record, and leave those that are fully decided.
 
     Returns whether all can still beat their records, and the innermost focus that is undecided.
@@ -41,12 +43,21 @@ def check_foci(search: McsSearch, cluster_count: int, score: int, focus: int) ->
         for k in range(cluster_count):
             if clusters.atoms[k] & atoms[each]:
                 bound += clusters.bounds[k]
-        if bound <= records[each]:
+        if bound < records[each] or (bound == records[each] and not _wins_tie(search, each, cost)):
             return False, focus
         if bound == score:
+            if search.flags & CLOSEST_POSE:
+                store_wide(number_rows(search, FOCUS_COSTS), each, cost)
             records[each], focus = score, parents[each]
         each = parents[each]
     return True, focus
+
+
+@helper
+def _wins_tie(search: McsSearch, focus: int, cost: int) -> bool:
+    if search.flags & CLOSEST_POSE:
+        return cost < load_wide(number_rows(search, FOCUS_COSTS), focus)
+    return search.flags & PROPOSES != 0
 
 
 @helper
@@ -66,7 +77,7 @@ def choose_cluster(
                 chosen = k
             candidates += 1
     # A cycle or a stereocentre can span several clusters, which are then not independent.
-    if candidates > 1 and not search.flags & (COMPLETE_RINGS | MATCH_CHIRALITY):
+    if candidates > 1 and not search.flags & (COMPLETE_RINGS | MATCH_CHIRALITY | RING_FUSION):
         atoms[focus_count] = clusters.atoms[chosen]
         records[focus_count] = 0
         parents[focus_count] = focus

@@ -11,6 +11,15 @@ USABLE_BONDS = USABLE_ATOMS + 2
 RING_BONDS = LAYOUT.single_sets(2)  # those that must lie on a matched cycle
 LEAF_BONDS = LAYOUT.single_sets(2)  # those at an atom with at most one usable bond
 LEAF_ATOMS = LAYOUT.single_sets(2)  # those atoms
+FUSED_BONDS = LAYOUT.single_sets(2)  # with `ring_fusion`, those of rings that share a bond
+
+# leaves.py
+MAX_LEAVES = 4  # More of one class at one atom are left to the search.
+LEAF_GAINS = LAYOUT.state(MAX_LEAVES * MAX_LEAVES)
+ASSIGNMENT_TOTALS = LAYOUT.state(MAX_LEAVES + 1 << MAX_LEAVES)
+
+# poses.py: a wide number for each query atom.
+LEAST_COSTS = LAYOUT.number_rows(2)
 
 # rounds.py
 AIM = LAYOUT.state()  # the score that this round must beat, even if the best is lower
@@ -34,6 +43,7 @@ GROUP_GAINS = LAYOUT.number_rows()
 # focus.py: an entry for each focus.
 FOCUS_ATOMS = LAYOUT.set_rows()
 FOCUS_RECORDS = LAYOUT.number_rows()
+FOCUS_COSTS = LAYOUT.number_rows(2)
 FOCUS_PARENTS = LAYOUT.number_rows()
 
 # search.py: the stack. Each frame decides on another bond, so a row for each field is enough.

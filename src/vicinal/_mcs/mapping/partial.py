@@ -2,19 +2,24 @@
 
 from typing import Any, NamedTuple
 
-from ..._runtime.numba.bitsets import Bits, lowest, singleton, without_lowest
+from ..._runtime.numba.bitsets import Bits, contains, lowest, singleton
 from ..._runtime.numba.compiler import helper
+from ..._runtime.numba.native import window
 from ..core.bitgraph import BitGraph, graph_at, keeps_chirality, oriented_ends
+from ..core.constraints import Constraints, atoms_may_match, bonds_may_match
 from ..core.layout import QUERY, QUERY_GRAPH, TARGET_GRAPH
 from ..core.search import McsSearch, member_at, partners_of
 from ..molecules.tables import is_stereocentre
-from .layout import LEAF_BONDS
+from ..rules import PAIR_TESTS, RING_FUSION
+from .layout import FUSED_BONDS, USABLE_ATOMS
 
 
 class GraphPair(NamedTuple):
     query: BitGraph  # the molecule with fewer bonds; the search decides on them one by one
     target: BitGraph
     partners: Any  # of the query's mapped atoms
+    constraints: Constraints
+    fused: Any  # the two sets of `FUSED_BONDS`
 
 
 class MappingSide(NamedTuple):
@@ -34,6 +39,8 @@ def pair_of(search: McsSearch) -> GraphPair:
         graph_at(search, member_at(search, query), QUERY_GRAPH),
         graph_at(search, member_at(search, 1 - query), TARGET_GRAPH),
         partners_of(search, 1 - query),
+        search.constraints,
+        window(search.sets, FUSED_BONDS, 2),
     )
 
 
@@ -56,38 +63,69 @@ def restricted(side: MappingSide, atoms: Bits, bonds: Bits) -> MappingSide:
 
 
 @helper
-def _has_several(bits: Bits) -> bool:
-    return bool(without_lowest(bits))
-
-
-@helper
-def _with_atom(graph: BitGraph, side: MappingSide, atom: int) -> MappingSide:
+def with_atom(graph: BitGraph, side: MappingSide, atom: int) -> MappingSide:
     one, touched = singleton(side.mapped, atom), side.touched | graph.incident[atom]
     return MappingSide(side.mapped | one, side.open & ~one, side.matched, side.free, touched)
 
 
 @helper
-def _with_bond(side: MappingSide, bond: int) -> MappingSide:
+def with_bond(side: MappingSide, bond: int) -> MappingSide:
     one = singleton(side.free, bond)
     return MappingSide(side.mapped, side.open, side.matched | one, side.free & ~one, side.touched)
 
 
 @helper
 def compatible_bonds(pair: GraphPair, bond: int, atom: int) -> Bits:
-    """The target bonds that could match a query bond, given the partner of its end `atom`."""
+    """The target bonds with the labels of a query bond, at the partner of its end `atom`."""
     same_class = pair.target.bonds.members[pair.query.bonds.class_of[bond]]
     return pair.target.incident[pair.partners[atom]] & same_class
 
 
 @helper
-def closing_partner(pair: GraphPair, bond: int, ends: tuple[int, int]) -> Bits:
-    """The target bond that matches a query bond with both ends mapped, as a set of one or none."""
-    return compatible_bonds(pair, bond, ends[0]) & pair.target.incident[pair.partners[ends[1]]]
+def allowed_bonds(pair: GraphPair, bond: int, atom: int) -> Bits:
+    """The compatible bonds that the constraints allow too, and whose far ends they allow."""
+    options, constraints = compatible_bonds(pair, bond, atom), pair.constraints
+    if constraints.flags & PAIR_TESTS:
+        query, target = pair.query.molecule, pair.target.molecule
+        for option in options:
+            far = pair.query.end_xor[bond] ^ atom
+            partner = pair.target.end_xor[option] ^ pair.partners[atom]
+            if not (
+                bonds_may_match(constraints, query, bond, target, option)
+                and atoms_may_match(constraints, query, far, target, partner)
+            ):
+                options ^= singleton(options, option)
+    return options
 
 
 @helper
-def is_near_a_stereocentre(pair: GraphPair, ends: tuple[int, int]) -> bool:
-    """Whether either end is a stereocentre. Only then can matching one more bond do harm."""
+def possible_partners(search: McsSearch, pair: GraphPair, atom: int) -> Bits:
+    """The usable target atoms that a query atom may match."""
+    same_class = pair.target.atoms.members[pair.query.atoms.class_of[atom]]
+    partners = same_class & search.sets[USABLE_ATOMS + 1]
+    if search.flags & PAIR_TESTS:
+        query, target = pair.query.molecule, pair.target.molecule
+        for partner in partners:
+            if not atoms_may_match(pair.constraints, query, atom, target, partner):
+                partners ^= singleton(partners, partner)
+    return partners
+
+
+@helper
+def closing_partner(pair: GraphPair, bond: int, ends: tuple[int, int]) -> Bits:
+    """The target bond that matches a query bond with both ends mapped, as a set of one or none."""
+    return allowed_bonds(pair, bond, ends[0]) & pair.target.incident[pair.partners[ends[1]]]
+
+
+@helper
+def may_do_harm(pair: GraphPair, bond: int, ends: tuple[int, int], options: Bits) -> bool:
+    """Whether matching this bond to one of these may break a rule, so that skipping may be better.
+
+    That happens only at a stereocentre, and in fused rings.
+    """
+    tests_fusion = pair.constraints.flags & RING_FUSION
+    if tests_fusion and (contains(pair.fused[0], bond) or options & pair.fused[1]):
+        return True
     molecule = pair.query.molecule
     return is_stereocentre(molecule, ends[0]) or is_stereocentre(molecule, ends[1])
 
@@ -98,7 +136,7 @@ def map_atom(
 ) -> tuple[MappingSide, MappingSide]:
     """Map a query atom to a partner, and match the bonds whose ends are now both mapped.
 
-    Such a bond at a stereocentre stays undecided, because leaving it out may be better.
+    Such a bond stays undecided if it may do harm.
     """
     pair.partners[atom] = partner
     for bond in pair.query.incident[atom] & query_side.touched & query_side.free:
@@ -106,13 +144,13 @@ def map_atom(
         closing = closing_partner(pair, bond, ends)
         if not closing:
             query_side = restricted(query_side, query_side.open, ~singleton(query_side.free, bond))
-        elif not is_near_a_stereocentre(pair, ends):
-            query_side = _with_bond(query_side, bond)
-            target_side = _with_bond(target_side, lowest(closing))
+        elif not may_do_harm(pair, bond, ends, closing):
+            query_side = with_bond(query_side, bond)
+            target_side = with_bond(target_side, lowest(closing))
     target_side = restricted(
         target_side, target_side.open, ~(pair.target.incident[partner] & target_side.touched)
     )
-    return _with_atom(pair.query, query_side, atom), _with_atom(pair.target, target_side, partner)
+    return with_atom(pair.query, query_side, atom), with_atom(pair.target, target_side, partner)
 
 
 @helper
@@ -120,36 +158,11 @@ def match_bond(
     pair: GraphPair, query_side: MappingSide, target_side: MappingSide, bond: int, partner: int
 ) -> tuple[bool, MappingSide, MappingSide]:
     """Match a bond whose ends are mapped. The first result is false if a stereocentre inverts."""
-    query_side = _with_bond(query_side, bond)
-    target_side = _with_bond(target_side, partner)
+    query_side = with_bond(query_side, bond)
+    target_side = with_bond(target_side, partner)
     is_valid = True
     for atom in oriented_ends(pair.query, bond, query_side.mapped):
         is_valid &= keeps_chirality(
             pair.query, pair.target.molecule, pair.partners, atom, query_side.matched
         )
     return is_valid, query_side, target_side
-
-
-@helper
-def match_leaves(
-    search: McsSearch, pair: GraphPair, query_side: MappingSide, target_side: MappingSide, atom: int
-) -> tuple[MappingSide, MappingSide]:
-    """Match the leaves at a mapped atom to leaves at its partner.
-
-    A leaf is best matched with a leaf, and any such leaf will do. So the search does not try the
-    orders in which, say, the hydrogens of a methyl group could be paired.
-    """
-    query, target, partner = pair.query, pair.target, pair.partners[atom]
-    has_branches = _has_several(query.adjacent[atom]) and _has_several(target.adjacent[partner])
-    if has_branches and not is_stereocentre(query.molecule, atom):
-        for bond in query.incident[atom] & query_side.free & search.sets[LEAF_BONDS]:
-            leaf = query.end_xor[bond] ^ atom
-            options = compatible_bonds(pair, bond, atom) & target_side.free
-            options &= search.sets[LEAF_BONDS + 1]
-            if options and query_side.open & singleton(query_side.open, leaf):
-                pair.partners[leaf] = target.end_xor[lowest(options)] ^ partner
-                query_side = _with_atom(query, _with_bond(query_side, bond), leaf)
-                target_side = _with_atom(
-                    target, _with_bond(target_side, lowest(options)), pair.partners[leaf]
-                )
-    return query_side, target_side

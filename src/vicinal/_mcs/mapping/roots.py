@@ -18,6 +18,7 @@ from ..._runtime.numba.bitsets import (
 from ..._runtime.numba.compiler import helper
 from ..core.bitgraph import (
     BitGraph,
+    bonds_at,
     class_keys,
     connect_atoms,
     farness,
@@ -26,10 +27,13 @@ from ..core.bitgraph import (
     load_graph,
     score_bound,
 )
+from ..core.constraints import fused_bonds, squared_distance
 from ..core.layout import QUERY
 from ..core.search import McsSearch, score_of, seed_at, seed_count
 from ..molecules.tables import ENVIRONMENT, KEY_COLUMNS, bond_between
+from ..rules import CLOSEST_POSE, PAIR_TESTS, RING_FUSION
 from .layout import (
+    FUSED_BONDS,
     LEAF_ATOMS,
     LEAF_BONDS,
     RING_BONDS,
@@ -39,7 +43,16 @@ from .layout import (
     USABLE_ATOMS,
     USABLE_BONDS,
 )
-from .partial import GraphPair, MappingSide, closing_partner, map_atom, match_bond, match_leaves
+from .leaves import match_leaves
+from .partial import (
+    GraphPair,
+    MappingSide,
+    closing_partner,
+    map_atom,
+    match_bond,
+    possible_partners,
+)
+from .poses import find_least_costs
 from .rounds import score_to_beat
 
 EXHAUSTED, INVALID, VALID = range(3)  # what `next_start` found
@@ -56,13 +69,37 @@ def load_pair(search: McsSearch, pair: GraphPair) -> None:
     for k in range(2):
         own, other = graphs[k], graphs[1 - k]
         sets[USABLE_ATOMS + k] = in_shared_classes(own.atoms, other.atoms, atom_keys[0], none)
-        bonds = in_shared_classes(own.bonds, other.bonds, bond_keys[0], none)
-        sets[USABLE_BONDS + k], sets[RING_BONDS + k] = connect_atoms(search, own, bonds)
+        sets[USABLE_BONDS + k] = in_shared_classes(own.bonds, other.bonds, bond_keys[0], none)
+    if search.flags & PAIR_TESTS:
+        _drop_atoms_without_partners(search, pair)
+    if search.flags & CLOSEST_POSE:
+        find_least_costs(search, pair)
+    for k in range(2):
+        own = graphs[k]
+        sets[USABLE_BONDS + k], sets[RING_BONDS + k] = connect_atoms(
+            search, own, sets[USABLE_BONDS + k]
+        )
+        if search.flags & RING_FUSION:
+            sets[FUSED_BONDS + k] = fused_bonds(search.constraints, own.molecule, none)
         sets[LEAF_ATOMS + k] = sets[LEAF_BONDS + k] = none
         for atom in sets[USABLE_ATOMS + k]:
             if not without_lowest(own.adjacent[atom]):
                 sets[LEAF_ATOMS + k] |= singleton(none, atom)
                 sets[LEAF_BONDS + k] |= own.incident[atom]
+
+
+@helper
+def _drop_atoms_without_partners(search: McsSearch, pair: GraphPair) -> None:
+    sets = search.sets
+    query_atoms = target_atoms = empty_like(sets[0])
+    for atom in sets[USABLE_ATOMS]:
+        partners = possible_partners(search, pair, atom)
+        if partners:
+            query_atoms |= singleton(partners, atom)
+            target_atoms |= partners
+    sets[USABLE_BONDS] &= ~bonds_at(pair.query, sets[USABLE_ATOMS] ^ query_atoms)
+    sets[USABLE_BONDS + 1] &= ~bonds_at(pair.target, sets[USABLE_ATOMS + 1] ^ target_atoms)
+    sets[USABLE_ATOMS], sets[USABLE_ATOMS + 1] = query_atoms, target_atoms
 
 
 @helper
@@ -97,7 +134,9 @@ def next_start(search: McsSearch, pair: GraphPair) -> tuple[int, MappingSide, Ma
             partner, best_similarity = atom, similarity_of(pair, root, atom)
     sets[ROOT_PARTNERS] ^= singleton(none, partner)
     query_side, target_side = map_atom(pair, query_side, target_side, root, partner)
-    query_side, target_side = match_leaves(search, pair, query_side, target_side, root)
+    query_side, target_side = match_leaves(
+        search, pair, query_side, target_side, root, pair.query.incident[root]
+    )
     return VALID, query_side, target_side
 
 
@@ -106,7 +145,12 @@ def similarity_of(pair: GraphPair, atom: int, partner: int) -> int:
     """How alike the environments of a query atom and a target atom are."""
     query_bits = pair.query.molecule.keys[KEY_COLUMNS * atom + ENVIRONMENT]
     target_bits = pair.target.molecule.keys[KEY_COLUMNS * partner + ENVIRONMENT]
-    return 2 * size_of(query_bits & target_bits) - size_of(query_bits ^ target_bits)
+    similarity = 2 * size_of(query_bits & target_bits) - size_of(query_bits ^ target_bits)
+    if pair.constraints.flags & CLOSEST_POSE:  # A close pose that is found early prunes the others.
+        query, target = pair.query.molecule, pair.target.molecule
+        squared = squared_distance(pair.constraints, query, atom, target, partner)
+        return 4 * similarity - int(8 * min(squared, 25.0))
+    return similarity
 
 
 @helper
@@ -120,7 +164,7 @@ def _map_seed(
 ) -> Any:
     """Map a match of the seed in the query onto one in the target, if the rules allow it."""
     for k in range(query_seed.size):
-        if pair.query.atoms.class_of[query_seed[k]] != pair.target.atoms.class_of[target_seed[k]]:
+        if not contains(possible_partners(search, pair, query_seed[k]), target_seed[k]):
             return INVALID, query_side, target_side
         query_side, target_side = map_atom(
             pair, query_side, target_side, query_seed[k], target_seed[k]
@@ -135,7 +179,10 @@ def _map_seed(
         if not is_valid:
             return INVALID, query_side, target_side
     for k in range(query_seed.size):
-        query_side, target_side = match_leaves(search, pair, query_side, target_side, query_seed[k])
+        atom = query_seed[k]
+        query_side, target_side = match_leaves(
+            search, pair, query_side, target_side, atom, pair.query.incident[atom]
+        )
     return VALID, query_side, target_side
 
 
@@ -159,7 +206,7 @@ def _next_root(search: McsSearch, pair: GraphPair) -> None:
             merit = rarity / farness(pair.query, atom, component)
             if merit > best_merit:
                 best_merit, search.state[ROOT] = merit, atom
-                sets[ROOT_PARTNERS] = _possible_partners(search, pair, atom)
+                sets[ROOT_PARTNERS] = possible_partners(search, pair, atom)
 
 
 @helper
@@ -191,16 +238,10 @@ def _rarity(search: McsSearch, pair: GraphPair, atom: int) -> float:
     """How good a root the atom is: it should have few possible partners, and many bonds."""
     query, target, sets = pair.query, pair.target, search.sets
     bonds = query.incident[atom] & sets[USABLE_BONDS]
-    partners = size_of(_possible_partners(search, pair, atom))
+    partners = size_of(possible_partners(search, pair, atom))
     degree, rivals = size_of(bonds), partners + 4
     while bonds:
         k = query.bonds.class_of[lowest(bonds)]
         rivals += size_of(target.bonds.members[k] & sets[USABLE_BONDS + 1])
         bonds &= ~query.bonds.members[k]
     return (degree + 0.01) / (rivals * rivals) if partners else 0.0
-
-
-@helper
-def _possible_partners(search: McsSearch, pair: GraphPair, atom: int) -> Bits:
-    same_class = pair.target.atoms.members[pair.query.atoms.class_of[atom]]
-    return same_class & search.sets[USABLE_ATOMS + 1]

@@ -10,8 +10,9 @@ again, and has no limit on its steps.
 from ..._runtime.numba.bitsets import width_of
 from ..._runtime.numba.compiler import helper
 from ..core.bitgraph import score_bound
-from ..core.layout import BEST_SCORE
+from ..core.layout import BEST_COST, BEST_SCORE
 from ..core.search import PRIMARY_WEIGHT, McsSearch
+from ..rules import CLOSEST_POSE, PROPOSES
 from .layout import (
     AIM,
     AIM_GAP,
@@ -29,13 +30,17 @@ _AIMING_STEPS = 2**13  # All aiming rounds together have this many.
 
 @helper
 def score_to_beat(search: McsSearch) -> int:
-    return max(search.state[BEST_SCORE], search.state[AIM])
+    """A mapping whose bound is no higher than this is hopeless."""
+    may_tie = search.flags & CLOSEST_POSE != 0 and search.state[BEST_COST] > 0
+    return max(search.state[BEST_SCORE] - may_tie, search.state[AIM])
 
 
 @helper
 def begin_rounds(search: McsSearch) -> None:
     state, width = search.state, width_of(search.sets)
     state[AIM], state[AIM_GAP], state[STEPS_LEFT] = 0, -1, _FIRST_ROUND_WORK // (width * width)
+    if search.flags & PROPOSES:  # A second round would propose the same answers again.
+        state[STEPS_LEFT] = -1
     for k in range(USABLE_SETS):
         search.sets[INITIAL_USABLE + k] = search.sets[USABLE_ATOMS + k]
 

@@ -4,8 +4,9 @@ A frame of the stack holds a partial mapping, and one query bond at its edge. Th
 that bond to each compatible target bond in turn, the most similar first, and finally skips it. Each
 choice makes a new mapping, which gets a frame only if its bound can beat the best answer.
 
-`partial.py` makes the moves, `bound.py` computes the bound, `focus.py` says which cluster to work
-on, `roots.py` gives the first atoms, and `rounds.py` restarts a search that takes long.
+`partial.py` and `leaves.py` make the moves, `bound.py` computes the bound, `focus.py` says which
+cluster to work on, `roots.py` gives the first atoms, `rounds.py` restarts a search that takes long,
+and `poses.py` breaks ties.
 """
 
 from typing import Any, NamedTuple
@@ -13,19 +14,27 @@ from typing import Any, NamedTuple
 from ..._runtime.numba.bitsets import Bits, contains, empty_like, singleton, size_of
 from ..._runtime.numba.compiler import helper
 from ..._runtime.numba.native import window
-from ..core.bitgraph import all_on_cycles, neighbors_via, oriented_ends
-from ..core.layout import BEST_SCORE, DEPTH, QUERY
+from ..core.bitgraph import (
+    all_on_cycles,
+    has_lone_ring_atom,
+    has_whole_rings,
+    neighbors_via,
+    oriented_ends,
+)
+from ..core.constraints import keeps_fusion
+from ..core.layout import BEST_COST, BEST_SCORE, DEPTH, QUERY
 from ..core.search import (
     McsSearch,
     mark_contained,
     member_at,
+    must_pause,
     number_rows,
     save_best,
     score_of,
     set_rows,
 )
 from ..molecules.tables import MAX_SIZE, centrality_of
-from ..rules import MATCH_CHIRALITY
+from ..rules import CLOSEST_POSE, MATCH_CHIRALITY, RING_FUSION, STRICT_FUSION
 from .bound import compute_bound
 from .focus import NO_FOCUS, check_foci, choose_cluster
 from .layout import (
@@ -46,20 +55,22 @@ from .layout import (
     TARGET_SIDE,
     UNTRIED,
 )
+from .leaves import LEAVES_DIFFER, match_leaves
 from .partial import (
     GraphPair,
     MappingSide,
+    allowed_bonds,
     closing_partner,
     compatible_bonds,
-    is_near_a_stereocentre,
     load_side,
     map_atom,
     match_bond,
-    match_leaves,
+    may_do_harm,
     pair_of,
     restricted,
     store_side,
 )
+from .poses import cost_of, loses_tie
 from .roots import EXHAUSTED, VALID, load_pair, next_start, reset_starts, similarity_of
 from .rounds import begin_rounds, is_conclusive, is_round_spent, next_round, score_to_beat
 
@@ -103,10 +114,10 @@ def advance(search: McsSearch, steps: int) -> int:
             is_valid = status == VALID
         else:
             sets, numbers = _frame(search, depth)
-            if numbers[BOUND] <= score_to_beat(search):
+            query_side, target_side = load_side(sets, QUERY_SIDE), load_side(sets, TARGET_SIDE)
+            if _is_hopeless(search, pair, query_side, numbers[BOUND]):
                 depth -= 1
                 continue
-            query_side, target_side = load_side(sets, QUERY_SIDE), load_side(sets, TARGET_SIDE)
             skip_count = numbers[SKIP_COUNT]
             focus, focus_count = numbers[FOCUS], numbers[FOCUS_COUNT]
             in_ring = contains(search.sets[RING_BONDS], numbers[BOND])
@@ -123,14 +134,45 @@ def advance(search: McsSearch, steps: int) -> int:
                 query_side = restricted(query_side, query_side.open, ~skipped)
                 depth -= 1
         if is_valid:
-            score = score_of(search, size_of(query_side.matched), size_of(query_side.mapped))
-            better = score > state[BEST_SCORE]
-            if better and all_on_cycles(pair.query, query_side.matched & search.sets[RING_BONDS]):
-                save_best(search, query_side.matched, query_side.mapped)
+            _keep_if_best(search, pair, query_side, target_side)
             branch = Branch(skip_count, focus, focus_count, in_ring)
             depth += _push(search, pair, query_side, target_side, branch, depth + 1)
+            if must_pause(search):
+                break
     state[DEPTH] = depth
     return -1
+
+
+@helper
+def _keep_if_best(
+    search: McsSearch, pair: GraphPair, query_side: MappingSide, target_side: MappingSide
+) -> None:
+    state, atoms, bonds = search.state, query_side.mapped, query_side.matched
+    score = score_of(search, size_of(bonds), size_of(atoms))
+    is_better = score > state[BEST_SCORE]
+    if search.flags & CLOSEST_POSE and score == state[BEST_SCORE]:
+        is_better = cost_of(pair, atoms) < state[BEST_COST]
+    if is_better and has_whole_rings(search, pair.query, atoms, bonds & search.sets[RING_BONDS]):
+        none = empty_like(bonds)
+        if _obeys_fusion(pair, (bonds, target_side.matched), (none, none)):
+            save_best(search, bonds, atoms)
+            state[BEST_COST] = cost_of(pair, atoms)
+
+
+@helper
+def _obeys_fusion(pair: GraphPair, matched: tuple[Bits, Bits], free: tuple[Bits, Bits]) -> bool:
+    """Whether `ring_fusion` can still hold. Each tuple has a set of the query and of the target."""
+    constraints = pair.constraints
+    if not constraints.flags & RING_FUSION:
+        return True
+    in_query = keeps_fusion(constraints, pair.query.molecule, matched[0], free[0])
+    in_target = keeps_fusion(constraints, pair.target.molecule, matched[1], free[1])
+    return in_query and in_target if constraints.flags & STRICT_FUSION else in_query or in_target
+
+
+@helper
+def _is_hopeless(search: McsSearch, pair: GraphPair, query_side: MappingSide, bound: int) -> bool:
+    return bound <= score_to_beat(search) or loses_tie(search, pair, query_side, bound)
 
 
 @helper
@@ -169,13 +211,16 @@ def _record_skip(
 ) -> int:
     """Record a skipped bond for `_skips`, and return the new number of records."""
     near, far = oriented_ends(pair.query, bond, query_side.mapped)
-    if is_near_a_stereocentre(pair, (near, far)):
+    options = allowed_bonds(pair, bond, near) & target_side.free
+    if may_do_harm(pair, bond, (near, far), options):
         return skip_count
     atoms, partners, leaf_partners = _skips(search)
-    atoms[skip_count], options = far, compatible_bonds(pair, bond, near) & target_side.free
+    atoms[skip_count], none = far, empty_like(options)
     partners[skip_count] = neighbors_via(pair.target, pair.partners[near], options)
-    in_ring = contains(search.sets[RING_BONDS], bond)
-    leaf_partners[skip_count] = empty_like(options) if in_ring else partners[skip_count]
+    needs_a_ring = contains(search.sets[RING_BONDS], bond) or has_lone_ring_atom(
+        search, pair.query, singleton(none, far), none
+    )
+    leaf_partners[skip_count] = none if needs_a_ring else partners[skip_count]
     return skip_count + 1
 
 
@@ -199,7 +244,14 @@ def _match_next(
     if not contains(query_side.mapped, far):
         partner = pair.target.end_xor[chosen] ^ anchor
         query_side, target_side = map_atom(pair, query_side, target_side, far, partner)
-        query_side, target_side = match_leaves(search, pair, query_side, target_side, far)
+        query_side, target_side = match_leaves(
+            search, pair, query_side, target_side, far, pair.query.incident[far]
+        )
+        if search.flags & LEAVES_DIFFER:  # The bonds that competed with this one may all be leaves.
+            rivals = pair.query.bonds.members[pair.query.bonds.class_of[bond]]
+            query_side, target_side = match_leaves(
+                search, pair, query_side, target_side, near, pair.query.incident[near] & rivals
+            )
     return match_bond(pair, query_side, target_side, bond, chosen)
 
 
@@ -214,7 +266,8 @@ def _push(
 ) -> bool:
     """Push a frame for the next decision and return true, unless this mapping is hopeless."""
     skip_count, focus, focus_count, in_ring = branch
-    bond = _undecided_closure(pair, query_side) if search.flags & MATCH_CHIRALITY else -1
+    may_be_undecided = search.flags & (MATCH_CHIRALITY | RING_FUSION)
+    bond = _undecided_closure(pair, query_side) if may_be_undecided else -1
     if bond >= 0:
         bound = score_of(
             search,
@@ -226,13 +279,20 @@ def _push(
         bound, query_side, target_side, clusters = compute_bound(
             search, pair, query_side, target_side
         )
-        if bound <= score_to_beat(search) or not clusters:
-            return False
-        score = score_of(search, size_of(query_side.matched), size_of(query_side.mapped))
-        promising, focus = check_foci(search, clusters, score, focus)
-        if not promising:
+        if not clusters or _is_hopeless(search, pair, query_side, bound):
             return False
         rings, front = search.sets[RING_BONDS], query_side.free & query_side.touched
+        possible = query_side.matched | query_side.free
+        if has_lone_ring_atom(search, pair.query, query_side.mapped, possible & rings):
+            return False
+        matched = query_side.matched, target_side.matched
+        if not _obeys_fusion(pair, matched, (query_side.free, target_side.free)):
+            return False
+        score = score_of(search, size_of(query_side.matched), size_of(query_side.mapped))
+        cost = cost_of(pair, query_side.mapped) if focus != NO_FOCUS else 0
+        promising, focus = check_foci(search, clusters, score, cost, focus)
+        if not promising:
+            return False
         leaves_rings = in_ring and not front & rings
         if leaves_rings and not all_on_cycles(pair.query, query_side.matched & rings):
             return False
@@ -242,7 +302,7 @@ def _push(
         front, focus, focus_count = choose_cluster(search, clusters, front, focus, focus_count)
         bond = _choose_bond(pair, query_side, target_side, front)
         near, far = oriented_ends(pair.query, bond, query_side.mapped)
-        options = compatible_bonds(pair, bond, near) & target_side.free
+        options = allowed_bonds(pair, bond, near) & target_side.free
         atoms, partners, leaf_partners = _skips(search)
         for k in range(skip_count):
             lost_partners = leaf_partners[k] & ~(target_side.mapped | target_side.open)
@@ -262,7 +322,7 @@ def _push(
 
 @helper
 def _undecided_closure(pair: GraphPair, query_side: MappingSide) -> int:
-    """A free bond whose ends are both mapped, or -1. `map_atom` leaves those at stereocentres."""
+    """A free bond whose ends are both mapped, or -1. `map_atom` leaves those that may do harm."""
     for bond in query_side.free & query_side.touched:
         if contains(query_side.mapped, oriented_ends(pair.query, bond, query_side.mapped)[1]):
             return bond

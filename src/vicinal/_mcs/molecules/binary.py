@@ -50,6 +50,15 @@ def graph_to_binary(atoms: np.ndarray, bonds: np.ndarray) -> bytes:
     return header + atoms.astype("<i4").tobytes() + bonds.astype("<i4").tobytes()
 
 
+def graph_tables(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The reverse of `graph_to_binary`, as views."""
+    values = np.frombuffer(data, "<i4")
+    end = _HEADER // 4 + ATOM_INPUTS * int(values[_ATOM_COUNT // 4])
+    return values[_HEADER // 4 : end].reshape(-1, ATOM_INPUTS), values[end:].reshape(
+        -1, BOND_INPUTS
+    )
+
+
 @helper
 def _read_int32(data: Span[np.uint8], offset: int) -> int:
     value = data[offset] | data[offset + 1] << 8 | data[offset + 2] << 16 | data[offset + 3] << 24

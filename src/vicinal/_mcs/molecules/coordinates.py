@@ -19,8 +19,8 @@ from .stereocentres import find_chirality
 
 def perceive_molecule(
     elements: Any, positions: Any, cell: Any, pbc: Any, scale: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The atomic numbers, the bonds and the chirality, as `Graph` takes them."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The atomic numbers, the bonds, the chirality and the positions, as `Graph` takes them."""
     if isinstance(elements, ase.Atoms):
         if not (positions is None and cell is None and pbc is None):
             raise InputError("an ase.Atoms brings its own positions, cell and pbc", "pass it alone")
@@ -34,11 +34,12 @@ def perceive_molecule(
             raise InputError(f"positions must have shape {shape}, got {positions.shape}")
     radii = Radii(as_length("scale", scale) * covalent_radii[numbers])
     if not len(numbers):
-        return numbers, np.empty((0, 2), int), numbers
+        return numbers, np.empty((0, 2), int), numbers, np.empty((0, 3))
     pairs = neighbor_list(positions, radii, cell, pbc, sort=True, vectors=True)
     ends = np.column_stack([pairs.i, pairs.j])
     # In a small cell an atom can reach several images of another atom, or its own images.
     bonds = np.unique(ends[pairs.i < pairs.j], axis=0)
     rows = pairs.ptr[1:-1]  # Each row is sorted, so its ligands are in the order of the bonds.
     ligands = [row.tolist() for row in np.split(pairs.j, rows)]
-    return numbers, bonds, find_chirality(numbers, ligands, np.split(pairs.vectors, rows))
+    chirality = find_chirality(numbers, ligands, np.split(pairs.vectors, rows))
+    return numbers, bonds, chirality, getattr(positions, "positions", positions)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._arrays.host import as_floats, as_integers
+from ..._arrays.quantities import in_unit
+from ..._arrays.units import ANGSTROM
 from ..._runtime.pickles import PickleFormat
 from ...errors import InputError
-from . import rdkit_molecules
+from . import binary, rdkit_molecules
 from .atom_arrays import atomic_numbers, per_atom_integers
 from .tables import (
     AROMATIC,
@@ -18,13 +21,17 @@ from .tables import (
     BOND_TYPE,
     CHARGE,
     CHIRALITY,
+    CIS_DOUBLE,
+    DOUBLE,
     ELEMENT,
     END,
     ISOTOPE,
+    PLAIN_DOUBLE,
+    TRANS_DOUBLE,
     VALENCE,
 )
 
-_PICKLE_FORMAT = PickleFormat("graph", 1)
+_PICKLE_FORMAT = PickleFormat("graph", 2)
 
 _TYPE_OF_ORDER = {1.0: 1, 1.5: AROMATIC, 2.0: 2, 3.0: 3, 4.0: 4}
 
@@ -47,6 +54,9 @@ class Graph:
         chirality: `(N,)` of 1 or -1 for a stereocentre, and 0 for other atoms. Look at the atom
             from its first neighbor in `bonds`: the next neighbors run counterclockwise for 1 and
             clockwise for -1. An implicit hydrogen or a lone pair comes last.
+        bond_stereo: `(M,)` of `"E"` or `"Z"` for such a double bond, and `None` for other bonds.
+            It is for `match_bond_stereo`.
+        positions: `(N, 3)`, the pose for `max_distance` and `tie_break`.
 
     Examples:
         >>> from vicinal import mcs
@@ -58,7 +68,7 @@ class Graph:
         2
     """
 
-    __slots__ = ("_atoms", "_bonds", "_from_coordinates")
+    __slots__ = ("_atoms", "_binary", "_bonds", "_from_coordinates", "_positions", "_stereo")
 
     def __init__(
         self,
@@ -70,6 +80,8 @@ class Graph:
         isotopes: ArrayLike | None = None,
         valences: ArrayLike | None = None,
         chirality: ArrayLike | None = None,
+        bond_stereo: Sequence[str | None] | None = None,
+        positions: ArrayLike | None = None,
     ) -> None:
         numbers = atomic_numbers(elements)
         count, ends = len(numbers), _read_bonds(bonds, len(numbers))
@@ -93,21 +105,47 @@ class Graph:
         for atom in np.flatnonzero(is_impossible)[:1]:
             raise InputError(f"atom {atom} has a chirality, but {degrees[atom]} bonds; 3 or 4 can")
         types = [_TYPE_OF_ORDER[order] for order in orders.tolist()]
-        self._set_tables(atoms, np.column_stack([ends, types]).astype(np.int32))
+        if positions is not None:
+            positions = np.array(
+                as_floats("positions", in_unit("positions", positions, ANGSTROM)), float
+            )
+            if positions.shape != (count, 3):
+                raise InputError(f"positions must have shape ({count}, 3), got {positions.shape}")
+        stereo = None if bond_stereo is None else _read_stereo(bond_stereo, orders)
+        table = np.column_stack([ends, types]).astype(np.int32)
+        self._set_tables(atoms, table, False, stereo, positions)
 
     def _set_tables(
-        self, atoms: np.ndarray, bonds: np.ndarray, from_coordinates: bool = False
+        self,
+        atoms: np.ndarray,
+        bonds: np.ndarray,
+        from_coordinates: bool,
+        stereo: np.ndarray | None,
+        positions: np.ndarray | None,
     ) -> Self:
-        atoms.flags.writeable = bonds.flags.writeable = False
-        self._atoms, self._bonds, self._from_coordinates = atoms, bonds, from_coordinates
+        """The tables become views of the binary form, which is all that most searches read."""
+        self._binary, self._from_coordinates = (
+            binary.graph_to_binary(atoms, bonds),
+            from_coordinates,
+        )
+        self._atoms, self._bonds = binary.graph_tables(self._binary)
+        if positions is not None:
+            positions.flags.writeable = False
+        self._stereo, self._positions = stereo, positions
         return self
+
+    def _stereo_kinds(self) -> np.ndarray:
+        if self._stereo is not None:
+            return self._stereo
+        return np.int8(PLAIN_DOUBLE) * (self._bonds[:, BOND_TYPE] == DOUBLE)
 
     @classmethod
     def from_rdkit(cls, molecule: Any) -> Graph:
         """Make a graph from an RDKit `Mol` or a SMILES. Atoms and bonds keep their order.
 
         `find` and `pairwise` take those directly. Convert them if you want to store the molecules,
-        or to send them to a process that has no RDKit.
+        to search them many times, or to send them to a process that has no RDKit. The first
+        conformer becomes its `positions`.
 
         Examples:
             >>> from vicinal import mcs
@@ -119,7 +157,12 @@ class Graph:
             molecule = rdkit_molecules.from_smiles(molecule)
         if not rdkit_molecules.is_molecule(molecule):
             raise InputError(f"an RDKit Mol or a SMILES is needed, got {molecule!r}")
-        return object.__new__(cls)._set_tables(*rdkit_molecules.input_columns(molecule))
+        atoms, bonds = rdkit_molecules.input_columns(molecule)
+        stereo, pose = (
+            rdkit_molecules.stereo_kinds(molecule),
+            rdkit_molecules.positions_of(molecule),
+        )
+        return object.__new__(cls)._set_tables(atoms, bonds, False, stereo, pose)
 
     @classmethod
     def from_coordinates(
@@ -154,8 +197,8 @@ class Graph:
         """
         from .coordinates import perceive_molecule  # This imports ASE, which takes long.
 
-        numbers, bonds, chirality = perceive_molecule(elements, positions, cell, pbc, scale)
-        graph = cls(numbers, bonds, chirality=chirality)
+        numbers, bonds, chirality, pose = perceive_molecule(elements, positions, cell, pbc, scale)
+        graph = cls(numbers, bonds, chirality=chirality, positions=pose)
         graph._from_coordinates = True
         return graph
 
@@ -176,6 +219,11 @@ class Graph:
         return np.array([known.get(each, np.nan) for each in self._bonds[:, BOND_TYPE].tolist()])
 
     @property
+    def positions(self) -> np.ndarray | None:
+        """`(N, 3)` coordinates, or `None` if it has no pose."""
+        return self._positions
+
+    @property
     def num_atoms(self) -> int:
         """The number of atoms, `N`."""
         return len(self._atoms)
@@ -187,14 +235,31 @@ class Graph:
 
     def __getstate__(self) -> dict[str, Any]:
         tables = {"atoms": self._atoms, "bonds": self._bonds}
+        tables |= {"stereo": self._stereo, "positions": self._positions}  # type: ignore[dict-item]
         return _PICKLE_FORMAT.stamp(tables | {"from_coordinates": self._from_coordinates})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _, state = _PICKLE_FORMAT.read(state)
-        self._set_tables(state["atoms"], state["bonds"], state.get("from_coordinates", False))
+        optional = state.get("from_coordinates", False), state.get("stereo"), state.get("positions")
+        self._set_tables(state["atoms"], state["bonds"], *optional)
 
     def __repr__(self) -> str:
         return f"Graph(num_atoms={self.num_atoms}, num_bonds={self.num_bonds})"
+
+
+def _read_stereo(bond_stereo: Sequence[str | None], orders: np.ndarray) -> np.ndarray:
+    if np.shape(bond_stereo) != orders.shape:  # type: ignore[arg-type]
+        raise InputError(f"bond_stereo must have shape {orders.shape}, one entry for each bond")
+    kinds = np.int8(PLAIN_DOUBLE) * (orders == 2)
+    for bond, stereo in enumerate(bond_stereo):
+        if stereo is not None:
+            if stereo not in ("E", "Z") or not kinds[bond]:
+                raise InputError(
+                    f"bond_stereo[{bond}] is {stereo!r}",
+                    "use None, or 'E' or 'Z' for a double bond",
+                )
+            kinds[bond] = TRANS_DOUBLE if stereo == "E" else CIS_DOUBLE
+    return kinds
 
 
 def _read_bonds(bonds: Any, count: int) -> np.ndarray:

@@ -36,6 +36,9 @@ def _graph_without_hydrogens(graph: Graph) -> Graph:
             atoms[centre, CHIRALITY] = 0
         elif len(places):  # An implicit hydrogen comes last, and each exchange turns the centre.
             atoms[centre, CHIRALITY] *= (-1) ** int(3 - places[0])
-    bonds = graph._bonds[~is_dropped[ends].any(axis=1)]
+    is_kept = ~is_dropped[ends].any(axis=1)
+    bonds, stereo = graph._bonds[is_kept], graph._stereo_kinds()[is_kept]
     bonds[:, : END + 1] = (np.cumsum(~is_dropped) - 1)[bonds[:, : END + 1]]
-    return object.__new__(Graph)._set_tables(atoms[~is_dropped], bonds, graph._from_coordinates)
+    pose = None if graph.positions is None else graph.positions[~is_dropped]
+    tables = atoms[~is_dropped], bonds, graph._from_coordinates, stereo, pose
+    return object.__new__(Graph)._set_tables(*tables)

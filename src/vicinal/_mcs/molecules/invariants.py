@@ -24,11 +24,14 @@ from .tables import (
     ELEMENT,
     ENVIRONMENT,
     FIRST_ENTRY,
+    HAS_HANDEDNESS,
     IN_RING,
     ISOTOPE,
     KEY_COLUMNS,
     MAX_SIZE,
     ONE_AND_A_HALF,
+    OWN_ATOM_LABEL,
+    OWN_BOND_LABEL,
     RING_ATOM,
     SINGLE,
     STEREOCENTRE,
@@ -75,7 +78,7 @@ def compute_invariants(
     for index in range(first, end):
         molecule = molecule_at(tables, index)
         _build_adjacency(molecule)
-        if flags & (rules.RING_MATCHES_RING | rules.COMPLETE_RINGS):
+        if flags & (rules.LABELS_RING_ATOMS | rules.LABELS_RING_BONDS):
             _find_rings(molecule, walk)
         _assign_labels(molecule, flags)
         if for_mapping:
@@ -151,13 +154,14 @@ def _find_rings(molecule: Molecule, walk: Walk) -> None:
 
 
 @helper
-def _bond_label(bond_type: int, in_ring: int, flags: int) -> int:
+def _bond_label(row: Span[np.int32], flags: int) -> int:
     """Unless bonds must match exactly, an aromatic or fractional order is rounded down."""
+    bond_type = row[BOND_TYPE]
     if flags & rules.ANY_BOND:
-        bond_type = 0
+        bond_type = row[OWN_BOND_LABEL] if flags & rules.OWN_BOND_LABELS else 0
     elif not flags & rules.EXACT_BONDS and ONE_AND_A_HALF <= bond_type <= AROMATIC:
         bond_type = SINGLE if bond_type == AROMATIC else bond_type - ONE_AND_A_HALF + SINGLE
-    return 2 * bond_type + in_ring
+    return 2 * bond_type + (row[IN_RING] if flags & rules.LABELS_RING_BONDS else 0)
 
 
 @helper
@@ -165,7 +169,7 @@ def _assign_labels(molecule: Molecule, flags: int) -> None:
     """Pack all that the rules compare into a label for each bond and each atom."""
     bonds = molecule.bonds
     for row in range(0, bonds.size, BOND_COLUMNS):
-        bonds[row + BOND_LABEL] = _bond_label(bonds[row + BOND_TYPE], bonds[row + IN_RING], flags)
+        bonds[row + BOND_LABEL] = _bond_label(window(bonds, row, BOND_COLUMNS), flags)
     for atom in range(molecule.atom_count):
         row = window(molecule.atoms, ATOM_COLUMNS * atom, ATOM_COLUMNS)
         first, end = adjacency_range(molecule, atom)
@@ -174,14 +178,16 @@ def _assign_labels(molecule: Molecule, flags: int) -> None:
         label |= row[VALENCE] << 10 if flags & rules.MATCH_VALENCE else 0
         label |= (row[CHARGE] & 0xFF) << 26 if flags & rules.MATCH_CHARGE else 0
         label |= row[ISOTOPE] << 34 if flags & rules.MATCH_ISOTOPE else 0
+        if flags & rules.OWN_ATOM_LABELS:  # It takes the element's bits, and those left at the top.
+            label |= (row[OWN_ATOM_LABEL] & 0xFF) << 2 | row[OWN_ATOM_LABEL] >> 8 << 50
         if flags & rules.MATCH_CHIRALITY and row[CHIRALITY] and 3 <= end - first <= 4:
-            label |= STEREOCENTRE
+            label |= HAS_HANDEDNESS | (0 if flags & rules.FROM_SMALLEST else STEREOCENTRE)
         for entry in range(first, end):
             neighbor, bond, _ = adjacency_entry(molecule, entry)
             molecule.adjacency[entry] = pack_entry(
                 neighbor, bond, bonds[BOND_COLUMNS * bond + BOND_LABEL]
             )
-            if flags & rules.RING_MATCHES_RING and bonds[BOND_COLUMNS * bond + IN_RING]:
+            if flags & rules.LABELS_RING_ATOMS and bonds[BOND_COLUMNS * bond + IN_RING]:
                 label |= RING_ATOM
         molecule.keys[KEY_COLUMNS * atom + ATOM_LABEL] = label
 

@@ -56,7 +56,7 @@ class MismatchFinder(Generic[Key]):
     """Takes one molecule after another. Hydrogens matter only if a `similarity` is wanted."""
 
     def __init__(self, match_rules: rules.MatchRules, similarity: bool) -> None:
-        (self._flags, self._seed), self._similarity = match_rules, similarity
+        self._flags, self._seed, self._similarity = match_rules.flags, match_rules.seed, similarity
         self._firsts: dict[tuple[str, bool], Key] = {}  # by trait, and by `from_coordinates`
 
     def add(self, key: Key, atoms: np.ndarray, bonds: np.ndarray, from_coordinates: bool) -> None:

@@ -3,17 +3,26 @@
 import functools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError, VicinalError, _quoted
 from .rdkit_process import DEFAULT_SECONDS, run_apart
-from .tables import AROMATIC, ATOM_INPUTS, BOND_INPUTS
+from .tables import (
+    AROMATIC,
+    ATOM_INPUTS,
+    BOND_INPUTS,
+    CIS_DOUBLE,
+    EITHER_DOUBLE,
+    PLAIN_DOUBLE,
+    TRANS_DOUBLE,
+)
 
 # RDKit takes at most about a second for any input within these limits. Others go to `run_apart`.
 SAFE_RINGS, SAFE_LENGTH, _SAFE_BONDS = 32, 4096, 100
+_MAX_CIP_STEPS = 1_250_000  # RDKit's documentation gives this as about a second.
 _RING_LABEL = re.compile(r"\[[^][]*\]|\s\|.*|(%\d\d|\d)")  # Other digits match without the group.
 _READING_FIX = "give a cluster or a lattice as coordinates, or as an mcs.Graph"
 # RDKit would read the text after a space as a name, and may stop at a non-ASCII character.
@@ -144,6 +153,69 @@ def to_binary(molecule: Any) -> bytes:
     return _with_valences(molecule).ToBinary(_binary_options())
 
 
+def to_posed_binary(molecule: Any) -> bytes:
+    return _with_valences(molecule).ToBinary(int(chem().PropertyPickleOptions.CoordsAsDouble))
+
+
+def atoms_of(molecule: Any) -> Iterator[Any]:
+    """This is faster than RDKit's own iterator."""
+    return map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
+
+
+def bonds_of(molecule: Any) -> Iterator[Any]:
+    return map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))
+
+
+def positions_of(molecule: Any) -> np.ndarray | None:
+    """Those of the first conformer, if it has one."""
+    if not molecule.GetNumConformers():
+        return None if molecule.GetNumAtoms() else np.empty((0, 3))
+    return molecule.GetConformer().GetPositions()
+
+
+def stereo_kinds(molecule: Any) -> np.ndarray:
+    """For each bond, 0 or the kind of double bond."""
+    kinds, double = np.zeros(molecule.GetNumBonds(), np.int8), chem().BondType.DOUBLE
+    known = {"STEREOANY": EITHER_DOUBLE, "STEREOZ": CIS_DOUBLE, "STEREOE": TRANS_DOUBLE}
+    relative = []
+    for index, bond in enumerate(bonds_of(molecule)):
+        if bond.GetBondType() == double:
+            kinds[index] = known.get(stereo := bond.GetStereo().name, PLAIN_DOUBLE)
+            relative += [index] * (stereo in ("STEREOCIS", "STEREOTRANS"))
+    if relative:  # These refer to neighbors that depend on the order of the atoms.
+        from rdkit.Chem import rdCIPLabeler
+
+        labelled = own_copy(molecule)
+        rdCIPLabeler.AssignCIPLabels(labelled, [], relative, _MAX_CIP_STEPS)
+        for index in relative:
+            code = labelled.GetBondWithIdx(index).GetPropsAsDict(True, True).get("_CIPCode", "")
+            kinds[index] = known.get(f"STEREO{code.upper()}", PLAIN_DOUBLE)
+    return kinds
+
+
+def count_rings(molecule: Any) -> int:
+    return molecule.GetNumBonds() - molecule.GetNumAtoms() + len(chem().GetMolFrags(molecule))
+
+
+def with_rings(molecule: Any, name: str) -> Any:
+    """An `own_copy` that knows its symmetrized smallest set of smallest rings."""
+    molecule = own_copy(molecule)
+    if count_rings(molecule) <= SAFE_RINGS:
+        return _find_rings(molecule)
+    fix = "leave out ring_fusion, and functions for labels"
+    return run_apart(_find_rings, (molecule,), DEFAULT_SECONDS, f"find the rings of {name}", fix)
+
+
+def _find_rings(molecule: Any) -> Any:
+    chem().GetSymmSSSR(molecule)
+    return molecule
+
+
+def bond_rings(molecule: Any, name: str) -> tuple[tuple[int, ...], ...]:
+    molecule = with_rings(molecule, name)
+    return molecule.GetRingInfo().BondRings()
+
+
 def _chirality_of_tags() -> dict[Any, int]:
     tags = chem().ChiralType
     return {tags.CHI_TETRAHEDRAL_CCW: 1, tags.CHI_TETRAHEDRAL_CW: -1}
@@ -160,11 +232,11 @@ def input_columns(molecule: Any) -> tuple[np.ndarray, np.ndarray]:
             atom.GetTotalValence(),
             signs.get(atom.GetChiralTag(), 0),
         )
-        for atom in map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
+        for atom in atoms_of(molecule)
     ]
     bonds = [
         (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), int(bond.GetBondType()))
-        for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))
+        for bond in bonds_of(molecule)
     ]
     return (
         np.array(atoms, np.int32).reshape(-1, ATOM_INPUTS),

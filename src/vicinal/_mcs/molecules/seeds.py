@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import InputError, _quoted
 from ..rules import MATCH_CHIRALITY, MatchRules
-from .rdkit_molecules import SAFE_LENGTH, SAFE_RINGS, chem, own_copy, quietly
+from .rdkit_molecules import SAFE_LENGTH, SAFE_RINGS, chem, count_rings, own_copy, quietly
 from .rdkit_process import DEFAULT_SECONDS, run_apart
 from .tables import MAX_SIZE
 
@@ -63,16 +63,12 @@ class SeedMatches:
         can_stop = hasattr(chem().SubstructMatchParameters, "setExtraAtomCheckFunc")
         if not can_stop or len(self._seed) > SAFE_LENGTH:
             return False
-        return not self._needs_rings or _count_rings(molecule) <= SAFE_RINGS
+        return not self._needs_rings or count_rings(molecule) <= SAFE_RINGS
 
     def arrays(self) -> tuple[np.ndarray, ...]:
         """The `bonds`, `starts` and `matches` of a `Seed`."""
         starts = np.cumsum([len(each) for each in self._matches], dtype=np.int64)
         return np.array(self._bonds, np.int32), starts, np.concatenate(self._matches)
-
-
-def _count_rings(molecule: Any) -> int:
-    return molecule.GetNumBonds() - molecule.GetNumAtoms() + len(chem().GetMolFrags(molecule))
 
 
 def _skeleton(seed: str) -> tuple[int, list[tuple[int, int]]]:

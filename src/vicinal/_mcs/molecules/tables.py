@@ -7,17 +7,28 @@ from ..._runtime.numba.native import window
 
 MAX_SIZE = 1024  # the most atoms, and the most bonds, that a molecule may have
 
-# The columns of an atom. The first five are input, and `invariants.py` computes the others.
-ELEMENT, ISOTOPE, CHARGE, VALENCE, CHIRALITY, FIRST_ENTRY, DEGREE, CENTRALITY = range(8)
+# The columns of an atom. The first five are input. `annotations.py` fills the next two if a rule
+# needs them, and `invariants.py` computes the others.
+ELEMENT, ISOTOPE, CHARGE, VALENCE, CHIRALITY, OWN_ATOM_LABEL, ATOM_KIND = range(7)
+FIRST_ENTRY, DEGREE, CENTRALITY = range(7, 10)
 ATOM_INPUTS, ATOM_COLUMNS = CHIRALITY + 1, CENTRALITY + 1
-# The columns of a bond, of which three are input. Bonds match if their labels and ends match.
-BEGIN, END, BOND_TYPE, BOND_LABEL, IN_RING = range(5)
+# The same for a bond, with three of input. Bonds match if their labels and their ends match.
+BEGIN, END, BOND_TYPE, OWN_BOND_LABEL, BOND_KIND, BOND_LABEL, IN_RING = range(7)
 BOND_INPUTS, BOND_COLUMNS = BOND_TYPE + 1, IN_RING + 1
 # The 64-bit keys of an atom. Atoms match if their labels are equal.
 ATOM_LABEL, ENVIRONMENT, KEY_COLUMNS = range(3)
 STEREOCENTRE, RING_ATOM = 1, 2  # the lowest bits of an atom's label
+HAS_HANDEDNESS = 1 << 62  # This bit is stored with the label, but is no part of it.
+# How many different labels the user's functions may give. The last bond label matches nothing.
+MAX_OWN_ATOM_LABELS, MAX_OWN_BOND_LABELS, UNMATCHABLE_BOND = 1 << 20, 1023, 2047
+# An entry of a list of rings is a bond, shifted by these two flags.
+IN_SEVERAL_RINGS, ENDS_RING, RING_FLAG_BITS = 1, 2, 2
+# Squared distances are summed as integers. Within this extent, the sum of a molecule fits 63 bits.
+SEPARATION_SCALE, MAX_EXTENT = 2.0**24, 5000.0
 # Bond types have RDKit's numbers, in which 1 to 6 are the whole bond orders.
-SINGLE, ONE_AND_A_HALF, AROMATIC, FIRST_SPECIAL_TYPE = 1, 7, 12, 13
+SINGLE, DOUBLE, ONE_AND_A_HALF, AROMATIC, FIRST_SPECIAL_TYPE = 1, 2, 7, 12, 13
+# The kinds of bond for `match_bond_stereo`. Cis and trans are Z and E.
+NOT_DOUBLE, PLAIN_DOUBLE, EITHER_DOUBLE, CIS_DOUBLE, TRANS_DOUBLE, STEREO_KINDS = range(6)
 
 _INDEX_BITS = 10
 _INDEX_MASK = (1 << _INDEX_BITS) - 1
@@ -36,6 +47,8 @@ class MoleculeTables(NamedTuple):
 class Molecule(NamedTuple):
     """One molecule's part of the tables. Its atoms and bonds are numbered from 0."""
 
+    index: int
+    first_atom: int
     atom_count: int
     bond_count: int
     atoms: Any
@@ -49,6 +62,8 @@ def molecule_at(tables: MoleculeTables, index: int) -> Molecule:
     atom, bond = tables.starts[2 * index], tables.starts[2 * index + 1]
     atoms, bonds = tables.starts[2 * index + 2] - atom, tables.starts[2 * index + 3] - bond
     return Molecule(
+        index,
+        atom,
         atoms,
         bonds,
         window(tables.atoms, ATOM_COLUMNS * atom, ATOM_COLUMNS * atoms),
@@ -60,13 +75,18 @@ def molecule_at(tables: MoleculeTables, index: int) -> Molecule:
 
 @helper
 def label_of(molecule: Molecule, atom: int) -> int:
-    return molecule.keys[KEY_COLUMNS * atom + ATOM_LABEL]
+    return molecule.keys[KEY_COLUMNS * atom + ATOM_LABEL] & ~HAS_HANDEDNESS
 
 
 @helper
 def is_stereocentre(molecule: Molecule, atom: int) -> bool:
     """It is always false unless the rules include `match_chirality`."""
-    return label_of(molecule, atom) & STEREOCENTRE != 0
+    return molecule.keys[KEY_COLUMNS * atom + ATOM_LABEL] & HAS_HANDEDNESS != 0
+
+
+@helper
+def is_hydrogen(molecule: Molecule, atom: int) -> bool:
+    return molecule.atoms[ATOM_COLUMNS * atom + ELEMENT] == 1
 
 
 @helper

@@ -1,0 +1,70 @@
+"""Every way to map molecules that is as large as their largest common substructure."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import rules
+from .cpu.proposals import Proposals, score_of
+from .molecules.library import MoleculeLibrary
+from .molecules.tables import BEGIN, ELEMENT, END
+from .placements import Series, by_size
+
+
+def list_maps(
+    molecules: MoleculeLibrary, members: np.ndarray, found: np.ndarray, bonds: int, limit: int
+) -> tuple[np.ndarray, bool]:
+    """Up to `limit` atom maps, beginning with `found`, and whether those are all that exist."""
+    if not found.size:
+        return np.empty((0, *found.shape), np.int64), True
+    having, atoms = np.flatnonzero(found[:, 0] >= 0), found.shape[1]
+    molecules = molecules.subset(members[having])
+    names, starts = _atom_names(molecules), molecules.tables.starts[:-1, :1]
+    poses = molecules.annotations.positions if molecules.flags & rules.CLOSEST_POSE else None
+
+    def cost(atom_map: np.ndarray) -> float:
+        return (
+            0.0 if poses is None else float((np.diff(poses[starts + atom_map], axis=0) ** 2).sum())
+        )
+
+    def name(atom_map: np.ndarray) -> bytes:
+        columns = names[starts + atom_map]
+        return columns[:, np.lexsort(columns)].tobytes()
+
+    distinct, is_complete = {name(found[having]): found[having]}, True
+    for maps in _largest_maps(molecules, score_of(molecules.flags, atoms, bonds) - 1):
+        atom_map = maps[:, :atoms]
+        known = distinct.get(key := name(atom_map))
+        if known is None and len(distinct) == limit:
+            is_complete = False
+            break
+        if known is None or cost(atom_map) < cost(known):
+            distinct[key] = atom_map
+    result = np.full((len(distinct), *found.shape), -1, np.int64)
+    result[:, having] = sorted(distinct.values(), key=cost)
+    return result, is_complete
+
+
+def _largest_maps(molecules: MoleculeLibrary, floor: int) -> Iterator[np.ndarray]:
+    count = len(molecules.sizes())
+    if count == 2:
+        yield from (maps for _, maps in Proposals(molecules, "constrained", [0, 1], 2, floor))
+        return
+    order = by_size(molecules, np.arange(count))
+    series = Series(molecules, order, count, math.inf)
+    for atoms, proposed in series.fragments(floor):
+        yield from (maps[np.argsort(order)] for maps in series.placements(atoms, proposed))
+
+
+def _atom_names(molecules: MoleculeLibrary) -> np.ndarray:
+    """A number for each atom, which is the same for all hydrogens at one heavier atom."""
+    tables = molecules.tables
+    firsts = tables.starts[:-1, 0].repeat(molecules.sizes()[:, 1])
+    ends, names = tables.bonds[:, [BEGIN, END]] + firsts[:, None], np.arange(len(tables.atoms))
+    degrees = np.bincount(ends.ravel(), minlength=len(names))
+    is_leaf = (tables.atoms[:, ELEMENT] == 1) & (degrees == 1)
+    for leaf, parent in (ends.T, ends.T[::-1]):
+        chosen = is_leaf[leaf] & ~is_leaf[parent]
+        names[leaf[chosen]] = ~parent[chosen]
+    return names

@@ -1,0 +1,212 @@
+"""Constraints on three or more molecules.
+
+`grow` tests a fragment in each target by itself, and stops at the first way to *place* it there.
+That cannot tell whether the poses are close to each other too, or whether some other placement
+keeps the fusion of the rings. So `grow` only proposes fragments, and this module looks for
+placements in all molecules that obey the rules together.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import rules
+from .cpu.proposals import Proposals, score_of
+from .molecules.library import MoleculeLibrary
+from .molecules.tables import ATOM_KIND, ATOM_LABEL, BOND_LABEL, UNMATCHABLE_BOND
+
+_MAX_COMPARED = 2000  # More candidates for one atom are not compared with each other in advance.
+
+Placement = np.ndarray | None  # a fragment's atoms and then its bonds in a molecule that has it
+
+
+def find_placed(
+    molecules: MoleculeLibrary, required: int, timeout: float | None
+) -> tuple[int, np.ndarray, bool]:
+    """The best answer's number of atoms, its maps, and whether the search finished."""
+    order, floor = by_size(molecules, np.arange(len(molecules.sizes()))), 0
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    best_atoms, best = 0, np.empty((len(order), 0), np.int64)
+    try:
+        # If `m` members may lack the answer, one of any `m + 1` members contains it.
+        for rank in range(len(order) - required + 1):
+            series = Series(molecules, order[rank:], required, deadline)
+            fragments = series.fragments(floor)
+            for atoms, proposed in fragments:
+                maps = next(series.placements(atoms, proposed), None)
+                if maps is not None:
+                    best_atoms, best = atoms, np.full((len(order), maps.shape[1]), -1)
+                    best[order[rank:]] = maps
+                    floor = score_of(molecules.flags, atoms, maps.shape[1] - atoms)
+                    fragments.floor = floor
+    except TimeoutError:
+        return best_atoms, best, False
+    return best_atoms, best, True
+
+
+def by_size(molecules: MoleculeLibrary, members: np.ndarray) -> np.ndarray:
+    return members[np.argsort(molecules.sizes()[members, 1], kind="stable")]
+
+
+class Series:
+    """Some molecules, of which the first is the query. It must be the smallest."""
+
+    def __init__(
+        self, molecules: MoleculeLibrary, members: np.ndarray, required: int, deadline: float
+    ) -> None:
+        self._molecules, self._count = molecules.subset(members), len(members)
+        self._required, self._deadline, flags = required, deadline, molecules.flags
+        is_symmetric = not flags & rules.FROM_SMALLEST
+        self._has_joint_poses = is_symmetric and bool(flags & rules.MAX_DISTANCE)
+        self._needs_one_fusion = is_symmetric and bool(flags & rules.PERMISSIVE_FUSION)
+        self._starts = self._molecules.tables.starts[:, 0]
+        if self._has_joint_poses:
+            self._molecules.tables.atoms[:, ATOM_KIND] = np.arange(self._starts[-1])
+            self._molecules = self._molecules.with_atom_table(self._supported_partners())
+
+    def fragments(self, floor: int) -> Proposals:
+        members = list(range(self._count))
+        return Proposals(self._molecules, "grow", members, self._required, floor, self._deadline)
+
+    def placements(self, atoms: int, proposed: np.ndarray) -> Iterator[np.ndarray]:
+        """The ways to place a proposed fragment in enough molecules, as maps. Some come twice."""
+        if not self._molecules.flags & rules.RING_FUSION and not self._has_joint_poses:
+            yield proposed
+        members = (1 + np.flatnonzero(proposed[1:, 0] >= 0)).tolist()
+        for molecules in self._restricted_to(proposed[0, :atoms], proposed[0, atoms:]):
+            fragment = _Fragment(molecules, atoms, proposed[0], self._deadline)
+            if not self._needs_one_fusion:
+                yield from self._combine(fragment, members, None)
+            for member in members if self._needs_one_fusion else ():
+                if next(fragment.placements(member, True), None) is not None:
+                    yield from self._combine(fragment, members, member)
+
+    def _restricted_to(self, atoms: np.ndarray, bonds: np.ndarray) -> Iterator[MoleculeLibrary]:
+        """The molecules, with only these bonds of the query able to match.
+
+        There is a version for each match of the seed, as all placements must agree on that.
+        """
+        molecules, tables = self._molecules, self._molecules.tables
+        table = tables.bonds.copy()
+        table[: tables.starts[1, 1], BOND_LABEL] = UNMATCHABLE_BOND
+        table[bonds, BOND_LABEL] = tables.bonds[bonds, BOND_LABEL]
+        molecules = molecules.replaced(tables=tables._replace(bonds=table))
+        if not molecules.seed_size:
+            yield molecules
+            return
+        seed_bonds, starts, matches = molecules.seed
+        for match in matches[: starts[1]]:
+            if np.isin(match, atoms).all():
+                own_starts = np.r_[0, starts[1:] - starts[1] + 1]
+                own = seed_bonds, own_starts, np.vstack([match, matches[starts[1] :]])
+                yield molecules.replaced(seed=own)
+
+    def _combine(
+        self, fragment: "_Fragment", members: list[int], keeps_fusion: int | None
+    ) -> Iterator[np.ndarray]:
+        """Backtrack through the members. `keeps_fusion`, if any, is the one that must do that."""
+
+        def placements(member: int, table: np.ndarray | None = None) -> Iterator[Placement]:
+            return fragment.placements(member, keeps_fusion in (None, member), table)
+
+        firsts = {member: next(placements(member), None) for member in members}
+        members = [member for member in members if firsts[member] is not None]
+        if len(members) + 1 < self._required:
+            return
+        if not self._has_joint_poses:
+            yield self._as_maps(fragment, members, [firsts[member] for member in members])
+
+        def choices(depth: int, table: np.ndarray | None, spare: int) -> Iterator[tuple]:
+            for placement in placements(members[depth], table):
+                yield placement, self._narrowed(table, fragment, members[depth], placement), spare
+            if spare and members[depth] != keeps_fusion:
+                yield None, table, spare - 1
+
+        table = self._molecules.annotations.atom_table if self._has_joint_poses else None
+        stack = [choices(0, table, len(members) + 1 - self._required)]
+        chosen: list[Placement] = []
+        while stack:
+            choice = next(stack[-1], None)
+            del chosen[len(stack) - 1 :]
+            if choice is None:
+                stack.pop()
+                continue
+            placement, table, spare = choice
+            chosen.append(placement)
+            if len(chosen) == len(members):
+                yield self._as_maps(fragment, members, chosen)
+            elif (
+                table is None
+                or self._count_lacking(table, fragment, members[len(chosen) :]) <= spare
+            ):
+                stack.append(choices(len(chosen), table, spare))
+
+    def _as_maps(
+        self, fragment: "_Fragment", members: list[int], placements: list[Placement]
+    ) -> np.ndarray:
+        maps = np.full((self._count, len(fragment.in_query)), -1)
+        maps[0] = fragment.in_query
+        for member, placement in zip(members, placements, strict=True):
+            maps[member] = -1 if placement is None else placement
+        return maps
+
+    def _are_close(self, first: np.ndarray, second: np.ndarray | slice) -> np.ndarray:
+        distance, positions = self._molecules.annotations[:2]
+        assert positions is not None
+        return np.linalg.norm(positions[first, None] - positions[second], axis=2) <= distance
+
+    def _supported_partners(self) -> np.ndarray:
+        """For each query atom, the close atoms that are close to enough of its other partners."""
+        labels, query = self._molecules.tables.keys[:, ATOM_LABEL], np.arange(self._starts[1])
+        table = self._are_close(query, slice(None)) & (labels[query, None] == labels)
+        table[:, query] = False
+        for row in table:
+            while 0 < len(partners := np.flatnonzero(row)) <= _MAX_COMPARED:
+                members = np.searchsorted(self._starts, partners, "right")
+                firsts = np.flatnonzero(np.diff(members, prepend=-1))
+                close = np.logical_or.reduceat(self._are_close(partners, partners), firsts, axis=1)
+                row[partners] = close.sum(axis=1) + 1 >= self._required
+                if row[partners].all():
+                    break
+        return table
+
+    def _narrowed(
+        self, table: np.ndarray | None, fragment: "_Fragment", member: int, placement: Placement
+    ) -> np.ndarray | None:
+        """The partners that are close to those of this placement too."""
+        if table is None or placement is None:
+            return table
+        table, partners = table.copy(), self._starts[member] + placement[: len(fragment.atoms)]
+        table[fragment.atoms] &= self._are_close(partners, slice(None))
+        return table
+
+    def _count_lacking(self, table: np.ndarray, fragment: "_Fragment", members: list[int]) -> int:
+        """How many of these members have no partner left for some atom of the fragment."""
+        totals = np.pad(table[fragment.atoms], ((0, 0), (1, 0))).cumsum(axis=1)
+        has_all = np.diff(totals[:, self._starts], axis=1).all(axis=0)
+        return int(np.count_nonzero(~has_all[members]))
+
+
+class _Fragment:
+    """A fragment of the query, with molecules in which only its bonds can match."""
+
+    def __init__(
+        self, molecules: MoleculeLibrary, atoms: int, in_query: np.ndarray, deadline: float
+    ) -> None:
+        self._molecules, self._deadline = molecules, deadline
+        self.in_query, self.atoms = in_query, in_query[:atoms]
+        self._floor = score_of(molecules.flags, atoms, len(in_query) - atoms) - 1
+
+    def placements(
+        self, member: int, tests_fusion: bool, table: np.ndarray | None = None
+    ) -> Iterator[Placement]:
+        """With a `table` of allowed partners, the order of an atom's hydrogens matters too."""
+        molecules = self._molecules if table is None else self._molecules.with_atom_table(table)
+        flags = molecules.flags | rules.EVERY_HYDROGEN * (table is not None)
+        molecules = molecules.replaced(flags=flags if tests_fusion else flags & ~rules.RING_FUSION)
+        found = Proposals(molecules, "constrained", [0, member], 2, self._floor, self._deadline)
+        for _, maps in found:
+            if np.array_equal(maps[0], self.in_query):  # Single atoms have no bond to restrict.
+                yield maps[1]

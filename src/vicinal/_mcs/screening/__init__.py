@@ -1,0 +1,1 @@
+"""Find the pairs that are similar enough, without solving all the others."""
