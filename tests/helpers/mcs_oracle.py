@@ -21,6 +21,8 @@ class Plain:
     isotopes: list
     valences: list
     chirality: list
+    bond_stereo: list | None = None
+    positions: np.ndarray | None = None
 
     @classmethod
     def from_rdkit(cls, molecule):
@@ -62,17 +64,49 @@ class Plain:
             "match_isotope": self.isotopes[atom],
             "match_valence": self.valences[atom],
             "match_chirality": self.chirality[atom] != 0,
-            "ring_matches_ring": any(atom in self.bonds[k] for k in self.rings),
         }
-        return by_mode.get(mode, self.isotopes[atom]), [
-            v for n, v in optional.items() if rules.get(n)
-        ]
+        by_ring = rules.get("ring_matches_ring") in (True, "atoms")
+        by_ring |= rules.get("complete_rings") == "atoms"
+        kind = mode(self.rdkit.GetAtomWithIdx(atom)) if callable(mode) else by_mode.get(mode)
+        compared = [value for name, value in optional.items() if rules.get(name)]
+        in_ring = by_ring and any(atom in self.bonds[k] for k in self.rings)
+        return self.isotopes[atom] if mode == "isotopes" else kind, compared, in_ring
 
     def bond_kind(self, bond, rules):
-        order = self.orders[bond]
-        kind = {"order": int(order), "exact": order, "any": 0}[rules.get("bonds", "order")]
-        ringed = rules.get("ring_matches_ring") or rules.get("complete_rings")
+        order, mode = self.orders[bond], rules.get("bonds", "order")
+        by_mode = {"order": int(order), "exact": order, "any": 0}
+        kind = mode(self.rdkit.GetBondWithIdx(bond)) if callable(mode) else by_mode[mode]
+        ringed = rules.get("ring_matches_ring") in (True, "bonds") or rules.get("complete_rings")
         return kind, bool(ringed) and bond in self.rings
+
+    @cached_property
+    def rdkit(self):
+        """With the elements, charges, isotopes and orders."""
+        from rdkit import Chem
+
+        molecule, kinds = Chem.RWMol(), {1: "SINGLE", 1.5: "AROMATIC", 2: "DOUBLE", 3: "TRIPLE"}
+        for element, charge, isotope in zip(
+            self.elements, self.charges, self.isotopes, strict=True
+        ):
+            atom = Chem.Atom(element)
+            atom.SetFormalCharge(charge)
+            atom.SetIsotope(isotope)
+            molecule.AddAtom(atom)
+        for (begin, end), order in zip(self.bonds, self.orders, strict=True):
+            molecule.AddBond(begin, end, Chem.BondType.names[kinds[order]])
+        Chem.GetSymmSSSR(molecule)
+        return molecule
+
+    def keeps_fusion(self, bonds):
+        """No ring that is begun lacks only bonds that lie in other rings too."""
+        rings = list(map(set, self.rdkit.GetRingInfo().BondRings()))
+        shared = {k for a, b in itertools.combinations(rings, 2) for k in a & b}
+        return not any(
+            ring > ring - set(bonds) > set() and ring - set(bonds) <= shared for ring in rings
+        )
+
+    def stereo(self, bond):
+        return self.bond_stereo and self.bond_stereo[bond]
 
     def volume(self, atom, three):
         """The signed volume of three ligands, with all ligands at the corners of a tetrahedron."""
@@ -99,6 +133,10 @@ def is_allowed(ours, atoms, bonds, rules):
         on_cycle(ours.bonds[k], pairs) for k in ours.rings & set(bonds)
     ):
         return False
+    if rules.get("complete_rings") == "atoms":
+        ring_atoms = {atom for k in ours.rings for atom in ours.bonds[k]}
+        if ring_atoms & set(atoms) != {a for k in ours.rings & set(bonds) for a in ours.bonds[k]}:
+            return False
     return reachable(min(atoms), pairs) == set(atoms)
 
 
@@ -113,6 +151,13 @@ def fits(ours, theirs, partners, bonds, rules):
         other = theirs.index.get(frozenset((partners[a], partners[b])))
         if other is None or ours.bond_kind(k, rules) != theirs.bond_kind(other, rules):
             return False
+        are_double = ours.orders[k] == theirs.orders[other] == 2
+        if rules.get("match_bond_stereo") and are_double and ours.stereo(k) != theirs.stereo(other):
+            return False
+    if rules.get("max_distance") is not None:
+        gaps = ours.positions[list(partners)] - theirs.positions[list(partners.values())]
+        if (np.linalg.norm(gaps, axis=1) > rules["max_distance"]).any():
+            return False
     for atom in partners if rules.get("match_chirality") else ():
         around = [sum(pair) - atom for pair in pairs.values() if atom in pair]
         for three in itertools.combinations(around, 3) if ours.chirality[atom] else ():
@@ -123,17 +168,59 @@ def fits(ours, theirs, partners, bonds, rules):
     return True
 
 
-def occurs(ours, theirs, atoms, bonds, rules, partners):
+def embeddings(ours, theirs, atoms, bonds, rules, partners):
     if not fits(ours, theirs, partners, bonds, rules):
-        return False
+        return
     left = [atom for atom in atoms if atom not in partners]
     if not left:
-        return True
+        yield partners
+        return
     atom = max(left, key=lambda a: len(partners.keys() & set(ours.neighbors[a])))
-    return any(
-        occurs(ours, theirs, atoms, bonds, rules, partners | {atom: partner})
-        for partner in range(len(theirs.elements))
-    )
+    for partner in range(len(theirs.elements)):
+        yield from embeddings(ours, theirs, atoms, bonds, rules, partners | {atom: partner})
+
+
+def occurs(*arguments):
+    return next(embeddings(*arguments), None) is not None
+
+
+def obey_together(molecules, atom_map, bond_map, rules):
+    """The rules that concern all molecules at once."""
+    if fusion := rules.get("ring_fusion"):
+        kept = [each.keeps_fusion(bonds) for each, bonds in zip(molecules, bond_map, strict=True)]
+        if not (all if fusion == "strict" else any)(kept):
+            return False
+    if rules.get("max_distance") is None:
+        return True
+    poses = np.array([each.positions[row] for each, row in zip(molecules, atom_map, strict=True)])
+    return (np.linalg.norm(poses[:, None] - poses, axis=-1) <= rules["max_distance"]).all()
+
+
+def largest_maps(molecules, rules, seed=()):
+    """The size of the best answer of all molecules, and each of its maps as a set of columns."""
+    ours, found = molecules[0], {}
+    for _, atoms, bonds in fragments_by_size([ours], rules):
+        if found and (len(atoms), len(bonds)) not in found:
+            break
+        for path in (
+            seeds_in(ours, atoms, bonds, seed) if is_allowed(ours, atoms, bonds, rules) else ()
+        ):
+            options = [[dict(zip(atoms, atoms, strict=True))]]
+            for theirs in molecules[1:]:
+                starts = (dict(zip(path, other, strict=True)) for other in paths(theirs, seed))
+                options.append(
+                    [e for s in starts for e in embeddings(ours, theirs, atoms, bonds, rules, s)]
+                )
+            for choice in itertools.product(*options):
+                atom_map = [[partners[atom] for atom in atoms] for partners in choice]
+                bond_map = [
+                    [each.index[frozenset(map(partners.get, ours.bonds[k]))] for k in bonds]
+                    for each, partners in zip(molecules, choice, strict=True)
+                ]
+                if obey_together(molecules, atom_map, bond_map, rules):
+                    columns = frozenset(zip(*atom_map, strict=True))
+                    found.setdefault((len(atoms), len(bonds)), set()).add(columns)
+    return next(iter(found.items()), ((0, 0), set()))
 
 
 def paths(molecule, elements):
@@ -153,8 +240,8 @@ def required_of(count, threshold):
     return max(2, math.ceil(round(threshold * count, 6)))
 
 
-def best_size(molecules, rules, threshold=1.0, seed=()):
-    """The numbers of atoms and bonds of the best answer, from every subset of bonds."""
+def fragments_by_size(molecules, rules):
+    """Every subset of bonds and every single atom, the largest first."""
     fragments = []
     for ours in molecules:
         fragments += [(ours, {atom}, ()) for atom in range(len(ours.elements))]
@@ -163,10 +250,21 @@ def best_size(molecules, rules, threshold=1.0, seed=()):
                 fragments.append((ours, {atom for k in bonds for atom in ours.bonds[k]}, bonds))
     step = 1 if rules.get("maximize") == "atoms" else -1
     fragments.sort(key=lambda fragment: (len(fragment[1]), len(fragment[2]))[::step], reverse=True)
-    for ours, atoms, bonds in fragments:
-        for path in paths(ours, seed) if is_allowed(ours, atoms, bonds, rules) else ():
-            own = {ours.index[frozenset(pair)] for pair in itertools.pairwise(path)}
-            if set(path) <= atoms and own <= set(bonds):
+    return fragments
+
+
+def seeds_in(ours, atoms, bonds, seed):
+    for path in paths(ours, seed):
+        own = {ours.index[frozenset(pair)] for pair in itertools.pairwise(path)}
+        if set(path) <= atoms and own <= set(bonds):
+            yield path
+
+
+def best_size(molecules, rules, threshold=1.0, seed=()):
+    """The numbers of atoms and bonds of the best answer, for rules that concern only two."""
+    for ours, atoms, bonds in fragments_by_size(molecules, rules):
+        if is_allowed(ours, atoms, bonds, rules):
+            for path in seeds_in(ours, atoms, bonds, seed):
                 count = sum(
                     theirs is ours
                     or any(
@@ -192,6 +290,7 @@ def assert_valid(common, molecules, rules, threshold=1.0):
     having = [row for row in rows if row[1][0] >= 0]
     assert all(set(row[1] + row[2]) == {-1} for row in rows if row[1][0] < 0)
     assert len(having) >= required_of(len(molecules), threshold)
+    assert obey_together(*zip(*having, strict=True), rules)
     ours, our_atoms, our_bonds = having[0]
     for theirs, atoms, bonds in having:
         assert min(atoms + bonds) >= 0 and len(set(atoms)) == len(atoms)

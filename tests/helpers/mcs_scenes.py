@@ -89,6 +89,7 @@ def renumbered(plain, random):
     return dataclasses.replace(
         plain,
         bonds=[(new[a], new[b]) for a, b in plain.bonds],
+        positions=None if plain.positions is None else plain.positions[old],
         **{name: [getattr(plain, name)[k] for k in old] for name in columns},
     )
 
@@ -100,6 +101,54 @@ def random_family(random, count, most_atoms, most_bonds):
         bonds = min(max(size + int(random.integers(-2, 4)), 0), most_bonds)
         like = family[0] if family and random.random() < 0.7 else None
         family.append(random_plain(random, size, bonds, like))
+    return [renumbered(each, random) for each in family]
+
+
+def is_carbon(atom):
+    return atom.GetAtomicNum() == 6
+
+
+def is_double(bond):
+    return str(bond.GetBondType()) == "DOUBLE"
+
+
+def random_constraints(random, with_rdkit=True):
+    """Random rules, of which some are those that labels alone cannot express, or need RDKit."""
+    rules = random_rules(random) if random.random() < 0.5 else {}
+    choices = {
+        "complete_rings": ["atoms"],
+        "ring_matches_ring": ["atoms", "bonds"],
+        "match_bond_stereo": [True],
+        "max_distance": [0.7, 1.0, 1.5, 3.0],
+    }
+    if with_rdkit:
+        choices |= {"ring_fusion": ["permissive", "strict"], "atoms": [is_carbon, "any"]}
+        choices |= {"bonds": [is_double, "any"]}
+    for name, values in choices.items():
+        if random.random() < 0.3:
+            rules[name] = values[random.integers(len(values))]
+    return rules
+
+
+def posed_family(random, count, most_atoms, most_bonds):
+    """Similar graphs in similar poses, some with many hydrogens or many E and Z bonds."""
+    atoms, family = int(random.integers(most_atoms // 2, most_atoms + 1)), []
+    pose, blur = 2 * random.random((atoms, 3)), random.choice([0.1, 0.4, 1.0])
+    hydrogens, doubles = random.choice([0, 0, 0.9], 2)
+    for _ in range(count):
+        size = max(atoms - int(random.choice([0, 0, 0, 1, 2])) * bool(family), 0)
+        bonds = min(max(size + int(random.integers(-1, 4)), 0), most_bonds)
+        plain = random_plain(random, size, bonds, family[0] if family else None)
+        ends = np.array(plain.bonds, int).ravel()
+        for leaf in np.flatnonzero(np.bincount(ends, minlength=size) == 1):
+            plain.elements[leaf] = 1 if random.random() < hydrogens else plain.elements[leaf]
+        if not family:
+            plain.orders = [2 if random.random() < doubles else each for each in plain.orders]
+        plain.bond_stereo = [
+            random.choice(["E", "E", "Z", None]) if order == 2 else None for order in plain.orders
+        ]
+        plain.positions = pose[:size] + blur * random.normal(size=(size, 3))
+        family.append(plain)
     return [renumbered(each, random) for each in family]
 
 
@@ -122,3 +171,25 @@ def deepest_graphs():
 def stored_molecules(name="nci"):
     stored = json.loads(gzip.decompress((ROOT / f"tests/data/{name}_graphs.json.gz").read_bytes()))
     return [Plain(**columns) for columns in stored["graphs"]]
+
+
+def random_selection(random):
+    least, count = random.choice([0, 0.25, 0.5, 2 / 3, 1]), int(random.choice([1, 2, 3, 50]))
+    both = {"min_similarity": least, "top_k": count}
+    return random.choice([both, {"min_similarity": least}, {"top_k": count}])
+
+
+def assert_selected(call, selection, device="cpu"):
+    """Check that the hits of `pairwise` are its filtered full table, and return them."""
+    table, count = mcs.pairwise(**call, **selection, device=device), selection.get("top_k")
+    if count and "others" not in call and "pairs" not in call:
+        call = call | {"pairs": list(itertools.permutations(range(len(call["mols"])), 2))}
+    full = mcs.pairwise(**call)
+    rows = np.flatnonzero(full.similarity >= selection.get("min_similarity", 0)).tolist()
+    if count:
+        rows.sort(key=lambda k: (full.pairs[k, 0], -full.similarity[k], full.pairs[k, 1]))
+        groups = itertools.groupby(rows, lambda k: full.pairs[k, 0])
+        rows = [k for _, group in groups for k in list(group)[:count]]
+    for name in ("pairs", "num_atoms", "num_bonds", "similarity", "optimal"):
+        np.testing.assert_array_equal(getattr(table, name), getattr(full, name)[rows], name)
+    return table

@@ -18,6 +18,7 @@ ADAPTERS = (
     "matgl",
     "matscipy",
     "pyg",
+    "rdkit",
     "torch_sim",
     "vesin",
 )

@@ -20,6 +20,7 @@ from .printing import print_json, print_summary, run_report, run_summary, warn
 
 if TYPE_CHECKING:
     from .._datasets.jobs.molecule_input import MoleculeInput
+    from .._mcs.screening.hits import Selection
     from ..mcs import CommonSubstructure, PairTable
 
 CSV_FORMAT_VERSION = 1
@@ -38,6 +39,19 @@ def mcs(
     pairwise: Annotated[
         bool, typer.Option("--pairwise", help="Compare all pairs, and write CSV.")
     ] = False,
+    query: Annotated[
+        str | None,
+        typer.Option(help="Compare this with each molecule.", metavar="SMILES_OR_FILE"),
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            help="Keep the most similar N for each molecule or query.", metavar="N", min=1
+        ),
+    ] = None,
+    min_similarity: Annotated[
+        float | None, typer.Option(help="Keep the pairs that are at least this similar, 0 to 1.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -84,12 +98,28 @@ def mcs(
     match_chirality: Annotated[
         bool, _rule_option("Stereocentres must turn alike.", "--match-chirality")
     ] = False,
+    match_bond_stereo: Annotated[
+        bool, _rule_option("Double bonds must both be E, or both Z.", "--match-bond-stereo")
+    ] = False,
     ring_matches_ring: Annotated[
         bool, _rule_option("Ring atoms and bonds match only their like.", "--ring-matches-ring")
     ] = False,
     complete_rings: Annotated[
         bool, _rule_option("A matched ring bond must lie on a matched cycle.", "--complete-rings")
     ] = False,
+    complete_ring_atoms: Annotated[
+        bool, _rule_option("So must a matched ring atom.", "--complete-ring-atoms")
+    ] = False,
+    ring_match: Annotated[
+        str | None, _rule_option("atoms or bonds: --ring-matches-ring for only those.")
+    ] = None,
+    ring_fusion: Annotated[str | None, _rule_option("permissive or strict.")] = None,
+    max_distance: Annotated[
+        float | None, _rule_option("Matched atoms must lie this close, as posed.")
+    ] = None,
+    tie_break: Annotated[
+        str | None, _rule_option("rmsd: of the largest maps, the closest as posed.")
+    ] = None,
     seed: Annotated[str | None, _rule_option("A SMARTS that the core must contain.")] = None,
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
@@ -100,23 +130,36 @@ def mcs(
     """Find the largest connected substructure that the molecules in the files share.
 
     Example: vicinal mcs series.smi --complete-rings --draw core.svg
+
+    Example: vicinal mcs library.smi --query 'CC(=O)Oc1ccccc1C(=O)O' --top 10
     """
     arguments = dict(locals())
     # Imported here, so that the other commands start without Numba.
     from .._datasets.jobs.molecule_input import MoleculeInput
     from .._datasets.jobs.pairwise import PairwiseJob
     from .._datasets.readers.molecule_files import MoleculeReadOptions
+    from .._mcs.api import read_selection
     from .._mcs.rules import RuleOptions
     from . import drawing
 
     rules = {name: arguments[name] for name in RuleOptions.__annotations__}
+    if ring_match not in (None, "atoms", "bonds"):
+        raise typer.BadParameter(f"--ring-match must be atoms or bonds; got {ring_match!r}")
+    rules["ring_matches_ring"] = ring_matches_ring or ring_match or False
+    rules["complete_rings"] = "atoms" if complete_ring_atoms else complete_rings
+    selection = read_selection(min_similarity, top)
+    pairwise = arguments["pairwise"] = pairwise or query is not None or selection is not None
     read_options = MoleculeReadOptions(file_format, column, hydrogens, name_column)
-    source = MoleculeInput(files, read_options, rules)
+    source = MoleculeInput(files, read_options, rules, query)
     pairwise_only = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
     core_only = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
     for flag, value in (core_only if pairwise else pairwise_only).items():
         if value:
-            raise typer.BadParameter(f"{flag} {'excludes' if pairwise else 'needs'} --pairwise")
+            raise typer.BadParameter(
+                f"{flag} {'excludes' if pairwise else 'needs'} --pairwise"
+                + ", --query, --top and --min-similarity" * pairwise
+            )
+    check_not_an_input(output, [source.query_path] if source.query_path else [])
     options.check_output(output, ".csv")
     if scheduler and not options.is_dataset(output):
         raise typer.BadParameter("--scheduler needs --pairwise and -o NAME.parquet")
@@ -128,13 +171,18 @@ def mcs(
 
     with options.make_runner(arguments) as runner:
         if runner.output is not None:
-            runner.execute(PairwiseJob(source, timeout, method, device, smarts))
+            runner.execute(PairwiseJob(source, timeout, method, device, smarts, selection))
             _print_pairs(runner, output, as_json, {})
         else:
-            _run_in_memory(runner, source, arguments)
+            _run_in_memory(runner, source, selection, arguments)
 
 
-def _run_in_memory(runner: JobRunner, source: "MoleculeInput", arguments: dict[str, Any]) -> None:
+def _run_in_memory(
+    runner: JobRunner,
+    source: "MoleculeInput",
+    selection: "Selection | None",
+    arguments: dict[str, Any],
+) -> None:
     from .._mcs import api
     from . import drawing
 
@@ -146,20 +194,16 @@ def _run_in_memory(runner: JobRunner, source: "MoleculeInput", arguments: dict[s
     with contextlib.nullcontext() if target is None else atomic_write(target) as saved:
         entries, rules = list(source.records(runner, arguments["pairwise"])), source.rules
         molecules, names = [e.molecule for e in entries], [e.name or e.place for e in entries]
-        place = [entry.place for entry in entries].__getitem__
+        queries = source.queries
+        place = [entry.place for entry in (*(queries or ()), *entries)].__getitem__
         if arguments["pairwise"]:
-            table = api.pairwise_named(
-                molecules,
-                None,
-                None,
-                timeout,
-                arguments["device"],
-                method,
-                runner.progress,
-                rules,
-                place,
+            sides = (
+                (molecules, None) if queries is None else ([q.molecule for q in queries], molecules)
             )
-            blocks = _row_blocks(table, names, arguments["smarts"])
+            how = timeout, arguments["device"], method, runner.progress
+            table = api.pairwise_named(*sides, None, *how, rules, place, selection)
+            first_names = names if queries is None else [q.name or q.place for q in queries]
+            blocks = _row_blocks(table, first_names, names, arguments["smarts"])
             if saved is not None or not arguments["as_json"]:
                 _write_csv(saved or sys.stdout.buffer, blocks)
         else:
@@ -176,7 +220,7 @@ def _run_in_memory(runner: JobRunner, source: "MoleculeInput", arguments: dict[s
     timed_out = int(np.count_nonzero(~table.optimal))
     runner.totals = {"molecules": len(names), "pairs": len(table), "timed_out": timed_out}
     rows = [dict(zip(b, row, strict=True)) for b in blocks for row in zip(*b.values(), strict=True)]
-    _print_pairs(runner, target, arguments["as_json"], {"table": rows} if rows else {})
+    _print_pairs(runner, target, arguments["as_json"], {"table": rows} if target is None else {})
 
 
 def _print_pairs(
@@ -221,15 +265,15 @@ def _print_core(
 
 
 def _row_blocks(
-    table: "PairTable", names: list[str], smarts: bool
+    table: "PairTable", first_names: list[str], second_names: list[str], smarts: bool
 ) -> Iterator[dict[str, list[Any]]]:
     from .._datasets.jobs.pairwise import table_columns
 
-    labels = np.array(names, object)
-    for first in range(0, len(table), _ROWS_AT_ONCE):
+    names = np.array(first_names, object), np.array(second_names, object)
+    for first in range(0, max(len(table), 1), _ROWS_AT_ONCE):  # With no rows, there is a header.
         rows = slice(first, first + _ROWS_AT_ONCE)
         i, j = table.pairs[rows].T
-        columns = {"i": i, "j": j, "name_i": labels[i], "name_j": labels[j]}
+        columns = {"i": i, "j": j, "name_i": names[0][i], "name_j": names[1][j]}
         columns |= table_columns(table, rows, smarts)
         yield {name: np.asarray(column, object).tolist() for name, column in columns.items()}
 

@@ -146,6 +146,9 @@ def pairwise(
     files: FilePath | Iterable[FilePath],
     output: FilePath,
     *,
+    query: FilePath | None = None,
+    min_similarity: float | None = None,
+    top_k: int | None = None,
     smarts: bool = False,
     timeout: float | None = None,
     device: str = "cpu",
@@ -161,6 +164,8 @@ def pairwise(
 ) -> Dataset:
     """Write one row for every pair of the files' molecules, as `mcs.pairwise` compares them.
 
+    With `min_similarity` or `top_k`, only the hits are written.
+
     For a diverse library, set a `timeout`, because a few pairs can take far longer than all the
     others. A pair that timed out has `optimal` false. SMILES and SD files need the `mcs` extra.
 
@@ -171,6 +176,8 @@ def pairwise(
 
     Args:
         files: tables of SMILES, SD files, or structure files.
+        query: a SMILES or a file of molecules. Each of these, as `i`, is then compared with each
+            molecule of the `files`, as `j`.
         smarts: also write the SMARTS pattern of each pair. This takes extra time.
         format: `"smi"`, `"csv"`, `"sdf"` or a structure format, if the names do not show it.
         column: the heading of the SMILES, or the number of their column from 1. By default it is
@@ -187,6 +194,7 @@ def pairwise(
         >>> row["name_i"], row["name_j"], row["num_atoms"]
         ('ethanol', 'propanol', 3)
     """
+    from .._mcs.api import read_selection
     from .jobs.molecule_input import MoleculeInput
     from .jobs.pairwise import PairwiseJob
     from .readers.molecule_files import MoleculeReadOptions
@@ -196,7 +204,10 @@ def pairwise(
         format, column, as_switch("hydrogens", hydrogens), name_column
     )
     paths = as_paths(files)
-    job = PairwiseJob(MoleculeInput(paths, read_options, rules), timeout, method, device, smarts)
+    source = MoleculeInput(paths, read_options, rules, query)
+    job = PairwiseJob(
+        source, timeout, method, device, smarts, read_selection(min_similarity, top_k)
+    )
     return _write(job, paths, output, skip_invalid, client, progress)
 
 

@@ -46,6 +46,20 @@ def list_maps(
     return result, is_complete
 
 
+def list_fragments(
+    molecules: MoleculeLibrary, found: np.ndarray, bonds: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Atom and bond maps for each largest fragment of the smallest molecule that has one."""
+    having, atoms = by_size(molecules, np.flatnonzero(found[:, 0] >= 0)), found.shape[1]
+    series, fragments = Series(molecules, having, len(having), math.inf), {}
+    for _, proposed in series.fragments(score_of(molecules.flags, atoms, bonds) - 1):
+        if (placed := next(series.placements(atoms, proposed), None)) is not None:
+            maps = np.full((len(found), atoms + bonds), -1)
+            maps[having] = placed
+            fragments[proposed[0].tobytes()] = maps[:, :atoms], maps[:, atoms:]
+    return list(fragments.values())
+
+
 def _largest_maps(molecules: MoleculeLibrary, floor: int) -> Iterator[np.ndarray]:
     count = len(molecules.sizes())
     if count == 2:

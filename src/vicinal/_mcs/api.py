@@ -21,6 +21,7 @@ from .molecules.annotations import ANNOTATED, NameOf
 from .molecules.library import (
     BinaryMolecule,
     MoleculeLibrary,
+    SeedError,
     as_molecule,
     as_sequence,
     is_from_coordinates,
@@ -153,15 +154,7 @@ def find_named(
     molecules = MoleculeLibrary(mols, rules, name, count == 2, timeout)
     for message in molecules.mismatches(rules, name, similarity=False) if warns else ():
         warnings.warn(message, stacklevel=3)
-    molecules.check_seed(required, name)
-    common = search(molecules, required, method, timeout)
-    if rules.seed and common.optimal and not common.num_atoms:
-        raise InputError(
-            f"seed {_quoted(rules.seed)} occurs in the molecules, but is part of nothing that they "
-            "have in common under these rules",
-            "loosen the rules, or leave it out",
-        )
-    return common
+    return search(molecules, required, method, timeout, rules.seed, name)
 
 
 def count_required(count: int, threshold: float) -> int:
@@ -175,21 +168,34 @@ def count_required(count: int, threshold: float) -> int:
 
 
 def search(
-    molecules: MoleculeLibrary, required: int, method: str, timeout: float | None
+    molecules: MoleculeLibrary,
+    required: int,
+    method: str,
+    timeout: float | None,
+    seed: str | None,
+    name: NameOf,
 ) -> CommonSubstructure:
-    """The common substructure of all molecules of a library."""
+    """The common substructure of all molecules of a library. `method` is for a pair."""
+    molecules.check_seed(required, name)
     count = len(molecules.tables.starts) - 1
-    if count == 2:
-        problem, tasks = pair_problem(molecules, method), _BOTH
+    tasks = _BOTH if count == 2 else np.arange(count, dtype=np.int32)[None]
+    if count > 2 and molecules.flags & (PAIR_TESTS | RING_FUSION):
+        atoms, maps, optimal = find_placed(molecules, required, timeout)
+        common = from_maps(maps, atoms, optimal, "cpu", lambda: (molecules, tasks[0]))
     else:
-        problem, tasks = (
-            McsProblem(molecules, "grow", required),
-            np.arange(count, dtype=np.int32)[None],
+        problem = (
+            pair_problem(molecules, method)
+            if count == 2
+            else McsProblem(molecules, "grow", required)
         )
-        if molecules.flags & (PAIR_TESTS | RING_FUSION):
-            atoms, maps, optimal = find_placed(molecules, required, timeout)
-            return from_maps(maps, atoms, optimal, "cpu", lambda: (molecules, tasks[0]))
-    return common_substructure(molecules, tasks[0], solve(problem, tasks, timeout), 0)
+        common = common_substructure(molecules, tasks[0], solve(problem, tasks, timeout), 0)
+    if seed and common.optimal and not common.num_atoms:
+        raise SeedError(
+            f"seed {_quoted(seed)} occurs in the molecules, but is part of nothing that they "
+            "have in common under these rules",
+            "loosen the rules, or leave it out",
+        )
+    return common
 
 
 def pairwise(

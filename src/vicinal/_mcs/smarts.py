@@ -42,7 +42,7 @@ def write_smarts(
         return ""
     occurrences, flags = occurrences_of(molecules, members, atom_map, bond_map)
     bonds = {
-        pair: ";".join(bond_terms(occurrences, flags, k))
+        pair: _bond_pattern(occurrences, flags, k)
         for k, pair in enumerate(bond_ends(occurrences[0]))
     }
     atoms = [_atom_pattern(occurrences, flags, k) for k in range(atom_map.shape[1])]
@@ -79,19 +79,11 @@ def _bonds_at(occurrence: Occurrence, atom: int) -> np.ndarray:
     return np.flatnonzero((occurrence.bonds[:, : END + 1] == atom).any(axis=1))
 
 
-def element_term(occurrences: list[Occurrence], k: int) -> str:
-    elements = sorted({int(each.atoms[each.atom_map[k], ELEMENT]) for each in occurrences})
-    return ",".join(f"#{element}" for element in elements)
-
-
-def ring_term(occurrence: Occurrence, k: int) -> str:
-    bonds = _bonds_at(occurrence, occurrence.atom_map[k])
-    return "R" if occurrence.bonds[bonds, IN_RING].any() else "!R"
-
-
 def _atom_pattern(occurrences: list[Occurrence], flags: int, k: int) -> str:
     first = occurrences[0]
-    row, terms = first.atoms[first.atom_map[k]].tolist(), [element_term(occurrences, k)]
+    row = first.atoms[first.atom_map[k]].tolist()
+    elements = sorted({int(each.atoms[each.atom_map[k], ELEMENT]) for each in occurrences})
+    terms = [",".join(f"#{element}" for element in elements)]
     if flags & rules.MATCH_ISOTOPE:
         terms.append(f"{row[ISOTOPE]}*")
     if flags & rules.MATCH_CHARGE:
@@ -99,17 +91,23 @@ def _atom_pattern(occurrences: list[Occurrence], flags: int, k: int) -> str:
     if flags & rules.MATCH_VALENCE:
         terms.append(f"v{row[VALENCE]}")
     if flags & rules.LABELS_RING_ATOMS:
-        terms.append(ring_term(first, k))
+        terms.append(
+            "R" if first.bonds[_bonds_at(first, first.atom_map[k]), IN_RING].any() else "!R"
+        )
     return ";".join(terms)
 
 
-def bond_terms(occurrences: list[Occurrence], flags: int, k: int) -> list[str]:
+def bond_symbols(occurrences: list[Occurrence], k: int) -> str:
     types = sorted({int(each.bonds[each.bond_map[k], BOND_TYPE]) for each in occurrences})
     known = all(each in _BOND_SYMBOLS for each in types)
-    terms = [",".join(_BOND_SYMBOLS[each] for each in types) if known else "~"]
+    return ",".join(_BOND_SYMBOLS[each] for each in types) if known else "~"
+
+
+def _bond_pattern(occurrences: list[Occurrence], flags: int, k: int) -> str:
+    pattern = bond_symbols(occurrences, k)
     if flags & rules.LABELS_RING_BONDS:
-        terms.append("@" if occurrences[0].bonds[occurrences[0].bond_map[k], IN_RING] else "!@")
-    return terms
+        pattern += ";@" if occurrences[0].bonds[occurrences[0].bond_map[k], IN_RING] else ";!@"
+    return pattern
 
 
 def join_pattern(atoms: list[str], bonds: dict[tuple[int, int], str]) -> str:

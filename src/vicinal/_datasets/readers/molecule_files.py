@@ -78,9 +78,19 @@ def read_molecules(
 ) -> Iterator[MoleculeRecord | BadRecord]:
     read = _from_text if has_bonds(path, read_options) else _from_structures
     for record in read(path, file, read_options):
-        if isinstance(record, MoleculeRecord) and read_options.drops_hydrogens:
-            record = record._replace(molecule=without_hydrogens(record.molecule))
-        yield _check_limits(record) if isinstance(record, MoleculeRecord) else record
+        yield prepared(record, read_options) if isinstance(record, MoleculeRecord) else record
+
+
+def prepared(
+    record: MoleculeRecord, read_options: MoleculeReadOptions
+) -> MoleculeRecord | BadRecord:
+    """With its hydrogens added or dropped, as the options say."""
+    molecule = record.molecule
+    if read_options.drops_hydrogens:
+        molecule = without_hydrogens(molecule)
+    elif read_options.hydrogens and not isinstance(molecule, Graph):
+        molecule = rdkit_molecules.chem().AddHs(molecule, addCoords=True)
+    return _check_limits(record._replace(molecule=molecule))
 
 
 def _check_limits(record: MoleculeRecord) -> MoleculeRecord | BadRecord:
@@ -118,7 +128,8 @@ def _from_structures(
 def _from_text(
     path: Path, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
-    chem, frames, file_format = rdkit_molecules.chem(), 0, _format_of(path, read_options)
+    rdkit_molecules.chem()  # A missing RDKit is not the file's fault.
+    frames, file_format = 0, _format_of(path, read_options)
     # An SD file's data fields, most of which are not used, come in many encodings.
     errors = "strict" if file_format in _TABLES else "replace"
     with reading(path), open_bytes(path) as (content, _), as_text(content, errors) as text:
@@ -129,8 +140,6 @@ def _from_text(
                 records = _from_sd_file(text, file, read_options)
             for record in records:
                 frames += 1
-                if read_options.hydrogens and isinstance(record, MoleculeRecord):
-                    record = record._replace(molecule=chem.AddHs(record.molecule))
                 yield record
             if not frames:
                 raise InputError("it has no molecules")

@@ -157,7 +157,7 @@ def _assign(
                 )
                 subset = left
                 break
-            j += 1
+            j += 1  # noqa: SIM113
         i += 1  # noqa: SIM113  A kernel cannot enumerate a set.
     return restricted(query_side, ~empty_like(group), ~group), target_side
 

@@ -49,6 +49,10 @@ class BinaryMolecule(bytes):
     """An RDKit molecule as bytes. Those of a `Graph` can stand for it only under plain rules."""
 
 
+class SeedError(InputError):
+    """The seed is valid, but the molecules do not have it in common."""
+
+
 def as_sequence(name: str, molecules: Any) -> list[Any] | tuple[Any, ...]:
     if type(molecules) is list or type(molecules) is tuple:
         return molecules
@@ -258,7 +262,7 @@ class MoleculeLibrary:
             lacking = np.flatnonzero(np.diff(self.seed[1]) == 0)
             if len(self.sizes()) - len(lacking) < required:
                 more = f", nor in {len(lacking) - 1} more" * (len(lacking) > 1)
-                raise InputError(f"the seed does not occur in {name(int(lacking[0]))}{more}")
+                raise SeedError(f"the seed does not occur in {name(int(lacking[0]))}{more}")
 
     def mismatches(self, rules: MatchRules, name: NameOf, similarity: bool) -> list[str]:
         """A message for each thing that is compared although coordinates do not give it."""

@@ -1,0 +1,1 @@
+"""RDKit's `FindMCS` on this search, for `integrations/rdkit.py`."""
