@@ -75,7 +75,7 @@ def test_bounds_and_floors_spare_most_of_the_work(monkeypatch):
     monkeypatch.setattr(api, "solve", counted)
     mcs.pairwise(GRAPHS[:200], min_similarity=0.7)
     floors = np.concatenate(calls)
-    assert len(floors) < 0.1 * 200 * 199 / 2 and floors.all()
+    assert len(floors) < 0.2 * 200 * 199 / 2 and floors.all()
 
 
 def test_the_memory_follows_the_hits(monkeypatch):

@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pint
 import pytest
 
 import vicinal
@@ -117,7 +116,7 @@ def test_queries_need_rows_only_with_the_atoms():
 
 
 def test_lengths_in_rows_may_have_units():
-    units, cell = pint.UnitRegistry(), CALL["cell"]
+    units, cell = pytest.importorskip("pint").UnitRegistry(), CALL["cell"]
     rows = {key: (epsilon, sigma / 10 * units.nm) for key, (epsilon, sigma) in WATER_ROWS.items()}
     params, positions = (TypeParams(TYPED.types, rows), CHARGES), CALL["positions"] * units.angstrom
     assert_sums(WATER(positions, 4.5, cell, exclude=CALL["exclude"], params=params), EXPECTED)

@@ -1,7 +1,6 @@
 """Force fields against OpenMM's Reference platform, finite differences and constant energy."""
 
 import numpy as np
-import openmm
 import pytest
 
 import vicinal
@@ -42,6 +41,7 @@ SYSTEMS = pytest.mark.parametrize("system", [_argon, _kob_andersen, _water])
 
 def _in_openmm(call, typed, charges):
     """A function of the positions and the cell that gives the energy and the forces."""
+    openmm = pytest.importorskip("openmm")
     force = openmm.CustomNonbondedForce(f"{_LENNARD_JONES} + {_COULOMB}; {_DEFINITIONS}")
     force.setNonbondedMethod(force.CutoffPeriodic)
     force.setCutoffDistance(call["cutoff"])

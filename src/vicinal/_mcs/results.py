@@ -24,7 +24,7 @@ from .tasks import MAPS_OFFSET, NUM_ATOMS, NUM_BONDS, OPTIMAL, Answers, McsProbl
 
 _RESULT_FORMAT, _TABLE_FORMAT = PickleFormat("result", 1), PickleFormat("table", 2)
 _FIELDS = ("num_atoms", "num_bonds", "atom_map", "bond_map", "optimal", "device", "smarts")
-_PAIRS_AT_ONCE = 2**14  # Their maps always fit in a table.
+_PAIRS_AT_ONCE = 2**14
 
 # Gives the tables of a result, and the indices of its molecules in them.
 Source = Callable[[], tuple[MoleculeLibrary, np.ndarray]]
@@ -266,13 +266,16 @@ class PairTable:
 
     def _blocks_of_maps(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Some tasks at a time, with their rows of answers and the maps that those point into."""
-        table, maps, spare_maps, _ = self._answers
+        table, spare_maps = self._answers.table, self._answers.spare_maps
         for first in range(0, len(self), _PAIRS_AT_ONCE):
             tasks = np.arange(first, min(first + _PAIRS_AT_ONCE, len(self)))
-            is_stored = table[tasks, MAPS_OFFSET] >= 0
-            yield tasks[is_stored], table[tasks[is_stored]], maps
-            if (lost := tasks[~is_stored & self.optimal[tasks]]).size:
-                yield lost, *solve(self._problem, self._tasks[lost], None)[:2]
+            answers = self._answers._replace(table=table[tasks])
+            while tasks.size:  # Maps that did not fit are searched for again.
+                rows = answers.table
+                is_stored = rows[:, MAPS_OFFSET] >= 0
+                yield tasks[is_stored], rows[is_stored], answers.maps
+                tasks = tasks[~is_stored & (rows[:, OPTIMAL] != 0)]
+                answers = solve(self._problem, self._tasks[tasks], None)
         for task, own in spare_maps.items():
             row = table[[task]]
             row[:, MAPS_OFFSET] = 0

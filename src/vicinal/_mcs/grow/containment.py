@@ -97,7 +97,7 @@ def check_containment(
     while state[NEXT_RANK] < state[END_RANK]:
         member = ranking[state[NEXT_RANK]]
         cache = _cache_of(search, member)
-        if cache[0] and not candidate.fragment[BONDS] & ~cache[0]:
+        if candidate.fragment[BONDS] and not candidate.fragment[BONDS] & ~cache[0]:
             outcome = PRESENT
         elif _is_known_absent(cache, candidate.fragment[BONDS]):
             outcome = ABSENT

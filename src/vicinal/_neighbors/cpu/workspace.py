@@ -60,7 +60,9 @@ class Workspace:
             self.attach(owner, field, _NOTHING)
 
     def buffer(self, owner: Any, field: str) -> np.ndarray:
-        return self._buffers[address_of(owner), field]
+        """It is empty if no element was ever reserved, as for a search of no atoms."""
+        found = self._buffers.get((address_of(owner), field))
+        return np.empty(0, element_dtype(owner.__class__, field)) if found is None else found
 
     def split_into_tasks(self, items: int, nanoseconds: float) -> int:
         """Split a phase of about this cost into tasks. Returns how many threads to use."""
