@@ -42,6 +42,12 @@ def plain_lists():
         )
 
 
+def two_sets():
+    call = liquid(300)._asdict() | {"cutoff": 3.0, "queries": liquid(40, seed=1).positions}
+    found, expected = (f(**call, sort="distance") for f in (on_gpu, vicinal.neighbor_list))
+    np.testing.assert_array_equal(table(found), table(expected))
+
+
 def verlet_lists():
     moved = BATCH["positions"] + 0.4 * (np.arange(540) > 520)[:, None]
     for method, sort in (("cell_list", False), ("cluster_tile", True)):
@@ -115,11 +121,14 @@ def substructures():
         found = mcs.pairwise(graphs, pairs=[(0, 0), (1, 1)], device="cuda", method=method)
         assert found.num_bonds.tolist() == [graph.num_bonds for graph in graphs]
         assert set(found.device) == {"cuda"}
+    found = mcs.pairwise(graphs[:1] * 2, device="cuda", complete_rings="atoms", top_k=1)
+    assert found.similarity.tolist() == [1, 1] and set(found.device) == {"cuda"}
 
 
 SCENARIOS = (
     lists,
     plain_lists,
+    two_sets,
     verlet_lists,
     inclusive_lists,
     pair_potentials,

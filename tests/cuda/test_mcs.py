@@ -1,6 +1,7 @@
 """Common substructures on the GPU against the CPU's, from graphs alone."""
 
 import contextlib
+import importlib.util
 import itertools
 import pickle
 import re
@@ -19,10 +20,15 @@ from benchmarks import gpu_substructure_counts as counts
 from benchmarks import gpu_substructures
 from tests.helpers.mcs_oracle import Plain, assert_valid
 from tests.helpers.mcs_scenes import (
+    assert_selected,
     deepest_graphs,
     each_method,
+    limit_maps,
+    posed_family,
+    random_constraints,
     random_family,
     random_rules,
+    random_selection,
     stored_molecules,
     tangle,
 )
@@ -62,6 +68,35 @@ def test_random_graphs_under_any_rules(method, seed):
     random = np.random.default_rng(seed)
     table = checked(random_family(random, 4, 12, 14), method, **random_rules(random))
     assert set(table.device) == {"cuda"}
+
+
+@fewer(8)
+@given(seed=seeds)
+def test_constraints_hits_and_the_closest_pose(seed):
+    """Some searches move to the CPU midway, with their floors and their best poses."""
+    random = np.random.default_rng(seed)
+    plains = posed_family(random, 5, 12, 14)
+    rules = random_constraints(random, with_rdkit=bool(importlib.util.find_spec("rdkit")))
+    rules["tie_break"] = random.choice([None, "rmsd"])
+    call = {"mols": [each.graph() for each in plains], "method": random.choice(["auto", "grow"])}
+    with pytest.MonkeyPatch.context() as patch:
+        for method in gpu_solving._BUDGETS if random.random() < 0.3 else ():
+            patch.setitem(gpu_solving._BUDGETS, method, STEPS_PER_ROUND)
+        table = assert_selected(call | rules, random_selection(random), "cuda")
+    on_cpu = mcs.pairwise(**call, pairs=table.pairs, **rules)
+    for pair, common, expected in zip(table.pairs, table, on_cpu, strict=True):
+        first, second = members = [plains[k] for k in pair]
+        assert_valid(common, members, rules)
+        if rules["tie_break"]:
+            maps = common.atom_map, expected.atom_map
+            gaps = [np.linalg.norm(first.positions[i] - second.positions[j]) for i, j in maps]
+            assert gaps[0] == pytest.approx(gaps[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("selection", [{"min_similarity": 0.4}, {"top_k": 2}], ids=str)
+def test_hits_among_stored_molecules(selection):
+    table = assert_selected({"mols": [each.graph() for each in MOLECULES[::40]]}, selection, "cuda")
+    assert len(table) > 5 and np.mean(table.device == "cuda") > 0.9
 
 
 @each_method
@@ -264,7 +299,7 @@ def test_lanes_take_large_pairs_first_and_do_not_wait_for_a_chunk_to_end(
 def test_chunks_few_workers_and_maps_that_find_no_room(monkeypatch, method):
     monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 7)
     monkeypatch.setattr(gpu_solving, "_MAX_WORKER_BYTES", 350_000)
-    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 500)
+    limit_maps(monkeypatch, 500)
     table = checked([*MOLECULES[::150], plain([6] * 129, [])], method)
     copy = pickle.loads(pickle.dumps(table))
     assert copy.device.tolist() == table.device.tolist() and set(copy.device) == {"cpu", "cuda"}
@@ -272,7 +307,7 @@ def test_chunks_few_workers_and_maps_that_find_no_room(monkeypatch, method):
 
 def test_device_memory_is_bounded_and_its_lack_is_named(monkeypatch, simulator):
     monkeypatch.setattr(gpu_solving, "_PAIRS_PER_CHUNK", 500)
-    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 1000)
+    limit_maps(monkeypatch, 1000)
     graphs, peaks = [mcs.Graph([6, 7], [(0, 1)]), mcs.Graph([7, 6], [(0, 1)])], []
     for count in (1000, 10_000):
         table = mcs.pairwise(graphs, pairs=[(0, 1)] * count, device=torch.device("cuda", 1))

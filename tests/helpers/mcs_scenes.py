@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import itertools
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -193,3 +194,9 @@ def assert_selected(call, selection, device="cpu"):
     for name in ("pairs", "num_atoms", "num_bonds", "similarity", "optimal"):
         np.testing.assert_array_equal(getattr(table, name), getattr(full, name)[rows], name)
     return table
+
+
+def limit_maps(monkeypatch, entries):
+    for module in ("tasks", "cpu.solving", "cuda.solving"):
+        if module := sys.modules.get(f"vicinal._mcs.{module}"):
+            monkeypatch.setattr(module, "MAX_MAP_ENTRIES", entries)

@@ -232,7 +232,8 @@ def test_a_half_list_holds_each_pair_once(strict):
     )
     pairs = Structure(atoms.positions, atoms.cell.array, atoms.pbc).reference(CUTOFF).tolist()
     half = [[i, j, *shift] for i, j, *shift in pairs if (j, shift) > (i, [0, 0, 0])]
-    assert sorted(block.samples.values.tolist()) == half
+    found = sorted(block.samples.values[block.values.norm(dim=1)[:, 0] < CUTOFF].tolist())
+    assert found == half and (len(block.samples) == len(half)) == strict
 
 
 @pytest.mark.parametrize("atoms", [ase.Atoms("Ar"), ase.Atoms()], ids=["one atom", "no atoms"])

@@ -14,7 +14,7 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
 import vicinal
-from tests.helpers.mcs_oracle import Plain, assert_valid, largest_maps, required_of
+from tests.helpers.mcs_oracle import assert_valid, largest_maps, required_of
 from tests.helpers.mcs_scenes import SERIES, posed_family, random_constraints, renumbered, tangle
 from tests.helpers.strategies import fewer, seeds
 from vicinal import mcs

@@ -13,6 +13,7 @@ from tests.helpers.mcs_scenes import (
     SERIES,
     assert_selected,
     each_method,
+    limit_maps,
     posed_family,
     random_constraints,
     random_selection,
@@ -21,7 +22,7 @@ from tests.helpers.mcs_scenes import (
 )
 from tests.helpers.strategies import fewer, seeds
 from vicinal import mcs
-from vicinal._mcs import api, tasks
+from vicinal._mcs import api
 from vicinal._mcs.cpu import solving
 from vicinal._mcs.screening import hits
 
@@ -120,8 +121,7 @@ def assert_flat_maps(table):
 @pytest.mark.parametrize("selection", [{}, {"top_k": 2}, {"min_similarity": 1.0}], ids=str)
 @pytest.mark.parametrize("entries", [2**27, 300])
 def test_flat_maps_are_those_of_each_pair_even_if_they_did_not_fit(monkeypatch, selection, entries):
-    monkeypatch.setattr(tasks, "MAX_MAP_ENTRIES", entries)
-    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", entries)
+    limit_maps(monkeypatch, entries)
     assert_flat_maps(mcs.pairwise([*SERIES, "", "C", "[Na+]"], **selection))
 
 

@@ -11,7 +11,7 @@ from rdkit import Chem
 
 import vicinal
 from tests.helpers.mcs_oracle import Plain, assert_valid
-from tests.helpers.mcs_scenes import SERIES, assert_same, each_method, tangle
+from tests.helpers.mcs_scenes import SERIES, assert_same, each_method, limit_maps, tangle
 from tests.helpers.support import ROOT
 from vicinal import mcs
 from vicinal._mcs.cpu import solving
@@ -70,7 +70,7 @@ def test_each_molecule_is_converted_once(monkeypatch):
 
 def test_maps_that_find_no_room_are_made_on_demand(monkeypatch):
     expected = mcs.pairwise(SERIES)
-    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 300)
+    limit_maps(monkeypatch, 300)
     table = mcs.pairwise(SERIES)
     assert table._answers.maps.size <= 300
     for common, wanted in zip(pickle.loads(pickle.dumps(table)), expected, strict=True):
@@ -103,7 +103,7 @@ def test_a_timeout_gives_the_best_so_far(method, count):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_timeout_is_for_each_pair(monkeypatch, use_threads, threads):
     use_threads(threads)
-    monkeypatch.setattr(solving, "MAX_MAP_ENTRIES", 0)
+    limit_maps(monkeypatch, 0)
     plains = [tangle(0), tangle(1), Plain.from_rdkit(Chem.MolFromSmiles("CCC")), tangle(2)]
     table = mcs.pairwise([each.graph() for each in plains], timeout=0.02)
     assert table.optimal.tolist() == [2 in pair for pair in table.pairs.tolist()]

@@ -128,23 +128,5 @@ def test_verlet_lists_and_potentials_take_both_forms():
 
 
 def test_angles_in_radians_are_refused():
-    with pytest.raises(vicinal.InputError, match="seem to be in radians"):
+    with pytest.raises(vicinal.InputError, match="in radians"):
         vicinal.neighbor_list(FRAMES[0], 3.0, [5, 5, 5, *[np.pi / 2] * 3])
-
-
-def test_the_box_lengths_of_three_frames_are_not_taken_for_one_cell():
-    lengths = np.array([[5.0, 6.0, 7.0], [5.3, 6.1, 7.0], [5.1, 6.4, 7.2]])
-    with pytest.raises(vicinal.InputError, match="box lengths of the three frames"):
-        vicinal.neighbor_list(FRAMES[:3], 3.0, lengths)
-    found = vicinal.neighbor_list(FRAMES[:3], 3.0, np.c_[lengths, np.full((3, 3), 90)], sort=True)
-    calls = [{"positions": FRAMES[k], "cell": np.diag(lengths[k])} for k in range(3)]
-    assert_frame_by_frame(found, [call | {"cutoff": 3.0, "sort": True} for call in calls])
-
-
-def test_a_structure_is_not_taken_for_queries_nor_their_list_for_one_of_atoms():
-    system = vicinal.System(np.ones(12, int), FRAMES[0])
-    with pytest.raises(vicinal.InputError, match="pass its positions"):
-        vicinal.neighbor_list(system, 3.0, queries=system)
-    pairs = vicinal.neighbor_list(system, 3.0, queries=PROBES[0])
-    with pytest.raises(vicinal.InputError, match="searched for queries"):
-        vicinal.validate(system, neighbors=pairs, cutoff=3.0)

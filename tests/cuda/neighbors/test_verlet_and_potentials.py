@@ -107,7 +107,10 @@ def test_a_checkpoint_moves_between_devices(monkeypatch, method, begins_on_gpu):
             verlet = vicinal.verlet_list(**converted(call, move), skin=0.5, method=method)
         verlet = torch.utils._pytree.tree_map(lambda leaf, move=move: move(to_numpy(leaf)), verlet)
         verlet = pickle.loads(pickle.dumps(verlet)).update(move(call["positions"]))
-        assert verlet.rebuilt.tolist() == [False, False, step == 4]
+        # A CPU stores no candidates of its own, so the first update on a GPU builds them.
+        is_first_on_gpu = step == 2 and not begins_on_gpu
+        last_has_moved = is_first_on_gpu or (step == 4 and begins_on_gpu)
+        assert verlet.rebuilt.tolist() == [is_first_on_gpu, False, last_has_moved]
         assert_like_fresh(verlet.neighbors, vicinal.neighbor_list(**call), False)
 
 

@@ -51,10 +51,12 @@ def test_one_compiled_graph_serves_all_sizes():
 
     counter = CompileCounterWithBackend("aot_eager")
     function = torch.compile(statistics, fullgraph=True, dynamic=True, backend=counter)
+    counts = set()  # PyTorch 2.11 compiles twice within the first call, to specialize a float.
     for sizes in ((2, 17, 5), (4, 19, 8)):
         arrays = arrays_for(*sizes)
         assert_as_in_numpy(function(*map(torch.tensor, arrays)), arrays)
-    assert counter.frame_count == 1
+        counts.add(counter.frame_count)
+    assert len(counts) == 1
 
 
 @pytest.mark.slow

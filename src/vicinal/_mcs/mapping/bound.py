@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..._runtime.numba.bitsets import Bits, empty_like, lowest, singleton, size_of, without_lowest
 from ..._runtime.numba.compiler import helper
-from ..core.bitgraph import BitGraph, class_bound, neighbors_via, oriented_ends, two_core
+from ..core.bitgraph import BitGraph, class_bound, oriented_ends, two_core
 from ..core.search import McsSearch, number_rows, score_of, set_rows
 from .layout import (
     CLUSTER_ATOMS,
@@ -18,11 +18,12 @@ from .layout import (
     CLUSTER_BOUNDS,
     GROUP_ATOMS,
     GROUP_BONDS,
+    GROUP_ENDS,
     GROUP_GAINS,
-    LEAF_ATOMS,
     RING_BONDS,
 )
 from .partial import GraphPair, MappingSide, compatible_bonds, restricted
+from .pendants import Pendants, direction, pendants_of
 from .rounds import score_to_beat
 
 
@@ -33,9 +34,10 @@ class Clusters(NamedTuple):
 
 
 class BondGroups(NamedTuple):
-    # These two have a set of the query for each group, followed by one of the target.
-    atoms: Any  # its far ends, to which `_flood_groups` adds the atoms beyond
+    # These three have a set of the query for each group, followed by one of the target.
+    atoms: Any  # those that its bonds lead to
     bonds: Any  # the bonds at those atoms
+    ring_ends: Any  # the far ends of its ring bonds, from which `_flood_rings` goes on
     gains: Any  # how many bonds it can match
 
 
@@ -70,10 +72,11 @@ def compute_bound(
     groups = BondGroups(
         set_rows(search, GROUP_ATOMS),
         set_rows(search, GROUP_BONDS),
+        set_rows(search, GROUP_ENDS),
         number_rows(search, GROUP_GAINS),
     )
-    unjoined, gain, query_front, target_front, unclustered = _find_groups(
-        pair, query_side, target_side, groups
+    unjoined, gain, query_front, target_front = _find_groups(
+        search, pair, query_side, target_side, groups
     )
 
     # A quick bound comes first, as it often saves the cost of finding the clusters.
@@ -85,13 +88,12 @@ def compute_bound(
     if quick_bound <= score_to_beat(search):
         return 0, query_side, target_side, 0
 
-    _flood_groups(search, pair.query, query_side.open, groups, size_of(unjoined), 0)
-    _flood_groups(search, pair.target, target_side.open, groups, size_of(unjoined), 1)
+    _flood_rings(pendants_of(search, 0), query_side.open, groups, unjoined, 0)
+    _flood_rings(pendants_of(search, 1), target_side.open, groups, unjoined, 1)
     query_atoms = target_atoms = query_bonds = target_bonds = none
     clusters, count, bound = clusters_of(search), 0, score_of(search, bonds, atoms)
-    while unclustered:
-        start = singleton(none, lowest(unclustered))
-        query_part, target_part, gain, unjoined = _find_cluster(groups, unjoined, start)
+    while unjoined:
+        query_part, target_part, gain, unjoined = _find_cluster(groups, unjoined)
         query_inner = query_part[1] & query_side.free & ~query_side.touched
         target_inner = target_part[1] & target_side.free & ~target_side.touched
         gain += class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
@@ -99,7 +101,6 @@ def compute_bound(
         clusters.atoms[count], clusters.bonds[count] = query_part[0], query_part[1]
         clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
         bound += clusters.bounds[count]
-        unclustered &= ~query_part[0]
         count += 1
         query_atoms, target_atoms = query_atoms | query_part[0], target_atoms | target_part[0]
         query_bonds, target_bonds = query_bonds | query_inner, target_bonds | target_inner
@@ -117,15 +118,19 @@ def _prune_open_rings(graph: BitGraph, side: MappingSide, rings: Bits) -> tuple[
 
 @helper
 def _find_groups(
-    pair: GraphPair, query_side: MappingSide, target_side: MappingSide, groups: BondGroups
-) -> tuple[Bits, int, Bits, Bits, Bits]:
+    search: McsSearch,
+    pair: GraphPair,
+    query_side: MappingSide,
+    target_side: MappingSide,
+    groups: BondGroups,
+) -> tuple[Bits, int, Bits, Bits]:
     """List the query's groups that have a counterpart in the target.
 
-    Returns the set of their indices, how many bonds they can match, their bonds in the query, their
-    bonds in the target, and all their far ends in the query.
+    Returns the set of their indices, how many bonds they can match, their bonds in the query, and
+    their bonds in the target.
     """
     query, ungrouped, count, gain = pair.query, query_side.free & query_side.touched, 0, 0
-    listed = query_front = target_front = query_ends = empty_like(ungrouped)
+    listed = query_front = target_front = empty_like(ungrouped)
     while ungrouped:
         bond = lowest(ungrouped)
         atom, _ = oriented_ends(query, bond, query_side.mapped)
@@ -133,49 +138,65 @@ def _find_groups(
         ungrouped ^= group
         target_group = compatible_bonds(pair, bond, atom) & target_side.free
         if target_group:
-            groups.atoms[2 * count] = neighbors_via(query, atom, group)
             partner = pair.partners[atom]
-            groups.atoms[2 * count + 1] = neighbors_via(pair.target, partner, target_group)
+            _list_group(query, pendants_of(search, 0), atom, group, groups, 2 * count)
+            _list_group(
+                pair.target, pendants_of(search, 1), partner, target_group, groups, 2 * count + 1
+            )
             query_front, target_front = query_front | group, target_front | target_group
-            query_ends |= groups.atoms[2 * count]
             groups.gains[count] = min(size_of(group), size_of(target_group))
             listed |= singleton(listed, count)
             count, gain = count + 1, gain + groups.gains[count]
-    return listed, gain, query_front, target_front, query_ends
+    return listed, gain, query_front, target_front
 
 
 @helper
-def _flood_groups(
-    search: McsSearch, graph: BitGraph, allowed: Bits, groups: BondGroups, count: int, side: int
+def _list_group(
+    graph: BitGraph, pendants: Pendants, atom: int, group: Bits, groups: BondGroups, entry: int
 ) -> None:
-    """Extend each group, from its far ends, by the atoms that no earlier group has reached.
+    ends = atoms = bonds = empty_like(group)
+    for bond in group:
+        far = graph.end_xor[bond] ^ atom
+        beyond = direction(bond, atom, far)
+        ends |= singleton(ends, far)
+        atoms, bonds = atoms | pendants.beyond[beyond], bonds | pendants.beyond[beyond + 1]
+    groups.atoms[entry], groups.bonds[entry] = atoms, bonds
+    groups.ring_ends[entry] = ends & pendants.ring_neighbors[atom]
+
+
+@helper
+def _flood_rings(
+    pendants: Pendants, allowed: Bits, groups: BondGroups, listed: Bits, side: int
+) -> None:
+    """Extend each group along its rings, by the atoms that no earlier group has reached.
 
     Groups in one component then overlap, because the later one has a far end in the earlier one.
-    `side` is 0 for the query, and 1 for the target. There is one loop for all groups, because each
-    loop ends in a mispredicted branch on a CPU, and in a wait for the slowest lane on a GPU.
+    `side` is 0 for the query, and 1 for the target.
     """
-    k, leaves, none = side, search.sets[LEAF_ATOMS + side], empty_like(allowed)
-    atoms, front, bonds = groups.atoms[k], groups.atoms[k], none
-    while k < 2 * count:
-        atom = lowest(front)
-        reached = graph.adjacent[atom] & allowed & ~atoms
-        atoms, bonds = atoms | reached, bonds | graph.incident[atom]
-        front = without_lowest(front) | reached & ~leaves  # A leaf leads to nothing new.
-        if not front:
-            groups.atoms[k], groups.bonds[k] = atoms, bonds
-            k, allowed = k + 2, allowed & ~atoms
-            atoms, front, bonds = groups.atoms[k], groups.atoms[k], none
+    for group in listed:
+        k = 2 * group + side
+        atoms, bonds, front = groups.atoms[k], groups.bonds[k], groups.ring_ends[k] & allowed
+        allowed &= ~front
+        while front:
+            atom = lowest(front)
+            reached = pendants.ring_neighbors[atom] & allowed
+            front, allowed = without_lowest(front) | reached, allowed ^ reached
+            atoms, bonds = (
+                atoms | pendants.of_atom[2 * atom],
+                bonds | pendants.of_atom[2 * atom + 1],
+            )
+        groups.atoms[k], groups.bonds[k] = atoms, bonds
 
 
 @helper
-def _find_cluster(groups: BondGroups, unjoined: Bits, start: Bits) -> Any:
-    """Join the groups that overlap, beginning with some query atoms.
+def _find_cluster(groups: BondGroups, unjoined: Bits) -> Any:
+    """Join the groups that overlap, beginning with the first.
 
     Returns `(atoms, bonds)` in the query and in the target, how many bonds the joined groups can
     match, and the groups that remain.
     """
-    query_atoms, untested, gain = start, unjoined, 0
-    target_atoms = query_bonds = target_bonds = empty_like(start)
+    query_atoms, untested, gain = groups.atoms[2 * lowest(unjoined)], unjoined, 0
+    target_atoms = query_bonds = target_bonds = empty_like(unjoined)
     while untested:
         k, untested = lowest(untested), without_lowest(untested)
         in_query, in_target = groups.atoms[2 * k], groups.atoms[2 * k + 1]

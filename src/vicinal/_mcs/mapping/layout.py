@@ -32,12 +32,18 @@ ROOT = LAYOUT.state()  # the query atom that the present mappings start from, or
 SEEDS_TRIED = LAYOUT.state()  # pairs of matches of the seed
 ROOT_PARTNERS = LAYOUT.single_sets()  # the target atoms that are still to try for the root
 
+# pendants.py: the first half of each region is for the query, and the second for the target.
+BEYOND = LAYOUT.set_rows(8)
+PENDANTS = LAYOUT.set_rows(4)
+RING_NEIGHBORS = LAYOUT.set_rows(2)
+
 # bound.py: an entry for each cluster, and for each group.
 CLUSTER_ATOMS = LAYOUT.set_rows()
 CLUSTER_BONDS = LAYOUT.set_rows()
 CLUSTER_BOUNDS = LAYOUT.number_rows()
 GROUP_ATOMS = LAYOUT.set_rows(2)
 GROUP_BONDS = LAYOUT.set_rows(2)
+GROUP_ENDS = LAYOUT.set_rows(2)
 GROUP_GAINS = LAYOUT.number_rows()
 
 # focus.py: an entry for each focus.

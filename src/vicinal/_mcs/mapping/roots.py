@@ -52,6 +52,7 @@ from .partial import (
     match_bond,
     possible_partners,
 )
+from .pendants import find_pendants
 from .poses import find_least_costs
 from .rounds import score_to_beat
 
@@ -86,6 +87,8 @@ def load_pair(search: McsSearch, pair: GraphPair) -> None:
             if not without_lowest(own.adjacent[atom]):
                 sets[LEAF_ATOMS + k] |= singleton(none, atom)
                 sets[LEAF_BONDS + k] |= own.incident[atom]
+        if k or search.seed.size:  # Otherwise those of the query change with each root.
+            find_pendants(search, own, k, sets[USABLE_ATOMS + k])
 
 
 @helper
@@ -196,6 +199,7 @@ def _next_root(search: McsSearch, pair: GraphPair) -> None:
     graphs, component = (pair.query, pair.target), sets[0]
     for k in range(1, -1, -1):  # The query comes last, so its component is kept.
         component = _prune_components(search, graphs[k], graphs[1 - k], k)
+    find_pendants(search, pair.query, 0, component)
     best_rarity = best_merit = 0.0
     for atom in component:
         best_rarity = max(best_rarity, _rarity(search, pair, atom))

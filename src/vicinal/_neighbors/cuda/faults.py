@@ -1,5 +1,6 @@
 """Turning the faults that kernels flagged into errors. Only the values in a message are fetched."""
 
+import bisect
 from typing import Any
 
 import numpy as np
@@ -200,10 +201,17 @@ def _atom_name(search: CudaSearch, atom: int) -> str:
     if not plan.is_batched:
         return messages.atom_name(atom - first, None, 0, points)
     system = int(search.peek("batch.atom_systems", atom)[0])
+    begin, end = search.peek("systems.offsets", system, 2)
     if not plan.has_labels:
-        return messages.atom_name(atom, system, atom - search.peek("systems.offsets", system)[0])
-    within = np.count_nonzero(search.peek("batch.atom_systems", first, atom - first) == system)
-    return messages.atom_name(atom - first, system, int(within), points)
+        return messages.atom_name(atom, system, atom - begin)
+
+    def place_in_system(index: int) -> int:
+        return bisect.bisect_left(
+            range(begin, end), index, key=lambda place: search.peek("lookup.labels", place)[0]
+        )
+
+    within = place_in_system(atom) - (first and place_in_system(first))
+    return messages.atom_name(atom - first, system, within, points)
 
 
 def _system_error(search: CudaSearch, system: int, cutoff: float) -> InputError:
