@@ -1,9 +1,10 @@
 # The adapters' tests against the real packages. The Makefile includes this file.
 #
-# Both environments lie in .venv, but change none of its packages, so they can be installed while
+# These environments lie in .venv, but change none of its packages, so they can be installed while
 # other tests run.
 LAYERED := .venv/layered
 TORCH_SIM := .venv/torch-sim
+LOMAP := .venv/lomap
 
 TORCH_SIM_TESTS := tests/integrations/test_torch_sim.py
 # It replaces nvalchemi's neighbor lists in its process, and the other tests compare with those.
@@ -15,14 +16,14 @@ INSTALL_TOOLKIT = $(@D)/bin/python $(PIP_INSTALL) --no-deps \
 .PHONY: install-integrations install-layered install-torch-sim
 .PHONY: test-integrations test-layered test-torch-sim
 
-install-integrations: install-layered install-torch-sim
+install-integrations: install-layered install-torch-sim $(LOMAP)/installed
 install-layered: $(LAYERED)/installed
 install-torch-sim: $(TORCH_SIM)/installed
 
 test-integrations: test-layered test-torch-sim
 
 # metatomic cannot be imported after PyTorch Geometric; the alphabet puts it first.
-test-layered: $(LAYERED)/installed
+test-layered: $(LAYERED)/installed $(LOMAP)/installed
 	$(LAYERED)/bin/python -m pytest tests/integrations --ignore=$(TORCH_SIM_TESTS) \
 		--ignore=$(ALCHEMI_CALLER_TESTS)
 	$(LAYERED)/bin/python -m pytest tests/compatibility/test_pickles.py -k "metatomic or pyg"
@@ -45,6 +46,11 @@ endef
 $(LAYERED)/installed: .ci/requirements-layered.txt .venv/with-dev
 	$(create-layer)
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	touch $@
+
+# Lomap is only on conda-forge. Its test imports it from here, with the packages of $(LAYERED).
+$(LOMAP)/installed: .ci/integrations.mk | $(BIN)/python
+	$(call create-conda-environment,--no-deps python=3.12 lomap2-base=3.3.0)
 	touch $@
 
 # TorchSim needs Python 3.12. If .venv has an older one, conda-forge brings it, along with a CPU

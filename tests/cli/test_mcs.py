@@ -17,6 +17,7 @@ from tests.helpers.mcs_scenes import SERIES
 from tests.helpers.support import ROOT
 from vicinal import datasets, mcs
 from vicinal._cli import drawing
+from vicinal._datasets.jobs import pairwise as pairwise_job
 
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
 NAMED = {"ethanol": "CCO", "acetic acid": "CC(=O)O", "glycol": "OCCO"}
@@ -343,3 +344,100 @@ def test_wrong_options(command, arguments, message):
     Path("b.csv").write_text("CC\n")
     status, _, usage = command("a.smi", "CC\nCO\n", *arguments)
     assert status and message in f"{status}{usage}"
+
+
+LIBRARY = ROOT / "examples/series.smi"
+
+
+def hits_of(table):
+    return [
+        (*pair, bonds) for pair, bonds in zip(table.pairs.tolist(), table.num_bonds, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("query", [None, ASPIRIN, "queries.sdf"])
+@pytest.mark.parametrize(
+    "selection",
+    [{"top_k": 2}, {"min_similarity": 0.2}, {"top_k": 3, "min_similarity": 0.6}, {}],
+    ids=str,
+)
+def test_hits_in_csv_and_in_datasets_are_those_of_pairwise(
+    any_command, monkeypatch, query, selection
+):
+    monkeypatch.setattr(pairwise_job, "TILE_SIZE", 3)
+    monkeypatch.setattr(pairwise_job, "SCREENED_TILE_SIZE", 3)
+    Path("queries.sdf").write_text("".join(f"{molfile('q', each)}$$$$\n" for each in SERIES[3:7]))
+    sides = {None: [SERIES], ASPIRIN: [[ASPIRIN], SERIES], "queries.sdf": [SERIES[3:7], SERIES]}
+    expected = hits_of(mcs.pairwise(*sides[query], **selection))
+    flags = [f"--{name.replace('_k', '').replace('_', '-')}={v}" for name, v in selection.items()]
+    flags += [f"--query={query}"] if query else ["--pairwise"] * (not selection)
+    status, text, _ = any_command("mcs", LIBRARY, *flags)
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert not status and text.startswith("i,j,name_i")
+    assert [tuple(int(row[name]) for name in ("i", "j", "num_bonds")) for row in rows] == expected
+    assert not any_command("mcs", LIBRARY, *flags, "-o", "hits.parquet")[0]
+    stored = datasets.pairwise(LIBRARY, "hits.parquet", query=query, **selection)  # This resumes.
+    found = [(row["i"], row["j"], row["num_bonds"], row["name_i"], row["name_j"]) for row in stored]
+    named = [(*hit, row["name_i"], row["name_j"]) for hit, row in zip(expected, rows, strict=True)]
+    assert sorted(found) == sorted(named) and (found == named or "top_k" not in selection)
+
+
+def test_a_dataset_is_not_resumed_with_another_query_or_threshold(any_command):
+    datasets.pairwise(LIBRARY, "hits", query=ASPIRIN, min_similarity=0.1)
+    for changed in ({"query": "CCO"}, {"min_similarity": 0.2}, {"top_k": 1}):
+        with pytest.raises(ValueError, match="settings"):
+            datasets.pairwise(
+                LIBRARY, "hits", **{"query": ASPIRIN, "min_similarity": 0.1} | changed
+            )
+    with pytest.raises(ValueError, match="cannot be functions"):
+        datasets.pairwise(LIBRARY, "labels", atoms=len)
+
+
+def test_no_hit_is_an_empty_table(any_command):
+    status, text, _ = any_command("mcs", LIBRARY, "--query=[U]", "--min-similarity=0.5", "--json")
+    assert not status and json.loads(text)["table"] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--query=missing.sdf"], "neither a file nor a SMILES"),
+        (["--query=C(C)(C)(C)(C)C"], "not a valid SMILES"),
+        (["--top=3", "--maps"], "--maps excludes"),
+        (["--min-similarity=70"], "from 0 to 1"),
+        (["--max-distance=1"], "has no coordinates"),
+        (["--ring-match=all"], "atoms or bonds"),
+    ],
+)
+def test_bad_searches_are_named(any_command, flags, message):
+    status, _, error = any_command("mcs", LIBRARY, *flags)
+    assert status and message in " ".join(error.replace("│", "").split())
+
+
+def test_a_query_from_coordinates_finds_itself_among_smiles(command):
+    ase.io.write("query.xyz", ase.build.molecule("CH3COOH"))
+    status, text, error = command(
+        "small.smi", lines("{smiles} {name}"), "--query=query.xyz", "--top=1"
+    )
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert not status and (row["name_j"], row["similarity"]) == ("acetic acid", "1.0")
+    assert "query.xyz" in error and "bond orders and hydrogens" in error
+
+
+def test_poses_and_ring_rules_reach_the_search(command, any_command):
+    phenol = Chem.MolFromSmiles("Oc1ccccc1")
+    rdDistGeom.EmbedMolecule(phenol := Chem.AddHs(phenol), randomSeed=1)
+    phenol = Chem.RemoveHs(phenol)
+    flipped = Chem.RenumberAtoms(phenol, [0, 1, 6, 5, 4, 3, 2])
+    poses = "".join(f"{Chem.MolToMolBlock(each)}$$$$\n" for each in (phenol, flipped))
+    found = json.loads(command("poses.sdf", poses, "--tie-break=rmsd", "--json")[1])
+    assert dict(zip(*found["atom_map"], strict=True))[2] == 6
+    (row,) = datasets.pairwise("poses.sdf", "close", max_distance=0.1, hydrogens=True)
+    assert row["num_atoms"] == 13
+    rings = "CCc1ccccc1\nCCC1CCCC1\n"
+    for flag, atoms in (
+        ("--complete-rings", 3),
+        ("--complete-ring-atoms", 2),
+        ("--ring-match=bonds", 7),
+    ):
+        assert json.loads(command("rings.smi", rings, flag, "--json")[1])["num_atoms"] == atoms

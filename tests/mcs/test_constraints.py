@@ -1,4 +1,4 @@
-"""Poses, the fusion of rings, stereo and own labels, and all maps under them, against brute force."""
+"""Poses, fused rings, stereo and own labels, and all maps under them, against brute force."""
 
 import itertools
 import math
@@ -295,7 +295,7 @@ def at(*pose):
         (["C", "C"], {"ring_fusion": True}, "ring_fusion must be one of"),
         (["C", "C"], {"complete_rings": "yes"}, "complete_rings must be one of"),
         (["C", "C"], {"atoms": lambda atom: [1]}, "list, which is not hashable"),
-        (["C" * 600] * 2, {"bonds": lambda _, n=itertools.count(): next(n)}, "the limit is 1,023"),
+        (["C" * 600] * 2, {"bonds": lambda _: object()}, "the limit is 1,023"),
     ],
 )
 def test_bad_rules_are_named(molecules, rules, message):

@@ -63,6 +63,7 @@ def list_fragments(
 def _largest_maps(molecules: MoleculeLibrary, floor: int) -> Iterator[np.ndarray]:
     count = len(molecules.sizes())
     if count == 2:
+        molecules.complete_for_mapping(np.arange(2))
         yield from (maps for _, maps in Proposals(molecules, "constrained", [0, 1], 2, floor))
         return
     order = by_size(molecules, np.arange(count))

@@ -299,7 +299,7 @@ def pairwise_named(
     chosen = PairSet(len(mols), None if others is None else len(others), pairs, by_rows, rows)
     if selection is None:
         memory.require(BYTES_PER_PAIR * len(chosen), f"a table of {len(chosen):,} pairs")
-    molecules = MoleculeLibrary([*mols, *(others or ())], rules, name, True, timeout)
+    molecules = MoleculeLibrary([*mols, *(others or ())], rules, name, selection is None, timeout)
     for message in molecules.mismatches(rules, name, similarity=True) if warns else ():
         warnings.warn(message, stacklevel=3)
     problem = pair_problem(molecules, method)

@@ -61,6 +61,7 @@ class Series:
         is_symmetric = not flags & rules.FROM_SMALLEST
         self._has_joint_poses = is_symmetric and bool(flags & rules.MAX_DISTANCE)
         self._needs_one_fusion = is_symmetric and bool(flags & rules.PERMISSIVE_FUSION)
+        self._molecules.complete_for_mapping(np.arange(self._count))
         self._starts = self._molecules.tables.starts[:, 0]
         if self._has_joint_poses:
             self._molecules.tables.atoms[:, ATOM_KIND] = np.arange(self._starts[-1])

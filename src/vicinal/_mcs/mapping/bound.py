@@ -8,7 +8,15 @@ of its own, and the sum of those is tighter than one bound for everything.
 
 from typing import Any, NamedTuple
 
-from ..._runtime.numba.bitsets import Bits, empty_like, lowest, singleton, size_of, without_lowest
+from ..._runtime.numba.bitsets import (
+    Bits,
+    contains,
+    empty_like,
+    lowest,
+    singleton,
+    size_of,
+    without_lowest,
+)
 from ..._runtime.numba.compiler import helper
 from ..core.bitgraph import BitGraph, class_bound, oriented_ends, two_core
 from ..core.search import McsSearch, number_rows, score_of, set_rows
@@ -98,6 +106,12 @@ def compute_bound(
         target_inner = target_part[1] & target_side.free & ~target_side.touched
         gain += class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
         atoms = class_bound(pair.query.atoms, pair.target.atoms, query_part[0], target_part[0])
+        # Each bond brings an atom or closes a cycle.
+        query_cycles = size_of(query_inner | query_part[1] & query_front) - size_of(query_part[0])
+        target_cycles = size_of(target_inner | target_part[1] & target_front) - size_of(
+            target_part[0]
+        )
+        gain = min(gain, atoms + min(query_cycles, target_cycles))
         clusters.atoms[count], clusters.bonds[count] = query_part[0], query_part[1]
         clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
         bound += clusters.bounds[count]
@@ -107,6 +121,31 @@ def compute_bound(
     query_side = restricted(query_side, query_atoms, query_bonds | query_front)
     target_side = restricted(target_side, target_atoms, target_bonds | target_front)
     return bound, query_side, target_side, count
+
+
+@helper
+def bound_after_skip(
+    search: McsSearch,
+    query_side: MappingSide,
+    bond: int,
+    ends: tuple[int, int],
+    bound: int,
+    can_be_a_leaf: bool,
+) -> int:
+    """A quick bound for the mapping of the last `compute_bound` if it skips a bond at its edge."""
+    (near, far), pendants, clusters = ends, pendants_of(search, 0), clusters_of(search)
+    k = 0
+    while not contains(clusters.atoms[k], far):
+        k += 1
+    atoms, bonds = clusters.atoms[k], clusters.bonds[k] & query_side.free
+    bonds ^= singleton(bonds, bond)
+    if not contains(pendants.ring_neighbors[near], far):
+        beyond = direction(bond, near, far)
+        atoms, bonds = atoms & ~pendants.beyond[beyond], bonds & ~pendants.beyond[beyond + 1]
+    # If no other bond leads into the cluster, nothing else can use this one's partners.
+    if can_be_a_leaf and not bonds & query_side.touched:
+        return 0
+    return bound - max(clusters.bounds[k] - score_of(search, size_of(bonds), size_of(atoms)), 0)
 
 
 @helper

@@ -57,8 +57,8 @@ SIDE_SETS = 5  # the fields of a `MappingSide`
 # A frame's sets are the query's side, the target's side, and the target bonds still to try.
 QUERY_SIDE, TARGET_SIDE, UNTRIED = 0, SIDE_SETS, 2 * SIDE_SETS
 FRAME_SETS = UNTRIED + 1
-# Its numbers are the query bond, the bound on the score, and the fields of a `Branch`.
-BOND, BOUND, SKIP_COUNT, FOCUS, FOCUS_COUNT, FRAME_NUMBERS = range(6)
+# Its numbers are the query bond, the bounds on the score with it and without it, and a `Branch`.
+BOND, BOUND, SKIP_BOUND, SKIP_COUNT, FOCUS, FOCUS_COUNT, FRAME_NUMBERS = range(7)
 STACK_SETS = LAYOUT.set_rows(FRAME_SETS)
 STACK_NUMBERS = LAYOUT.number_rows(FRAME_NUMBERS)
 

@@ -10,7 +10,7 @@ from ..core.constraints import Constraints, atoms_may_match, bonds_may_match
 from ..core.layout import QUERY, QUERY_GRAPH, TARGET_GRAPH
 from ..core.search import McsSearch, member_at, partners_of
 from ..molecules.tables import is_stereocentre
-from ..rules import PAIR_TESTS, RING_FUSION
+from ..rules import MATCH_CHIRALITY, PAIR_TESTS, RING_FUSION
 from .layout import FUSED_BONDS, USABLE_ATOMS
 
 
@@ -126,6 +126,8 @@ def may_do_harm(pair: GraphPair, bond: int, ends: tuple[int, int], options: Bits
     tests_fusion = pair.constraints.flags & RING_FUSION
     if tests_fusion and (contains(pair.fused[0], bond) or options & pair.fused[1]):
         return True
+    if not pair.constraints.flags & MATCH_CHIRALITY:
+        return False
     molecule = pair.query.molecule
     return is_stereocentre(molecule, ends[0]) or is_stereocentre(molecule, ends[1])
 
@@ -161,6 +163,8 @@ def match_bond(
     query_side = with_bond(query_side, bond)
     target_side = with_bond(target_side, partner)
     is_valid = True
+    if not pair.constraints.flags & MATCH_CHIRALITY:
+        return True, query_side, target_side
     for atom in oriented_ends(pair.query, bond, query_side.mapped):
         is_valid &= keeps_chirality(
             pair.query, pair.target.molecule, pair.partners, atom, query_side.matched

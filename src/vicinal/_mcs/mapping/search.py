@@ -35,7 +35,7 @@ from ..core.search import (
 )
 from ..molecules.tables import MAX_SIZE, centrality_of
 from ..rules import CLOSEST_POSE, MATCH_CHIRALITY, RING_FUSION, STRICT_FUSION
-from .bound import compute_bound
+from .bound import bound_after_skip, compute_bound
 from .focus import NO_FOCUS, check_foci, choose_cluster
 from .layout import (
     BOND,
@@ -47,6 +47,7 @@ from .layout import (
     QUERY_SIDE,
     RING_BONDS,
     SKIP_ATOMS,
+    SKIP_BOUND,
     SKIP_COUNT,
     SKIP_LEAF_PARTNERS,
     SKIP_PARTNERS,
@@ -115,7 +116,8 @@ def advance(search: McsSearch, steps: int) -> int:
         else:
             sets, numbers = _frame(search, depth)
             query_side, target_side = load_side(sets, QUERY_SIDE), load_side(sets, TARGET_SIDE)
-            if _is_hopeless(search, pair, query_side, numbers[BOUND]):
+            bound = numbers[BOUND if sets[UNTRIED] else SKIP_BOUND]
+            if _is_hopeless(search, pair, query_side, bound):
                 depth -= 1
                 continue
             skip_count = numbers[SKIP_COUNT]
@@ -215,13 +217,22 @@ def _record_skip(
     if may_do_harm(pair, bond, (near, far), options):
         return skip_count
     atoms, partners, leaf_partners = _skips(search)
-    atoms[skip_count], none = far, empty_like(options)
+    atoms[skip_count] = far
     partners[skip_count] = neighbors_via(pair.target, pair.partners[near], options)
-    needs_a_ring = contains(search.sets[RING_BONDS], bond) or has_lone_ring_atom(
-        search, pair.query, singleton(none, far), none
-    )
-    leaf_partners[skip_count] = none if needs_a_ring else partners[skip_count]
+    can_end_there = _can_be_a_leaf(search, pair, bond, (near, far), options)
+    leaf_partners[skip_count] = partners[skip_count] if can_end_there else empty_like(options)
     return skip_count + 1
+
+
+@helper
+def _can_be_a_leaf(
+    search: McsSearch, pair: GraphPair, bond: int, ends: tuple[int, int], options: Bits
+) -> bool:
+    """Whether an answer stays valid if this bond and its far end are added, with nothing beyond."""
+    if contains(search.sets[RING_BONDS], bond) or may_do_harm(pair, bond, ends, options):
+        return False
+    none = empty_like(options)
+    return not has_lone_ring_atom(search, pair.query, singleton(none, ends[1]), none)
 
 
 @helper
@@ -269,7 +280,7 @@ def _push(
     may_be_undecided = search.flags & (MATCH_CHIRALITY | RING_FUSION)
     bond = _undecided_closure(pair, query_side) if may_be_undecided else -1
     if bond >= 0:
-        bound = score_of(
+        bound = skip_bound = score_of(
             search,
             size_of(query_side.matched | query_side.free),
             size_of(query_side.mapped | query_side.open),
@@ -303,6 +314,8 @@ def _push(
         bond = _choose_bond(pair, query_side, target_side, front)
         near, far = oriented_ends(pair.query, bond, query_side.mapped)
         options = allowed_bonds(pair, bond, near) & target_side.free
+        can_end_there = bool(options) and _can_be_a_leaf(search, pair, bond, (near, far), options)
+        skip_bound = bound_after_skip(search, query_side, bond, (near, far), bound, can_end_there)
         atoms, partners, leaf_partners = _skips(search)
         for k in range(skip_count):
             lost_partners = leaf_partners[k] & ~(target_side.mapped | target_side.open)
@@ -316,6 +329,7 @@ def _push(
     store_side(sets, QUERY_SIDE, query_side)
     store_side(sets, TARGET_SIDE, target_side)
     sets[UNTRIED], numbers[BOND], numbers[BOUND] = options, bond, bound
+    numbers[SKIP_BOUND] = skip_bound
     numbers[SKIP_COUNT], numbers[FOCUS], numbers[FOCUS_COUNT] = skip_count, focus, focus_count
     return True
 

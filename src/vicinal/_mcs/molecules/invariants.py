@@ -69,12 +69,7 @@ def compute_invariants(
 ) -> None:
     """Complete the molecules from `first` to `end`. `for_mapping` adds what only `mapping` uses."""
     tables = MoleculeTables(starts, atoms, keys, bonds, adjacency)
-    walk = (
-        window(scratch, 0, MAX_SIZE),
-        window(scratch, MAX_SIZE, MAX_SIZE),
-        window(scratch, 2 * MAX_SIZE, MAX_SIZE),
-        window(scratch, 3 * MAX_SIZE, MAX_SIZE),
-    )
+    walk = _walk_in(scratch)
     for index in range(first, end):
         molecule = molecule_at(tables, index)
         _build_adjacency(molecule)
@@ -84,6 +79,33 @@ def compute_invariants(
         if for_mapping:
             _compute_centrality(molecule, walk)
             _compute_environments(molecule, scratch)
+
+
+@kernel
+def complete_for_mapping(
+    starts: Span[np.int64],
+    atoms: Span[np.int32],
+    keys: Span[np.int64],
+    bonds: Span[np.int32],
+    adjacency: Span[np.int32],
+    indices: Span[np.int64],
+    scratch: Span[np.int64],
+) -> None:
+    """Add what `for_mapping` would have added, for these molecules."""
+    for k in range(indices.size):
+        molecule = molecule_at(MoleculeTables(starts, atoms, keys, bonds, adjacency), indices[k])
+        _compute_centrality(molecule, _walk_in(scratch))
+        _compute_environments(molecule, scratch)
+
+
+@helper
+def _walk_in(scratch: Span[np.int64]) -> Walk:
+    return (
+        window(scratch, 0, MAX_SIZE),
+        window(scratch, MAX_SIZE, MAX_SIZE),
+        window(scratch, 2 * MAX_SIZE, MAX_SIZE),
+        window(scratch, 3 * MAX_SIZE, MAX_SIZE),
+    )
 
 
 @helper

@@ -179,6 +179,10 @@ class MoleculeLibrary:
                 *self.tables, self.flags, for_mapping, scratch, first, end
             )
 
+    def complete_for_mapping(self, indices: np.ndarray) -> None:
+        scratch = np.empty(invariants.SCRATCH_SIZE, np.int64)
+        invariants.complete_for_mapping.run(*self.tables, indices, scratch)
+
     def kernel_inputs(self) -> tuple[Any, ...]:
         """The first arguments of the kernels that search."""
         return *self.tables, *self.seed, *self.annotations[1:]

@@ -53,6 +53,7 @@ class Screen:
         self._least, self._count = selection
         self._bounds, self._sizes = SimilarityBounds(problem.molecules), problem.molecules.sizes()
         self._report, self._pairs_done = report, 0
+        self._is_complete = np.zeros(len(self._sizes), bool)  # Most molecules are never searched.
 
     def select(self, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, Answers]:
         """For `top_k`, all tasks with the same first molecule must be together in one block."""
@@ -87,7 +88,11 @@ class Screen:
         """The progress advances by `pairs` meanwhile."""
         report, done = self._report, self._pairs_done
         scaled = report and (lambda solved: report(done + pairs * solved // max(len(tasks), 1)))
-        floors = self._bounds.floors(tasks, least)
+        floors, was_complete = self._bounds.floors(tasks, least), self._is_complete.copy()
+        self._is_complete[tasks] = True
+        self._problem.molecules.complete_for_mapping(
+            np.flatnonzero(self._is_complete ^ was_complete)
+        )
         hits = _Hits(
             tasks, bounds, self._solver(self._problem, tasks, self._timeout, scaled, floors)
         )

@@ -159,7 +159,8 @@ def incomplete(
 
 def cell_not_finite(system: int | None, cell: np.ndarray) -> InputError:
     axis = np.isfinite(cell).all(axis=1).argmin()
-    hint = "lengths and angles that no cell can have, or angles in radians, also give this"  # under a trace or on a GPU
+    # Under a trace or on a GPU, those become a cell of NaN.
+    hint = "lengths and angles that no cell can have, or angles in radians, also give this"
     return InputError(
         f"cell{of_system(system)} is not finite (NaN or inf): "
         f"its periodic vector {axis} is {cell[axis].tolist()}",
