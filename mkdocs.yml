@@ -54,6 +54,7 @@ nav:
       - CHGNet: switching/chgnet.md
       - matgl: switching/matgl.md
       - PyTorch Geometric: switching/pyg.md
+      - RDKit: switching/rdkit.md
   - examples.md
   - Reference:
       - api.md

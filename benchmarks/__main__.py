@@ -23,6 +23,7 @@ SECTIONS = (
     "loops",
     "force_fields",
     "substructures",
+    "screening",
     "datasets",
 )
 PACKAGES = (

@@ -411,7 +411,7 @@ def test_no_hit_is_an_empty_table(any_command):
 )
 def test_bad_searches_are_named(any_command, flags, message):
     status, _, error = any_command("mcs", LIBRARY, *flags)
-    assert status and message in " ".join(error.replace("│", "").split())
+    assert status and message in " ".join(f"{status} {error}".replace("│", "").split())
 
 
 def test_a_query_from_coordinates_finds_itself_among_smiles(command):

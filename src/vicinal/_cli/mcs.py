@@ -197,11 +197,10 @@ def _run_in_memory(
         queries = source.queries
         place = [entry.place for entry in (*(queries or ()), *entries)].__getitem__
         if arguments["pairwise"]:
-            sides = (
-                (molecules, None) if queries is None else ([q.molecule for q in queries], molecules)
-            )
+            mols = molecules if queries is None else [each.molecule for each in queries]
+            others = None if queries is None else molecules
             how = timeout, arguments["device"], method, runner.progress
-            table = api.pairwise_named(*sides, None, *how, rules, place, selection)
+            table = api.pairwise_named(mols, others, None, *how, rules, place, selection)
             first_names = names if queries is None else [q.name or q.place for q in queries]
             blocks = _row_blocks(table, first_names, names, arguments["smarts"])
             if saved is not None or not arguments["as_json"]:

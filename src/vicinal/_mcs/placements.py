@@ -9,6 +9,7 @@ placements in all molecules that obey the rules together.
 import math
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class Series:
         if not self._has_joint_poses:
             yield self._as_maps(fragment, members, [firsts[member] for member in members])
 
-        def choices(depth: int, table: np.ndarray | None, spare: int) -> Iterator[tuple]:
+        def choices(depth: int, table: np.ndarray | None, spare: int) -> Iterator[Any]:
             for placement in placements(members[depth], table):
                 yield placement, self._narrowed(table, fragment, members[depth], placement), spare
             if spare and members[depth] != keeps_fusion:
@@ -186,8 +187,8 @@ class Series:
     def _count_lacking(self, table: np.ndarray, fragment: "_Fragment", members: list[int]) -> int:
         """How many of these members have no partner left for some atom of the fragment."""
         totals = np.pad(table[fragment.atoms], ((0, 0), (1, 0))).cumsum(axis=1)
-        has_all = np.diff(totals[:, self._starts], axis=1).all(axis=0)
-        return int(np.count_nonzero(~has_all[members]))
+        has_all = np.diff(totals[:, self._starts], axis=1)[:, members].all(axis=0)
+        return int(np.count_nonzero(~has_all))
 
 
 class _Fragment:

@@ -102,12 +102,13 @@ def FindMCS(
         *(maximizeBonds, threshold, timeout, verbose, matchValences, ringMatchesRingOnly),
         *(completeRingsOnly, matchChiralTag, atomCompare, bondCompare, ringCompare, seedSmarts),
     )
-    if parameters is None:
-        parameters = MCSParameters()
-        parameters.MaximizeBonds, parameters.Threshold = maximizeBonds, threshold
-        parameters.Timeout, parameters.InitialSeed = timeout, seedSmarts
-        parameters.AtomTyper, parameters.BondTyper = atomCompare, bondCompare
-        atoms, bonds = parameters.AtomCompareParameters, parameters.BondCompareParameters
+    given: Any = parameters  # RDKit's type stubs give its attributes wrong types.
+    if given is None:
+        given = MCSParameters()
+        given.MaximizeBonds, given.Threshold = maximizeBonds, threshold
+        given.Timeout, given.InitialSeed = timeout, seedSmarts
+        given.AtomTyper, given.BondTyper = atomCompare, bondCompare
+        atoms, bonds = given.AtomCompareParameters, given.BondCompareParameters
         atoms.MatchValences, atoms.MatchChiralTag = matchValences, matchChiralTag
         atoms.RingMatchesRingOnly = bonds.RingMatchesRingOnly = ringMatchesRingOnly
         bonds.CompleteRingsOnly = completeRingsOnly
@@ -117,4 +118,4 @@ def FindMCS(
         bonds.MatchFusedRingsStrict = ringCompare == RingCompare.StrictRingFusion
     elif keywords != FindMCS.__defaults__:
         raise TypeError("FindMCS takes either MCSParameters or keywords, but not both")
-    return MCSResult(find_like_rdkit(mols, parameters), parameters.StoreAll)
+    return MCSResult(find_like_rdkit(mols, given), given.StoreAll)

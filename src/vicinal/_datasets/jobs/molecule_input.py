@@ -69,9 +69,9 @@ class MoleculeInput:
             records = [prepared(record, options)]
         else:
             records = list(read_molecules(self.query_path, self._query_name, options))
-        for record in records:
-            if isinstance(record, BadRecord):
-                raise InputError(f"the query cannot be used: {record}")
+        for each in records:
+            if isinstance(each, BadRecord):
+                raise InputError(f"the query cannot be used: {each}")
         return cast(list[MoleculeRecord], records)
 
     def records(self, runner: JobRunner, similarity: bool) -> Iterator[MoleculeRecord]:

@@ -134,10 +134,12 @@ class PairwiseJob(DatasetJob):
     def process(self, chunk: _Tile, writer: ShardWriter | None) -> ChunkResult:
         block, other = chunk.block, chunk.other or chunk.block
         timeout, method = self.settings["timeout"], self.settings["method"]
-        molecules = block.molecules, chunk.other and other.molecules
+        others = None if chunk.other is None else other.molecules
         options = timeout, self._device, method, False, self._rules
         name = [*block.names, *other.names].__getitem__
-        table = api.pairwise_named(*molecules, None, *options, name, self._selection, chunk.rows)
+        table = api.pairwise_named(
+            block.molecules, others, None, *options, name, self._selection, chunk.rows
+        )
         i, j = table.pairs.T.astype(np.int64)
         if writer is not None:
             names = [np.array(each.names, object)[k] for each, k in ((block, i), (other, j))]

@@ -84,7 +84,7 @@ def bonds_may_match(
 def fused_bonds(constraints: Constraints, molecule: Molecule, none: Bits) -> Bits:
     """The bonds of all rings that share a bond with another ring."""
     rings, bonds = constraints.fused_rings, none
-    for entry in range(rings[molecule.index], rings[molecule.index + 1]):
+    for entry in range(rings[molecule.number], rings[molecule.number + 1]):
         bonds |= singleton(none, rings[entry] >> RING_FLAG_BITS)
     return bonds
 
@@ -94,7 +94,7 @@ def keeps_fusion(constraints: Constraints, molecule: Molecule, matched: Bits, fr
     """False if a ring lacks only bonds that it shares, and one of those is no longer free."""
     rings = constraints.fused_rings
     is_begun = lacks_own = lacks_shared = False
-    for entry in range(rings[molecule.index], rings[molecule.index + 1]):
+    for entry in range(rings[molecule.number], rings[molecule.number + 1]):
         bond = rings[entry] >> RING_FLAG_BITS
         if contains(matched, bond):
             is_begun = True

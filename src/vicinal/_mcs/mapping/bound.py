@@ -106,12 +106,6 @@ def compute_bound(
         target_inner = target_part[1] & target_side.free & ~target_side.touched
         gain += class_bound(pair.query.bonds, pair.target.bonds, query_inner, target_inner)
         atoms = class_bound(pair.query.atoms, pair.target.atoms, query_part[0], target_part[0])
-        # Each bond brings an atom or closes a cycle.
-        query_cycles = size_of(query_inner | query_part[1] & query_front) - size_of(query_part[0])
-        target_cycles = size_of(target_inner | target_part[1] & target_front) - size_of(
-            target_part[0]
-        )
-        gain = min(gain, atoms + min(query_cycles, target_cycles))
         clusters.atoms[count], clusters.bonds[count] = query_part[0], query_part[1]
         clusters.bounds[count] = score_of(search, gain, min(atoms, gain))
         bound += clusters.bounds[count]

@@ -119,7 +119,7 @@ def stereo_kinds(molecules: Sequence[Any]) -> np.ndarray:
 
 
 def _poses(molecules: Sequence[Any], tables: MoleculeTables, name: NameOf) -> np.ndarray:
-    poses = [np.empty((0, 3))]
+    poses: list[Any] = [np.empty((0, 3))]
     for index, molecule in enumerate(molecules):
         is_graph = isinstance(molecule, Graph)
         poses.append(molecule.positions if is_graph else rdkit_molecules.positions_of(molecule))

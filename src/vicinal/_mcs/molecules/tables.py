@@ -47,7 +47,7 @@ class MoleculeTables(NamedTuple):
 class Molecule(NamedTuple):
     """One molecule's part of the tables. Its atoms and bonds are numbered from 0."""
 
-    index: int
+    number: int  # its index in the tables
     first_atom: int
     atom_count: int
     bond_count: int
