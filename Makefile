@@ -28,7 +28,7 @@ demo: .venv/with-core
 	$(BIN)/vicinal neighbors examples/water.extxyz --cutoff 5
 
 # Without the warm-up, each process of the tests would compile the same kernels.
-test: .venv/with-dev
+test: .venv/with-dev .venv/minio/installed
 	$(BIN)/vicinal warmup neighbors validation mcs
 	$(BIN)/python -m pytest $(IN_PARALLEL)
 
@@ -101,6 +101,11 @@ bench: .venv/with-bench .venv/linkcell/installed install-layered
 	$(if $(shell $(BIN)/python -c "import sys; print('yes' * (sys.version_info >= (3, 12)))"),\
 		$(BIN)/python -m venv --clear $(@D),$(call create-conda-environment,python=3.12))
 	$(@D)/bin/python $(PIP_INSTALL) linkcell==0.3.11 numpy
+	touch $@
+
+# A real object store for the tests of datasets. Without a conda tool, those tests are skipped.
+.venv/minio/installed: | $(BIN)/python
+	$(if $(CONDA_TOOL),$(call create-conda-environment,--no-deps minio-server),mkdir -p $(@D))
 	touch $@
 
 wheel-check: .venv/with-dev

@@ -1,4 +1,4 @@
-"""The search for TorchScript, and the operators that saved PyTorch programs call.
+"""The search for TorchScript, the operators that saved programs call, and datasets for training.
 
 Import this module before `torch.jit.load`, `torch.export.load` or `aoti_load_package`.
 """
@@ -12,12 +12,16 @@ import torch
 from torch import Tensor
 
 from ._arrays.scalars import as_count, as_length, as_switch
+from ._datasets.training import ShardSampler, StructureDataset
 from ._neighbors import api
 from ._neighbors.bindings.torch import compiled_zeros, operators, vector_operators  # noqa: F401
 from ._neighbors.inputs.cutoffs import read_length
 from ._neighbors.inputs.request import read_sort
+from ._runtime.pickles import publish as _publish
 
-__all__ = ["NeighborList", "Pairs", "neighbor_list"]
+__all__ = ["NeighborList", "Pairs", "ShardSampler", "StructureDataset", "neighbor_list"]
+
+_publish(__name__, ShardSampler, StructureDataset)
 
 # Saved TorchScript files store this name and these arguments, so a change to either needs an
 # operator of a new version beside the old one.

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
 
+from tests.helpers.clusters import contents, local_cluster
 from tests.helpers.structure_files import SAMPLES
 from tests.helpers.support import ROOT, Structure, first_half, in_order, liquid, run_python
 from vicinal import InputError, VicinalError, datasets, mcs
 from vicinal._datasets.jobs import neighbors, pairwise, runner, structure_job
 from vicinal._datasets.storage import shards
-from vicinal._datasets.storage.folder import DatasetFolder
+from vicinal._datasets.storage.store import ShardStore
 from vicinal._system.checks import overlaps
 from vicinal.errors import _MemoryLimitError
 
@@ -40,10 +40,6 @@ def frames(tmp_path, monkeypatch):
     ase.io.write("a.xyz", made[:50])
     ase.io.write("b.traj", made[50:])
     return made
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 @pytest.mark.parametrize("half", [False, True])
@@ -180,7 +176,7 @@ def test_other_inputs_or_settings_are_refused():
 
 
 def test_one_run_at_a_time_on_inputs_that_stay(monkeypatch):
-    save = DatasetFolder.save
+    save = ShardStore.save
 
     def meanwhile(*arguments):
         with pytest.raises(VicinalError, match="another run is writing"):
@@ -189,7 +185,7 @@ def test_one_run_at_a_time_on_inputs_that_stay(monkeypatch):
             file.write("\n")
         save(*arguments)
 
-    monkeypatch.setattr(DatasetFolder, "save", meanwhile)
+    monkeypatch.setattr(ShardStore, "save", meanwhile)
     with pytest.raises(InputError, match="changed while it was read"):
         datasets.neighbors("a.xyz", "out", 3.0)
 
@@ -230,7 +226,7 @@ def test_arrow_opens_shards_itself_under_any_name(monkeypatch):
 def test_a_later_format_is_refused():
     datasets.neighbors("b.traj", "out", 3.0)
     manifest = Path("out/_manifest.json")
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 3'))
     with pytest.raises(VicinalError, match="later release"):
         datasets.load("out")
 
@@ -307,11 +303,11 @@ def test_what_lacked_memory_is_tried_again(monkeypatch, kind):
 
 
 def test_only_a_chunk_is_read_ahead(monkeypatch):
-    read, ahead, weigh, save = [], [], structure_job.approximate_bytes, DatasetFolder.save
+    read, ahead, weigh, save = [], [], structure_job.approximate_bytes, ShardStore.save
     monkeypatch.setattr(
         structure_job, "approximate_bytes", lambda raw: read.append(weigh(raw)) or read[-1]
     )
-    monkeypatch.setattr(DatasetFolder, "save", lambda *a: ahead.append(sum(read)) or save(*a))
+    monkeypatch.setattr(ShardStore, "save", lambda *a: ahead.append(sum(read)) or save(*a))
     datasets.neighbors("a.xyz", "out", 3.0)
     assert len(ahead) > 5 and np.diff([0, *ahead]).max() < 2 * CHUNK_BYTES
 
@@ -320,13 +316,8 @@ def test_a_cluster_that_loses_a_worker(any_command, monkeypatch):
     files = ["a.xyz", "b.traj", SAMPLES / "two_frames.gro"]
     assert datasets.neighbors(files, "alone", 3.0).doubts
     datasets.pairwise(SERIES, "pairs-alone")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
-    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        Client(cluster) as client,
-    ):
-        processes, save, killed = client.run(os.getpid), DatasetFolder.save, []
+    with local_cluster() as client:
+        processes, save, killed = client.run(os.getpid), ShardStore.save, []
 
         def save_and_kill(self, number, content):
             if not killed:  # the one that holds most of the chunks that are under way
@@ -337,11 +328,11 @@ def test_a_cluster_that_loses_a_worker(any_command, monkeypatch):
                 os.kill(processes[killed[0]], signal.SIGKILL)
             save(self, number, content)
 
-        monkeypatch.setattr(DatasetFolder, "save", save_and_kill)
+        monkeypatch.setattr(ShardStore, "save", save_and_kill)
         monkeypatch.setattr(runner.LocalExecutor, "submit", None)
-        datasets.neighbors(files, "spread", 3.0, client=client)
+        datasets.neighbors(files, "spread", 3.0, client=client, shared_files=False)
         assert killed[0] not in client.nthreads() and contents("spread") == contents("alone")
-        address = "--scheduler", cluster.scheduler_address
+        address = "--scheduler", client.scheduler.address
         assert not any_command("mcs", SERIES, "--pairwise", "-o", "pairs", *address)[0]
         assert contents("pairs") == contents("pairs-alone")
         Path("bad.xyz").write_text("1\n\nH 0 0\n")

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vicinal import datasets
-from vicinal._datasets.readers.fast_extxyz import parse_simple_frame
+from vicinal._datasets.readers.fast_extxyz import parse_simple_frames
 
 LATTICE = 'Lattice="4.0 0.1 0.2 -1.5 5.0 0.3 0.4 1e-1 6"'
 COLUMNS = "Properties=species:S:1:pos:R:3"
@@ -23,6 +23,7 @@ USUAL = [
     f"2\n\n{ROWS}",
     f"2\nsome words\n{ROWS}".rstrip(),
     f'2\n{LATTICE} {COLUMNS} pbc="T F T" name=salt\n{ROWS}',
+    f'2\n{LATTICE} {COLUMNS} config_type=bulk-1 note="a = b" pbc="T F T"\n{ROWS}',
     f"2\npbc=F {LATTICE}\n{ROWS}",
     f'2\n{LATTICE} Lattice="1 2 3 4 5 6 7 8 9"\n{ROWS}',
     f"2\n{LATTICE} {COLUMNS}:forces:R:2:kind:I:1 energy=-1.5\n{WIDER_ROWS}",
@@ -40,6 +41,15 @@ UNUSUAL = [
     "2\n\nH 0 0\nH 0 0 1 1\n",
     "1\n\ncl 0 0 0\n",
 ]
+
+
+def parse_simple_frame(text):
+    """Between other frames, which must not be affected."""
+    before, frame, after = parse_simple_frames([USUAL[0], text, USUAL[2]])
+    assert (
+        before.positions.tolist() == after.positions.tolist() == [[0.1, 0.2, 0.3], [-1, 2.5, 3.25]]
+    )
+    return frame
 
 
 def assert_as_ase_reads(atoms, text):

@@ -13,6 +13,7 @@ import typer
 
 from .._datasets.files import atomic_write, check_not_an_input
 from .._datasets.jobs.runner import JobRunner
+from .._datasets.paths import AnyPath, as_path
 from .._runtime.progress import progress_bar
 from ..errors import InputError, VicinalError
 from . import options
@@ -33,7 +34,7 @@ def _rule_option(help_text: str, *flag: str) -> Any:
 
 def mcs(
     files: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(help="SMILES, CSV or SD files, or any structure files.", metavar="FILE..."),
     ],
     pairwise: Annotated[
@@ -53,7 +54,7 @@ def mcs(
         float | None, typer.Option(help="Keep the pairs that are at least this similar, 0 to 1.")
     ] = None,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output", "-o", help="Write it to NAME.csv, or stream to a folder NAME.parquet."
         ),
@@ -124,6 +125,7 @@ def mcs(
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
+    shared_files: options.SharedFiles = None,
     threads: options.Threads = None,
     progress: options.Progress = None,
 ) -> None:
@@ -150,7 +152,7 @@ def mcs(
     selection = read_selection(min_similarity, top)
     pairwise = arguments["pairwise"] = pairwise or query is not None or selection is not None
     read_options = MoleculeReadOptions(file_format, column, hydrogens, name_column)
-    source = MoleculeInput(files, read_options, rules, query)
+    source = MoleculeInput(paths := list(map(as_path, files)), read_options, rules, query)
     pairwise_only = {"--output": output, "--smarts": smarts, "--device": device != "cpu"}
     core_only = {"--draw": draw, "--maps": maps, "--threshold": threshold != 1}
     for flag, value in (core_only if pairwise else pairwise_only).items():
@@ -159,20 +161,20 @@ def mcs(
                 f"{flag} {'excludes' if pairwise else 'needs'} --pairwise"
                 + ", --query, --top and --min-similarity" * pairwise
             )
-    check_not_an_input(output, [source.query_path] if source.query_path else [])
-    options.check_output(output, ".csv")
-    if scheduler and not options.is_dataset(output):
+    target = options.read_output(arguments, ".csv")
+    check_not_an_input(target, [source.query_path] if source.query_path else [])
+    if scheduler and not options.is_dataset(target):
         raise typer.BadParameter("--scheduler needs --pairwise and -o NAME.parquet")
     if draw is not None:
         if draw.suffix.lower() != ".svg":
             raise InputError(f"a drawing is SVG, so its name must end in .svg; got {draw}")
         drawing.drawing_tools()
-        check_not_an_input(draw, files)
+        check_not_an_input(draw, paths)
 
     with options.make_runner(arguments) as runner:
         if runner.output is not None:
             runner.execute(PairwiseJob(source, timeout, method, device, smarts, selection))
-            _print_pairs(runner, output, as_json, {})
+            _print_pairs(runner, target, as_json, {})
         else:
             _run_in_memory(runner, source, selection, arguments)
 
@@ -223,7 +225,7 @@ def _run_in_memory(
 
 
 def _print_pairs(
-    runner: JobRunner, saved: Path | None, as_json: bool, more: dict[str, Any]
+    runner: JobRunner, saved: AnyPath | None, as_json: bool, more: dict[str, Any]
 ) -> None:
     if timed_out := runner.totals["timed_out"]:
         warn(f"{timed_out:,} of the pairs timed out, and may have more in common")

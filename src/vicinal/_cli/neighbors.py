@@ -13,6 +13,7 @@ from .._datasets.jobs.neighbors import ChunkPairs, NeighborJob
 from .._datasets.jobs.query_file import QueryFile
 from .._datasets.jobs.radial import as_arrays
 from .._datasets.jobs.runner import JobRunner
+from .._datasets.paths import AnyPath, as_path
 from .._neighbors.inputs.options import SWITCHES
 from . import options, plots
 from .printing import print_json, print_summary, run_report, run_summary, warn
@@ -40,7 +41,7 @@ def neighbors(
         _pair_option("A cutoff for two elements; --cutoff serves any others.", metavar="O-H=1.2"),
     ] = None,
     queries: Annotated[
-        Path | None,
+        str | None,
         _pair_option("Find the neighbors of this file's atoms instead.", metavar="FILE"),
     ] = None,
     half: Annotated[bool, _pair_option("List each pair once.", "--half")] = False,
@@ -56,7 +57,7 @@ def neighbors(
     nearest: Annotated[int | None, _pair_option("Keep each atom's K nearest.", metavar="K")] = None,
     tie_tolerance: Annotated[float | None, _pair_option("And all this near the K-th.")] = None,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output", "-o", help="Save to NAME.npz, or stream to a folder NAME.parquet."
         ),
@@ -67,6 +68,15 @@ def neighbors(
     ] = False,
     vectors: Annotated[bool, typer.Option("--vectors", help="Save pair vectors too.")] = False,
     distances: Annotated[bool, typer.Option("--distances", help="Save distances too.")] = False,
+    atoms: Annotated[
+        bool, typer.Option("--atoms", help="Save the atoms in a dataset too, for training.")
+    ] = False,
+    properties: Annotated[
+        str | None,
+        typer.Option(
+            help="And these, from the keys after any =.", metavar="energy,forces=KEY,stress"
+        ),
+    ] = None,
     matrix: Annotated[bool, typer.Option("--matrix", help="Save a padded matrix to .npz.")] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Plot g(r) and coordination to .png or .svg.")
@@ -81,6 +91,7 @@ def neighbors(
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
+    shared_files: options.SharedFiles = None,
     threads: options.Threads = None,
     progress: options.Progress = None,
 ) -> None:
@@ -90,13 +101,15 @@ def neighbors(
     """
     arguments = dict(locals())
     arguments["sort"] = "distance" if sort_by_distance else sort
-    options.check_output(output, ".npz")
-    archive = None if options.is_dataset(output) else output
+    target = options.read_output(arguments, ".npz")
+    archive = None if options.is_dataset(target) else target
     if not (cutoff or pair_cutoff or radii is not None):
         raise typer.BadParameter("--cutoff is needed, or --radii or --pair-cutoff")
     if matrix and archive is None:
         raise typer.BadParameter("--matrix needs -o NAME.npz")
-    if explain and output != archive:
+    if (atoms or properties) and not options.is_dataset(target):
+        raise typer.BadParameter("--atoms and --properties need -o NAME.parquet")
+    if explain and target != archive:
         raise typer.BadParameter("--explain plans all structures at once, so it excludes Parquet")
     search_options = {
         name: arguments[name] for name in (*SWITCHES, "radii", "nearest", "tie_tolerance", "method")
@@ -107,16 +120,18 @@ def neighbors(
     search_options |= {
         "targets": targets and _parse_targets(targets),
         "exclude": exclude and _parse_exclude(exclude),
+        "atoms": atoms,
+        "properties": properties and _parse_properties(properties),
     }
     read_options = options.read_options(file_format, cell, pbc)
-    query_file = None if queries is None else _read_queries(queries, [output, plot])
+    query_file = None if queries is None else _read_queries(as_path(queries), [target, plot])
     is_one_batch = explain or archive is not None
     job = NeighborJob(
         cutoff, search_options, read_options, plot is not None, is_one_batch, query_file
     )
     if plot is not None:
         plots.check_name(plot)
-        check_not_an_input(plot, [*files, *filter(None, [output])])
+        check_not_an_input(plot, [*map(as_path, files), *filter(None, [target])])
 
     found: list[ChunkPairs] = []
     with contextlib.ExitStack() as stack:
@@ -134,14 +149,14 @@ def neighbors(
 
     if as_json:
         costs = {"plan": found[0].plan.costs} if explain else {}
-        print_json(_report(job, runner) | costs | run_report(runner, output) | {"plot": plot})
+        print_json(_report(job, runner) | costs | run_report(runner, target) | {"plot": plot})
     else:
-        print_summary(_summary(job, runner) | run_summary(runner, output) | {"plot": plot})
+        print_summary(_summary(job, runner) | run_summary(runner, target) | {"plot": plot})
         if explain:
             typer.echo(f"\n{found[0].plan}")
 
 
-def _read_queries(path: Path, outputs: list[Path | None]) -> QueryFile:
+def _read_queries(path: AnyPath, outputs: list[AnyPath | None]) -> QueryFile:
     query_file = QueryFile(path)
     for output in outputs:
         check_not_an_input(output, [path])
@@ -165,6 +180,11 @@ def _parse_targets(text: str) -> list[int | str]:
             raise typer.BadParameter(f"--targets must be like O,0,4-9, got {word!r}")
         targets += atoms or [parts[1]]
     return targets
+
+
+def _parse_properties(text: str) -> dict[str, str]:
+    entries = (word.strip().partition("=") for word in text.split(","))
+    return {name: key or name for name, _, key in entries}
 
 
 def _parse_exclude(text: str) -> list[list[int]]:

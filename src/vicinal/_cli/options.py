@@ -4,7 +4,6 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +12,7 @@ from .._datasets.files import as_paths, check_not_an_input
 from .._datasets.jobs.executors import connect
 from .._datasets.jobs.runner import JobRunner
 from .._datasets.jobs.structure_job import ReadOptions
+from .._datasets.paths import AnyPath, as_path
 from .._runtime.threads import set_num_threads
 from .printing import warn
 
@@ -24,9 +24,9 @@ def _running_option(help_text: str, *flags: str, **more: Any) -> Any:
 
 
 StructureFiles = Annotated[
-    list[Path],
+    list[str],
     typer.Argument(
-        help="PDB, mmCIF, CIF, GRO, XTC, TRR, DCD, mol2, SD files, or any that ASE reads.",
+        help="Paths or URLs of PDB, mmCIF, CIF, GRO, XTC, TRR, DCD, mol2, SD or any ASE files.",
         metavar="FILE...",
     ),
 ]
@@ -48,6 +48,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 SkipInvalid = Annotated[bool, _running_option("Report bad records, and go on.", "--skip-invalid")]
 Scheduler = Annotated[
     str | None, _running_option("Spread the work over this Dask scheduler.", metavar="ADDRESS")
+]
+SharedFiles = Annotated[
+    bool | None, _running_option("Workers read and write the files; by default if they can.")
 ]
 Threads = Annotated[int | None, _running_option("The most threads to use in this process.")]
 Progress = Annotated[bool | None, _running_option("Show a progress bar; by default on a terminal.")]
@@ -76,17 +79,20 @@ def _parse_pbc(text: str) -> list[bool]:
     return [letter in "t1" for letter in letters] * (3 // len(letters))
 
 
-def is_dataset(output: Path | None) -> bool:
-    return output is not None and output.suffix.lower() in ("", ".parquet")
-
-
-def check_output(output: Path | None, suffix: str | None) -> None:
+def read_output(arguments: dict[str, Any], suffix: str | None) -> AnyPath | None:
     """Check the output's name. `suffix` is the one format that the command has besides Parquet."""
-    if output is not None and (
-        str(output) == "-" or not (is_dataset(output) or output.suffix.lower() == suffix)
+    output = arguments["output"] = arguments["output"] and as_path(arguments["output"])
+    if output == "" or (
+        output is not None
+        and (str(output) == "-" or not (is_dataset(output) or output.suffix.lower() == suffix))
     ):
         names = f"NAME{suffix}, or " * bool(suffix) + "NAME.parquet for a folder of Parquet"
         raise typer.BadParameter(f"the output must be named {names}; got {output}")
+    return output  # type: ignore[no-any-return]
+
+
+def is_dataset(output: AnyPath | None) -> bool:
+    return output is not None and output.suffix.lower() in ("", ".parquet")
 
 
 @contextlib.contextmanager
@@ -107,6 +113,7 @@ def make_runner(arguments: dict[str, Any]) -> Iterator[JobRunner]:
             client,
             arguments["skip_invalid"],
             sys.stderr.isatty() if progress is None else progress,
+            arguments["shared_files"],
             on_skip=lambda record: warn(f"skipped {record}"),
             on_doubt=lambda doubt: warn(str(doubt)),
         )

@@ -2,12 +2,12 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import typer
 
 from .._datasets.jobs.runner import JobRunner
+from .._datasets.paths import AnyPath
 
 JSON_FORMAT_VERSION = 1
 
@@ -26,9 +26,10 @@ def print_json(report: dict[str, Any]) -> None:
     typer.echo(json.dumps({"format_version": JSON_FORMAT_VERSION} | report, indent=2, default=str))
 
 
-def run_report(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
+def run_report(runner: JobRunner, saved: AnyPath | None) -> dict[str, Any]:
     """The entries that end every JSON report."""
     shards = {"shards": runner.shards, "resumed_shards": runner.resumed} if runner.output else {}
+    shards |= {"shared_files": bool(runner.shared_files)} if runner.client is not None else {}
     return {
         "skipped": [each._asdict() for each in runner.skipped],
         "doubts": [each._asdict() for each in runner.doubts],
@@ -36,12 +37,14 @@ def run_report(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
     } | shards
 
 
-def run_summary(runner: JobRunner, saved: Path | None) -> dict[str, Any]:
+def run_summary(runner: JobRunner, saved: AnyPath | None) -> dict[str, Any]:
     """The lines that end every summary."""
     shards = f" ({with_plural(runner.shards, 'shard')}" + f", {runner.resumed:,} from before" * (
         runner.resumed > 0
     )
+    route = "read and wrote the files" if runner.shared_files else "got all data from this process"
     return {
+        "workers": None if runner.client is None else route,
         "skipped": with_plural(len(runner.skipped), "bad record") if runner.skipped else None,
         "saved": f"{saved}{shards})" if runner.output else saved,
     }

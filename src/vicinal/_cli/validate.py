@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +16,7 @@ from .printing import print_json, print_summary, run_report, run_summary
 def validate(
     files: options.StructureFiles,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Stream all problems to NAME.parquet.")
+        str | None, typer.Option("--output", "-o", help="Stream all problems to NAME.parquet.")
     ] = None,
     unit: Annotated[
         str, typer.Option(help="The unit of the lengths as they are read.")
@@ -36,6 +35,7 @@ def validate(
     as_json: options.Json = False,
     skip_invalid: options.SkipInvalid = False,
     scheduler: options.Scheduler = None,
+    shared_files: options.SharedFiles = None,
     threads: options.Threads = None,
     progress: options.Progress = None,
 ) -> None:
@@ -44,7 +44,7 @@ def validate(
     Example: vicinal validate train.extxyz test.extxyz --strict
     """
     arguments = dict(locals())
-    options.check_output(output, None)
+    target = options.read_output(arguments, None)
     read_options = options.read_options(file_format, cell, pbc)
     job = ValidationJob(unit, True if overlap is None else overlap, read_options)
     listed, seen = list[dict[str, Any]](), collections.Counter[tuple[str, str]]()
@@ -58,13 +58,13 @@ def validate(
     with options.make_runner(arguments) as runner:
         runner.on_payload = collect
         totals = runner.execute(job).totals
-    if output is not None:
-        collect(Dataset(output))
+    if target is not None:
+        collect(Dataset(arguments["output"]))
 
     unlisted = seen.total() - len(listed)
     if as_json:
         problems = {"codes": totals["codes"], "problems": listed, "unlisted": unlisted}
-        print_json(runner.summary() | problems | run_report(runner, output))
+        print_json(runner.summary() | problems | run_report(runner, target))
     else:
         for row in listed:
             place = place_name(row["file"], row["frame"], row["line"])
@@ -82,6 +82,6 @@ def validate(
         for severity in ("error", "warning"):
             kinds = ", ".join(f"{n:,} {code}" for (code, s), n in seen.items() if s == severity)
             summary[f"{severity}s"] = kinds or "none"
-        print_summary(summary | run_summary(runner, output))
+        print_summary(summary | run_summary(runner, target))
     if totals["errors"] or (strict and (totals["warnings"] or runner.skipped)):
         raise typer.Exit(options.FOUND_ERRORS)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._arrays.scalars import as_switch
 from ..errors import InputError
-from .files import as_paths
+from .files import PathTypes, as_paths
+from .jobs.job import DatasetJob
 from .jobs.neighbors import NeighborJob
 from .jobs.query_file import QueryFile
-from .jobs.runner import DatasetJob, JobRunner
+from .jobs.runner import JobRunner
 from .jobs.structure_job import ReadOptions
 from .jobs.validation import ValidationJob
+from .paths import as_path
 from .storage.dataset import Dataset
 
 FilePath = str | os.PathLike[str]
@@ -46,12 +47,15 @@ def neighbors(
     output: FilePath,
     cutoff: float | tuple[float, ...] | None = None,
     *,
+    atoms: bool = False,
+    properties: Iterable[str] | Mapping[str, str] = (),
     queries: FilePath | None = None,
     format: str | None = None,
     cell: Any = None,
     pbc: Any = None,
     skip_invalid: bool = False,
     client: Any = None,
+    shared_files: bool | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Dataset:
@@ -63,9 +67,15 @@ def neighbors(
 
     Args:
         files: a path or a list of paths: PDB, mmCIF, CIF, GRO, XTC, TRR, DCD, mol2, SD files,
-            or any format that ASE reads.
+            ASE's SQLite and LMDB databases, or any format that ASE reads. Here and for `output`, a
+            path may be a URL such as `s3://bucket/train.extxyz`.
         output: the folder to write. If it holds an unfinished run of this job, that is resumed.
         cutoff: a length in Å, or a tuple of lengths.
+        atoms: also store each structure's `numbers`, `positions`, `cell` and `pbc`, and lay the
+            rows out for random access. Use it for training; see `vicinal.torch.StructureDataset`.
+        properties: also store some of `"energy"`, `"forces"` and `"stress"`, and the atoms. If
+            the files have other keys for them, pass a dict like `{"energy": "REF_energy"}`. A
+            structure that lacks one is a bad record.
         queries: a file whose atoms are the rows, with one frame for all structures or one for each.
         format: a suffix such as `"pdb"`, or ASE's name for the format. Pass it if the names of the
             files do not show it.
@@ -75,8 +85,10 @@ def neighbors(
         pbc: replaces the periodic axes of every structure: one bool, or three.
         skip_invalid: leave out bad records and list them in the result's `skipped`. By default
             the first one raises.
-        client: a `dask.distributed.Client`, whose workers then do the work. They need vicinal,
-            but no access to the files.
+        client: a `dask.distributed.Client`, whose workers then do the work. They need vicinal.
+        shared_files: whether the workers read the files and write the shards themselves. By
+            default they do if they can reach them. `True` raises if they cannot, which is wise
+            for a large cluster. With `False`, all data passes through this process.
         progress: whether to show a progress bar on standard error.
         **options: `half`, `self_pairs`, `sort`, `vectors`, `distances`, `nearest`,
             `tie_tolerance` and `method` are those of `neighbor_list`.
@@ -97,11 +109,12 @@ def neighbors(
         >>> [len(row["i"]) for row in data]
         [12, 8]
     """
-    query_file = None if queries is None else QueryFile(Path(queries))
+    query_file = None if queries is None else QueryFile(queries)
     for doubt in () if query_file is None else query_file.doubts:
         warnings.warn(str(doubt), stacklevel=2)
+    options |= {"atoms": atoms, "properties": properties}
     job = NeighborJob(cutoff, options, ReadOptions(format, cell, pbc), queries=query_file)
-    return _write(job, files, output, skip_invalid, client, progress)
+    return _write(job, files, output, skip_invalid, client, shared_files, progress)
 
 
 def validate(
@@ -115,6 +128,7 @@ def validate(
     pbc: Any = None,
     skip_invalid: bool = False,
     client: Any = None,
+    shared_files: bool | None = None,
     progress: bool = False,
 ) -> Dataset:
     """Write one row for every problem that `vicinal.validate` finds in the files' structures.
@@ -139,7 +153,7 @@ def validate(
         [(1, 'overlap')]
     """
     job = ValidationJob(length_unit, overlap, ReadOptions(format, cell, pbc))
-    return _write(job, files, output, skip_invalid, client, progress)
+    return _write(job, files, output, skip_invalid, client, shared_files, progress)
 
 
 def pairwise(
@@ -159,6 +173,7 @@ def pairwise(
     hydrogens: bool = False,
     skip_invalid: bool = False,
     client: Any = None,
+    shared_files: bool | None = None,
     progress: bool = False,
     **rules: Any,
 ) -> Dataset:
@@ -208,14 +223,21 @@ def pairwise(
     job = PairwiseJob(
         source, timeout, method, device, smarts, read_selection(min_similarity, top_k)
     )
-    return _write(job, paths, output, skip_invalid, client, progress)
+    return _write(job, paths, output, skip_invalid, client, shared_files, progress)
 
 
 def _write(
-    job: DatasetJob, files: Any, output: Any, skip_invalid: Any, client: Any, progress: Any
+    job: DatasetJob,
+    files: Any,
+    output: Any,
+    skip_invalid: Any,
+    client: Any,
+    shared: Any,
+    progress: Any,
 ) -> Dataset:
-    if not isinstance(output, str | os.PathLike):
+    if not isinstance(output, PathTypes):
         raise InputError(f"output must be the path of a folder, got {output!r}")
     switches = as_switch("skip_invalid", skip_invalid), as_switch("progress", progress)
-    JobRunner(as_paths(files), Path(output), client, *switches).execute(job)
+    shared = None if shared is None else as_switch("shared_files", shared)
+    JobRunner(as_paths(files), as_path(output), client, *switches, shared).execute(job)
     return Dataset(output)

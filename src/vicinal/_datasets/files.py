@@ -3,18 +3,22 @@
 import bz2
 import contextlib
 import gzip
+import hashlib
 import io
 import lzma
 import os
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..errors import InputError, VicinalError, _MemoryLimitError, _quoted
+from .paths import AnyPath, RemotePath, as_path
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 TEMPORARY_FILES = ".vicinal-*.tmp"
+PathTypes = str | os.PathLike | RemotePath
 _MAX_QUOTE = 200  # In characters.
 
 
@@ -109,21 +113,64 @@ def is_content_error(error: Exception) -> bool:
     return not (is_machine or getattr(error, "errno", None))
 
 
-def as_paths(files: Any) -> list[Path]:
+def as_paths(files: Any) -> list[AnyPath]:
     """Check now that the files exist, so that a wrong name does not stop a job after hours."""
-    named = [files] if isinstance(files, str | os.PathLike) else files
+    named = [files] if isinstance(files, PathTypes) else files
     named = list(named) if isinstance(named, Iterable) else []
-    if not named or not all(isinstance(name, str | os.PathLike) for name in named):
+    if not named or not all(isinstance(name, PathTypes) for name in named):
         raise InputError(f"files must be a path, or a list of one or more; got {_quoted(files)}")
-    paths = list(map(Path, named))
+    paths = list(map(as_path, named))
     for path in paths:
         with reading(path):
             path.stat()
     return paths
 
 
+class InputFile(NamedTuple):
+    """An input as it was when a job began."""
+
+    path: AnyPath  # It is absolute, as a worker may run in another folder.
+    name: str
+    size: int
+    modified: int
+    is_file: bool
+
+    @classmethod
+    def of(cls, path: AnyPath, name: str) -> "InputFile":
+        with reading(path):
+            status = path.stat()
+            is_file = stat.S_ISREG(getattr(status, "st_mode", 0)) or path.is_file()
+        return cls(path.absolute(), name, status.st_size, status.st_mtime_ns, is_file)
+
+    def is_unchanged(self) -> bool:
+        """On a worker, this also tells whether its path leads to the same file."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return False
+        return (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
+
+    def check_unchanged(self) -> None:
+        """Call it after reading, and before using what was read."""
+        if not self.is_unchanged():
+            raise InputError(f"{self.name} changed while it was read", "run the job again")
+
+
+def sha256_of(path: AnyPath) -> bytes:
+    """Of a file, or of the files in a local folder."""
+    parts, digest = [path], hashlib.sha256()
+    if not path.is_file():
+        if not (isinstance(path, Path) and path.is_dir()):
+            raise InputError(f"{path} is not a regular file, so a job on it could not be resumed")
+        parts = sorted(filter(Path.is_file, path.rglob("*")))  # type: ignore[assignment]
+    for part in parts:
+        with reading(part), part.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type]
+    return digest.digest()
+
+
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: AnyPath) -> Iterator[None]:
     """Turn an `OSError` into an `InputError` that names the file."""
     try:
         yield
@@ -131,12 +178,12 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {path}: {describe_error(error)}") from None
 
 
-def is_compressed(path: Path) -> bool:
+def is_compressed(path: AnyPath) -> bool:
     return path.suffix.lower() in _COMPRESSIONS
 
 
 @contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def open_bytes(path: AnyPath) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """Yield the unpacked content, and the file on disk, whose position shows the progress."""
     with path.open("rb") as raw:
         unpack = _COMPRESSIONS.get(path.suffix.lower(), contextlib.nullcontext)
@@ -149,14 +196,14 @@ def as_text(content: IO[bytes], errors: str = "replace") -> IO[str]:
     return io.TextIOWrapper(content, "utf-8-sig", errors)
 
 
-def check_not_an_input(output: Path | None, inputs: list[Path]) -> None:
+def check_not_an_input(output: AnyPath | None, inputs: list[AnyPath]) -> None:
     for path in inputs if output is not None else ():
-        if os.path.realpath(str(output)) == os.path.realpath(path):
+        if os.path.realpath(str(output)) == os.path.realpath(str(path)):
             raise InputError(f"the output would overwrite the input, {path}", "choose another name")
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: AnyPath) -> Iterator[None]:
     """Turn an `OSError` into a `VicinalError` that names the file."""
     try:
         yield
@@ -165,9 +212,9 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: AnyPath) -> Iterator[IO[bytes]]:
     """Yield a temporary file, which replaces `path` only when it is complete."""
-    target = Path(os.path.realpath(path))
+    target: Any = Path(os.path.realpath(path)) if isinstance(path, Path) else path
     temporary = target.parent / TEMPORARY_FILES.replace("*", uuid.uuid4().hex)
     try:
         with writing(path):
@@ -176,8 +223,10 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             with temporary.open("xb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if isinstance(path, Path):
+                    os.fsync(file.fileno())
             temporary.replace(target)
-    finally:
+    except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
+        raise

@@ -7,6 +7,7 @@ import numpy as np
 from ..._arrays.quantities import in_unit
 from ..._arrays.units import ANGSTROM
 from ...errors import InputError, _quoted
+from ..readers.frames import Frame
 
 
 def read_override(cell: Any, pbc: Any) -> dict[str, Any]:
@@ -42,10 +43,10 @@ def _read_cell(cell: Any) -> np.ndarray:
     )
 
 
-def apply_override(atoms: Any, settings: dict[str, Any]) -> None:
+def apply_override(frame: Frame, settings: dict[str, Any]) -> None:
     """The atoms stay where they are. A cell makes a structure periodic if it was not at all."""
     if "cell" in settings:
-        atoms.cell = settings["cell"]
-        atoms.pbc = atoms.pbc if atoms.pbc.any() else True
+        frame.cell = np.array(settings["cell"])
+        frame.pbc = frame.pbc if frame.pbc.any() else np.ones(3, bool)
     if "pbc" in settings:
-        atoms.pbc = settings["pbc"]
+        frame.pbc = np.array(settings["pbc"])

@@ -1,10 +1,8 @@
-"""Executors run the chunks of a job, either in this process or on a Dask cluster.
-
-A chunk carries its data and its shard is sent back, so workers need no access to the files.
-"""
+"""Executors run the tasks of a job, either in this process or on a Dask cluster."""
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +10,8 @@ from ..._version import __version__
 from ...errors import InputError, VicinalError
 
 _CONNECT_SECONDS = 10
-_CHUNKS_PER_THREAD = 3
+_TASKS_PER_THREAD = 3
+_SECONDS_BETWEEN_COUNTS = 5  # Workers may join at any time, but asking for them takes a request.
 
 
 class LocalExecutor:
@@ -20,16 +19,20 @@ class LocalExecutor:
         """Return a function that waits for the result."""
         return functools.partial(function, *arguments)
 
-    def max_pending(self) -> int:
-        """How many chunks may be submitted before the oldest result is collected."""
+    def threads(self) -> int:
+        """How many other threads run the tasks."""
         return 0
+
+    def max_pending(self) -> int:
+        """How many tasks may be submitted before the oldest result is collected."""
+        return _TASKS_PER_THREAD * self.threads()
 
 
 class DaskExecutor(LocalExecutor):
     def __init__(self, client: Any) -> None:
         if not isinstance(client, _import_distributed().Client):
             raise InputError(f"client must be a dask.distributed.Client, got {client!r}")
-        self._client = client
+        self._client, self._threads, self._next_count = client, 0, 0.0
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
         # Wrapped in a partial, the chunk is not searched for Dask's own collections.
@@ -43,9 +46,12 @@ class DaskExecutor(LocalExecutor):
 
         return result
 
-    def max_pending(self) -> int:
-        with _cluster_errors():
-            return _CHUNKS_PER_THREAD * max(sum(self._client.nthreads().values()), 1)
+    def threads(self) -> int:
+        if time.monotonic() >= self._next_count:
+            with _cluster_errors():
+                self._threads = sum(self._client.nthreads().values())
+            self._next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS * (self._threads > 0)
+        return max(self._threads, 1)
 
 
 def _on_worker(version: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

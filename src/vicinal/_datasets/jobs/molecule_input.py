@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, cast
 
 from ..._mcs.molecules import rdkit_molecules
@@ -11,6 +10,7 @@ from ..._mcs.molecules.mismatches import MismatchFinder
 from ..._mcs.rules import read_rules, spelled_out
 from ...errors import InputError, _quoted
 from ..files import BadRecord, Doubt, as_paths
+from ..paths import AnyPath, is_url
 from ..readers.molecule_files import (
     MoleculeReadOptions,
     MoleculeRecord,
@@ -31,7 +31,7 @@ class MoleculeInput:
 
     def __init__(
         self,
-        paths: list[Path],
+        paths: list[AnyPath],
         read_options: MoleculeReadOptions,
         rules: Any,
         query: str | os.PathLike[str] | None = None,
@@ -58,7 +58,7 @@ class MoleculeInput:
             self._left_out.append("hydrogens")
         self._read_options, self.rules = read_options, read_rules(rules)
         self.settings = read_options.as_settings() | {"rules": rules}
-        self._query_name = as_valid_utf8([str(query)])[0]
+        self._query_name = as_valid_utf8([str(self.query_path or query)])[0]
         self.queries = None if query is None else self._read_queries(str(query))
 
     def _read_queries(self, query: str) -> list[MoleculeRecord]:
@@ -116,10 +116,10 @@ class MoleculeInput:
         return Doubt(coordinates, 0, "mixed_sources", message)
 
 
-def _query_path(query: Any) -> Path | None:
+def _query_path(query: Any) -> AnyPath | None:
     """`None` for a SMILES. A file of that name goes first."""
     # `Path.exists` would raise for a SMILES that is too long to be a name.
-    if isinstance(query, str) and not os.path.exists(query):  # noqa: PTH110
+    if isinstance(query, str) and not (is_url(query) or os.path.exists(query)):  # noqa: PTH110
         if rdkit_molecules.is_smiles(query):
             return None
         raise InputError(f"the query {_quoted(query)} is neither a file nor a SMILES")

@@ -16,9 +16,9 @@ from ..._neighbors.inputs.cutoffs import INFINITE_CUTOFF, RULES, Radii, TypeCuto
 from ..._neighbors.inputs.messages import ATOMS, QUERIES, PointSet
 from ..._neighbors.inputs.options import SWITCHES
 from ..._neighbors.inputs.request import read_sort
-from ..._neighbors.inputs.structures import parts_of
 from ...errors import InputError
 from ..readers.elements import require_elements
+from ..readers.frames import Frame, joined
 
 _PASSED_ON = (*SWITCHES, "nearest", "tie_tolerance", "method")
 _DEFAULTS: dict[str, Any] = dict.fromkeys(SWITCHES, False) | {"method": "auto"}
@@ -75,9 +75,8 @@ def read_settings(
         if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.min() < 0):
             raise InputError("exclude must be pairs of atom indices, from 0 in each structure")
         settings["exclude"] = pairs.tolist()
-    import ase
-
-    empty, unselected = [ase.Atoms()], settings | {"targets": None, "exclude": None}
+    empty = [Frame(np.empty(0, int), np.empty((0, 3)), np.zeros((3, 3)), np.zeros(3, bool), {}, {})]
+    unselected = settings | {"targets": None, "exclude": None}
     plan(**search_arguments(empty, unselected, empty if has_queries else None))
     return settings
 
@@ -108,12 +107,12 @@ def result_cutoffs(settings: dict[str, Any]) -> list[float | None]:
 def search_arguments(
     structures: list[Any], settings: dict[str, Any], queries: list[Any] | None = None
 ) -> dict[str, Any]:
-    """The arguments of `neighbor_list` for a batch of `ase.Atoms`, and for any queries of each."""
-    arguments = parts_of(structures) | {name: settings[name] for name in _PASSED_ON}
+    """The arguments of `neighbor_list` for a batch of `Frame`s, and for any queries of each."""
+    arguments = joined(structures) | {name: settings[name] for name in _PASSED_ON}
     types, offsets, cutoffs = arguments.pop("types"), arguments["batch_ptr"], settings["cutoffs"]
     query_types, row_types, row_offsets, row_points = None, types, offsets, ATOMS
     if queries is not None:
-        parts, row_points = parts_of(queries), QUERIES
+        parts, row_points = joined(queries), QUERIES
         query_types = row_types = parts["types"]
         arguments["queries"] = parts["positions"]
         arguments["query_ptr"] = row_offsets = parts["batch_ptr"]

@@ -19,13 +19,16 @@ from ...errors import InputError, _MemoryLimitError
 from ..files import BadRecord
 from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
+from .job import ChunkResult, Totals, add_totals
 from .neighbor_settings import arguments_for, read_settings, result_cutoffs, search_arguments
 from .query_file import QueryFile
 from .radial import count_values, radial_totals
-from .runner import ChunkResult, Totals, add_totals
+from .stored_atoms import check_frame, read_stored, stored_columns
 from .structure_job import ReadOptions, StructureJob, first_doubts
 
 _MAX_PAIRS_PER_SEARCH = 2**20
+# A random row is read with its whole row group, so those of a dataset for training are small.
+_PAIRS_PER_SMALL_GROUP, _PAIRS_PER_ATOM = 2**14, 4  # An atom takes about as many bytes.
 
 
 class ChunkPairs(NamedTuple):
@@ -59,7 +62,12 @@ class NeighborJob(StructureJob):
         single_chunk: bool = False,
         queries: QueryFile | None = None,
     ) -> None:
-        settings, self.queries = read_settings(cutoff, options, queries is not None), queries
+        options = dict(options)
+        stored = read_stored(options.pop("atoms", False), options.pop("properties", None))
+        settings, self.queries = (
+            read_settings(cutoff, options, queries is not None) | stored,
+            queries,
+        )
         if queries is not None:
             settings["queries"] = queries.digest()
         super().__init__(settings, read_options, single_chunk)
@@ -71,7 +79,9 @@ class NeighborJob(StructureJob):
         return "lengths" in totals or not self._radial
 
     def process(self, chunk: list[RawRecord], writer: ShardWriter | None) -> ChunkResult:
-        records = self.parse(chunk)
+        records = self.parse(chunk, list(self.settings.get("properties", {}).values()))
+        if self.settings.get("atoms"):
+            records = list(map(self._checked, records))
         faults = {k: record for k, record in enumerate(records) if isinstance(record, BadRecord)}
         usable = [
             (k, record) for k, record in enumerate(records) if isinstance(record, StructureRecord)
@@ -88,13 +98,29 @@ class NeighborJob(StructureJob):
             add_totals(totals, self._totals(found))
             if writer is not None:
                 totals.pop("seconds")  # A shard must be identical on every run.
-                writer.add(self._columns(found))
+                writer.add(self._columns(found), self._rows_per_group(found))
         payload = parts[0] if self._single_chunk and parts else None
         doubts = first_doubts(structure for _, structure in usable)
         faults |= {k: each.as_bad_record(str(refusals[k])) for k, each in usable if k in refusals}
         lacked_memory = any(isinstance(error, _MemoryLimitError) for error in refusals.values())
         skipped = [faults[k] for k in sorted(faults)]
         return ChunkResult(totals, skipped, payload, doubts, lacked_memory)
+
+    def _checked(self, record: StructureRecord | BadRecord) -> StructureRecord | BadRecord:
+        if isinstance(record, StructureRecord):
+            try:
+                check_frame(record.atoms, self.settings)
+            except InputError as error:
+                return record.as_bad_record(str(error))
+        return record
+
+    def _rows_per_group(self, found: ChunkPairs) -> int | None:
+        if not self.settings.get("atoms"):
+            return None
+        size = sum(pairs for pairs, _ in found.tallies) + _PAIRS_PER_ATOM * int(found.offsets[-1])
+        return math.ceil(len(found.structures) * _PAIRS_PER_SMALL_GROUP / max(size, 1)) * len(
+            found.lists
+        )
 
     def _search_by_bisection(
         self,
@@ -209,6 +235,9 @@ class NeighborJob(StructureJob):
                 if name in offsets:
                     values = values - offsets[name][:-1].astype(np.int32).repeat(sizes.sum(axis=1))
                 columns[name] = (ends * (3 if values.ndim == 2 else 1), values.ravel())
+        if self.settings.get("atoms"):
+            frames = [each.atoms for each in found.structures for _ in range(count)]
+            columns |= stored_columns(frames, self.settings)
         return columns
 
 

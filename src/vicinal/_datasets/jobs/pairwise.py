@@ -21,10 +21,11 @@ from ..._mcs.results import PairTable
 from ..._mcs.rules import POSES
 from ..._mcs.screening.hits import Selection
 from ..readers.molecule_files import MoleculeRecord
-from ..storage.folder import DatasetFolder
-from ..storage.shards import ShardWriter, as_valid_utf8
+from ..storage.shards import ShardId, ShardWriter, as_valid_utf8
+from ..storage.store import ShardStore
+from .job import ChunkResult, DatasetJob
 from .molecule_input import MoleculeInput
-from .runner import ChunkResult, DatasetJob, JobRunner
+from .runner import JobRunner
 
 # The molecules along each side of a tile. A tile is one shard, so this is stored with the settings.
 TILE_SIZE = 256
@@ -127,9 +128,9 @@ class PairwiseJob(DatasetJob):
         for done, tile in enumerate(tiles, 1):
             yield tile, done / total
 
-    def was_named_otherwise(self, chunk: Any, folder: DatasetFolder, number: int) -> bool:
+    def was_named_otherwise(self, chunk: Any, store: ShardStore, shard: ShardId) -> bool:
         """That release preferred any column called a name, such as ChEMBL's `Target Name`."""
-        return folder.first_value(number, "name_i") not in ([], as_valid_utf8(chunk[0].names[:1]))
+        return store.first_value(shard, "name_i") not in ([], as_valid_utf8(chunk[0].names[:1]))
 
     def process(self, chunk: _Tile, writer: ShardWriter | None) -> ChunkResult:
         block, other = chunk.block, chunk.other or chunk.block

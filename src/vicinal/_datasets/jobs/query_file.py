@@ -1,11 +1,11 @@
 """The file whose atoms are the queries of a neighbor job."""
 
 import hashlib
-from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ..files import BadRecord, as_paths
+from ..readers.frames import Frame
 from ..readers.structure_files import FrameReader, StructureRecord, parse_records
 from .structure_job import first_doubts
 
@@ -16,7 +16,7 @@ class QueryFile:
     It is read at once and travels with the job, so that a worker needs no access to it.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Any) -> None:
         (path,) = as_paths(path)
         self._name = str(path)
         structures = []
@@ -24,7 +24,8 @@ class QueryFile:
             if isinstance(record, BadRecord):
                 raise InputError(f"the queries cannot be used: {record}")
             structures.append(record)
-        self.frames, self.doubts = [each.atoms for each in structures], first_doubts(structures)
+        self.frames = [Frame.from_atoms(each.atoms) for each in structures]
+        self.doubts = first_doubts(structures)
 
     def digest(self) -> str:
         """Stands for the queries in a dataset's settings, so that no run resumes with others."""

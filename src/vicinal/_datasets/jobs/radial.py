@@ -14,8 +14,8 @@ from ..._neighbors.api import neighbor_list
 from ..._neighbors.counting import pair_histogram
 from ..._neighbors.inputs.options import HistogramOptions
 from ..readers.elements import NO_ELEMENTS
+from .job import Totals
 from .neighbor_settings import arguments_for
-from .runner import Totals
 
 ALL_ATOMS = "all atoms"
 MAX_ELEMENTS = 8  # a plot cannot show the pairs of more
@@ -53,7 +53,7 @@ def radial_totals(
     structures: list[Any],
     queries: list[Any] | None,
 ) -> Totals:
-    """For the arguments of a search of these `ase.Atoms`, and its longest cutoff if it has one."""
+    """For the arguments of a search of these `Frame`s, and its longest cutoff if it has one."""
     names, types = _elements([*structures, *(queries or ())])
     types, query_types = np.split(types, [len(arguments["positions"])])
     row_types = (types if queries is None else query_types)[arguments.get("targets", slice(None))]

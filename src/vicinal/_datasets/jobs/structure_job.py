@@ -1,20 +1,22 @@
 """The base of the jobs that read structure files."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..files import BadRecord, Doubt
+from ..files import BadRecord, Doubt, InputFile
 from ..readers.formats import OWN_FORMATS, check_format
 from ..readers.structure_files import (
     FrameReader,
     RawRecord,
     StructureRecord,
     approximate_bytes,
-    parse_records,
+    parse_frames,
 )
 from .cell_override import apply_override, read_override
-from .runner import DatasetJob, JobRunner
+from .job import DatasetJob
+from .runner import JobRunner
+from .segments import JobPlan, Scan, Segment
 
 # The input text per chunk. It decides what each shard holds, so it is stored with the settings.
 CHUNK_BYTES = 2**21
@@ -39,6 +41,7 @@ class StructureJob(DatasetJob):
     """A job whose chunks are consecutive records of structure files."""
 
     changed_formats = (*OWN_FORMATS, "lammps-data")
+    format_version = 2
 
     def __init__(
         self, settings: dict[str, Any], read_options: ReadOptions, single_chunk: bool = False
@@ -50,26 +53,42 @@ class StructureJob(DatasetJob):
             "chunk_bytes": math.inf if single_chunk else CHUNK_BYTES,
         }
 
-    def parse(self, chunk: list[RawRecord]) -> list[StructureRecord | BadRecord]:
-        records = list(parse_records(chunk))
-        for record in records:
+    def parse(
+        self, chunk: list[RawRecord], keys: Sequence[str] = ()
+    ) -> list[StructureRecord | BadRecord]:
+        records = parse_frames(chunk, keys)
+        for record in records if self.settings.keys() & {"cell", "pbc"} else ():
             if isinstance(record, StructureRecord):
                 apply_override(record.atoms, self.settings)
         return records
 
     def chunks(self, runner: JobRunner) -> Iterator[tuple[list[RawRecord], float]]:
-        sizes = [path.stat().st_size for path in runner.paths]
-        chunk, chunk_bytes, bytes_before, total = list[RawRecord](), 0, 0, max(sum(sizes), 1)
-        for index, (path, file) in enumerate(zip(runner.paths, runner.files, strict=True)):
-            reader = FrameReader(path, file, self.settings["format"])
+        """All inputs as one segment: the plan of format 1, and of a job that writes no dataset."""
+        parts: Any = [(each, None) for each in runner.inputs]
+        segment = Segment(
+            0, parts, sum(each.size for each in runner.inputs), self.settings["chunk_bytes"]
+        )
+        return self.chunks_of(segment, checks=runner.output is not None)
+
+    def plan(self, inputs: list[InputFile], scan: Scan) -> JobPlan:
+        return JobPlan(inputs, self.settings["format"], self.settings["chunk_bytes"], scan)
+
+    def chunks_of(
+        self, segment: Segment, checks: bool = True
+    ) -> Iterator[tuple[list[RawRecord], float]]:
+        chunk, chunk_bytes, bytes_before = list[RawRecord](), 0, 0
+        for source, part in segment.parts:
+            reader = FrameReader(source.path, source.name, self.settings["format"], part)
             for record in reader:
                 chunk.append(record)
                 chunk_bytes += approximate_bytes(record)
-                if chunk_bytes >= self.settings["chunk_bytes"]:
-                    runner.check_unchanged(index)
-                    yield chunk, (bytes_before + reader.bytes_read()) / total
+                if chunk_bytes >= segment.shard_bytes:
+                    if checks:
+                        source.check_unchanged()
+                    yield chunk, (bytes_before + reader.bytes_read()) / max(segment.weight, 1)
                     chunk, chunk_bytes = [], 0
-            runner.check_unchanged(index)
-            bytes_before += sizes[index]
+            if checks:
+                source.check_unchanged()
+            bytes_before += source.size
         if chunk:
             yield chunk, 1.0

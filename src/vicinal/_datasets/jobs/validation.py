@@ -7,13 +7,13 @@ import numpy as np
 
 from ..._arrays import units
 from ..._arrays.scalars import as_length
-from ..._neighbors.inputs.structures import parts_of
 from ..._system.problems import Problem
 from ..._system.validation import check_arrays
 from ..files import BadRecord
+from ..readers.frames import joined
 from ..readers.structure_files import RawRecord, StructureRecord
 from ..storage.shards import ShardWriter
-from .runner import ChunkResult, Totals
+from .job import ChunkResult, Totals
 from .structure_job import ReadOptions, StructureJob, first_doubts
 
 COLUMNS = ("file", "frame", "line", "code", "severity", "atom", "partner", "message", "remedy")
@@ -53,7 +53,7 @@ class ValidationJob(StructureJob):
         return ChunkResult(totals, skipped, rows, first_doubts(structures))
 
     def _rows(self, structures: list[StructureRecord]) -> list[dict[str, Any]]:
-        arrays, settings = parts_of([each.atoms for each in structures]), self.settings
+        arrays, settings = joined([each.atoms for each in structures]), self.settings
         problems = check_arrays(
             arrays, settings["length_unit"], settings["overlap"], "warning", None, hide_batch=True
         )[0]

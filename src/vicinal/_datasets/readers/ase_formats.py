@@ -2,12 +2,13 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...errors import VicinalError
 from .elements import guessed_elements_doubt, without_elements
-from .fast_extxyz import parse_simple_frame
+from .fast_extxyz import parse_simple_frames
+from .frames import Frame
 from .parsed import Parsed
 
 # A possessive quantifier never backtracks, so these take linear time.
@@ -27,12 +28,35 @@ def parse_frame(text: str, file_format: str) -> Parsed:
     return Parsed(_read_frame(text, file_format), {})
 
 
+def parse_extxyz_frames(texts: Sequence[str], keys: Sequence[str]) -> list[Frame | None]:
+    """`None` for each frame that must go to `parse_extxyz_frame`."""
+    frames = parse_simple_frames(texts, keys)
+    for k, frame in enumerate(frames):
+        if frame is not None and _misses_cell(frame.cell, texts[k]):
+            frames[k] = None
+    return frames
+
+
 def parse_extxyz_frame(text: str) -> Parsed:
-    comment, atoms = text.split("\n", 2)[1], parse_simple_frame(text)
-    parsed = _parse_unusual_frame(text, comment) if atoms is None else Parsed(atoms, {})
-    if not parsed.atoms.cell.array.any() and _HAS_LATTICE.search(comment):
+    import ase
+
+    (frame,) = parse_extxyz_frames([text], ())
+    if frame is None:
+        return parse_whole_extxyz_frame(text)
+    parts = {name: getattr(frame, name) for name in ("positions", "cell", "pbc", "info")}
+    return Parsed(ase.Atoms(numbers=frame.numbers, **parts), {})
+
+
+def parse_whole_extxyz_frame(text: str) -> Parsed:
+    """With ASE's reader, which keeps all keys and columns."""
+    parsed = _parse_unusual_frame(text, text.split("\n", 2)[1])
+    if _misses_cell(parsed.atoms.cell.array, text):
         raise ValueError('ASE misses its cell; write Lattice="...", after no stray quote')
     return parsed
+
+
+def _misses_cell(cell: Any, text: str) -> bool:
+    return not (cell[0, 0] or cell.any()) and bool(_HAS_LATTICE.search(text.split("\n", 2)[1]))
 
 
 def _parse_unusual_frame(text: str, comment: str) -> Parsed:

@@ -1,16 +1,21 @@
 """The names of the structure formats, and the format of a file."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ..files import is_compressed, open_bytes
+from ..paths import AnyPath
 
+_SAMPLE_BYTES = 50_000  # ASE looks at this much of a file.
 BINARY_TRAJECTORIES = ("dcd", "trr", "xtc")
 # The formats that ASE does not parse. Every other format has ASE's name.
 OWN_FORMATS = ("cif", "gro", "mol2", "pdb", "sdf", *BINARY_TRAJECTORIES)
+DATABASES = ("aselmdb", "db")
 # Other suffixes, and ASE's names for the formats above.
 _ALIASES = {name: name for name in OWN_FORMATS} | {
+    "aselmdb": "aselmdb",
     "ent": "pdb",
     "pdb1": "pdb",
     "proteindatabank": "pdb",
@@ -42,14 +47,19 @@ def check_format(file_format: str | None) -> None:
         )
 
 
-def format_of(path: Path, given: str | None) -> str:
+def format_of(path: AnyPath, given: str | None) -> str:
     name = given or _guess_format(path)
     return _ALIASES.get(name, name)
 
 
-def _guess_format(path: Path) -> str:
+def _guess_format(path: AnyPath) -> str:
     from ase.io.formats import UnknownFileTypeError, filetype
 
+    if not isinstance(path, Path):  # ASE tells the format only of a local file.
+        with tempfile.TemporaryDirectory() as folder, open_bytes(path) as (content, _):
+            sample = Path(folder, path.stem if is_compressed(path) else path.name)
+            sample.write_bytes(content.read(_SAMPLE_BYTES))
+            return _guess_format(sample)
     if not (path.is_file() or path.is_dir()):
         raise ValueError("a pipe can be read only once; name its format with --format")
     if path.is_file():

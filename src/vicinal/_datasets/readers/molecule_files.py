@@ -23,6 +23,7 @@ from ..files import (
     place_name,
     reading,
 )
+from ..paths import AnyPath
 from .elements import require_elements
 from .frame_splitters import split_sd_file
 from .smiles_tables import read_table
@@ -63,18 +64,18 @@ class MoleculeReadOptions(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value or name in first}
 
 
-def _format_of(path: Path, read_options: MoleculeReadOptions) -> str:
+def _format_of(path: AnyPath, read_options: MoleculeReadOptions) -> str:
     suffix = Path(path.stem).suffix if is_compressed(path) else path.suffix
     return (read_options.format or suffix[1:]).lower()
 
 
-def has_bonds(path: Path, read_options: MoleculeReadOptions) -> bool:
+def has_bonds(path: AnyPath, read_options: MoleculeReadOptions) -> bool:
     """False if the file is read as coordinates."""
     return _format_of(path, read_options) in _TABLES + _SD_FILES
 
 
 def read_molecules(
-    path: Path, file: str, read_options: MoleculeReadOptions
+    path: AnyPath, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
     read = _from_text if has_bonds(path, read_options) else _from_structures
     for record in read(path, file, read_options):
@@ -108,7 +109,7 @@ def _check_limits(record: MoleculeRecord) -> MoleculeRecord | BadRecord:
 
 
 def _from_structures(
-    path: Path, file: str, read_options: MoleculeReadOptions
+    path: AnyPath, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
     """Read structures, and infer their bonds from the coordinates."""
     check_format(read_options.format)
@@ -126,7 +127,7 @@ def _from_structures(
 
 
 def _from_text(
-    path: Path, file: str, read_options: MoleculeReadOptions
+    path: AnyPath, file: str, read_options: MoleculeReadOptions
 ) -> Iterator[MoleculeRecord | BadRecord]:
     rdkit_molecules.chem()  # A missing RDKit is not the file's fault.
     frames, file_format = 0, _format_of(path, read_options)

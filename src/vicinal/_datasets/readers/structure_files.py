@@ -1,15 +1,17 @@
 """Reads structure files in two steps, so that the slow one can run on another machine.
 
 `FrameReader` splits a file into records without parsing them, where the format allows that.
-`parse_records` then turns the records into `ase.Atoms`.
+`parse_records` then turns the records into `ase.Atoms`, or `parse_frames` into `Frame`s.
 """
 
 import contextlib
 import functools
 import io
+import itertools
+import operator
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -24,17 +26,20 @@ from ..files import (
     reading,
     shorten,
 )
-from . import ase_formats, frame_splitters, md_formats
+from ..paths import AnyPath
+from . import ase_formats, databases, frame_splitters, md_formats
 from .cif import parse_cif
-from .formats import BINARY_TRAJECTORIES, OWN_FORMATS, ase_format, format_of
+from .formats import BINARY_TRAJECTORIES, DATABASES, OWN_FORMATS, ase_format, format_of
 from .formats import check_format as check_format
+from .frames import Frame
 from .macromolecules import parse_pdb_model
 from .molfiles import parse_molfile
 from .parsed import Parsed
+from .text_ranges import byte_range
 
 # A smaller file that cannot be split into frames is sent to a worker unparsed.
 _MAX_WHOLE_FILE_BYTES = 2**18
-_BYTES_PER_ATOM, _BYTES_PER_RECORD = 50, 200  # Roughly their size as text.
+_BYTES_PER_ATOM, BYTES_PER_RECORD = 50, 200  # Roughly their size as text.
 _CUT_SHORT = {"cut_short": "its last line has no line end, so it may be cut short"}
 
 
@@ -73,6 +78,16 @@ class StructureRecord(NamedTuple):
         return BadRecord(self.file, self.frame, self.line, message)
 
 
+class FileRange(NamedTuple):
+    """Bytes of a text file that hold whole frames, or keys of a database's rows."""
+
+    begin: int
+    end: int
+    first_frame: int
+    first_line: int
+    file_format: str
+
+
 class _UnparsedFrame(NamedTuple):
     file: str
     frame: int
@@ -94,17 +109,17 @@ RawRecord = StructureRecord | BadRecord | _UnparsedFrame | _UnparsedFile
 
 def approximate_bytes(record: RawRecord) -> int:
     if isinstance(record, _UnparsedFrame | _UnparsedFile):
-        return _BYTES_PER_RECORD + len(record[-1])
-    return _BYTES_PER_RECORD + (
+        return BYTES_PER_RECORD + len(record[-1])
+    return BYTES_PER_RECORD + (
         _BYTES_PER_ATOM * len(record.atoms) if isinstance(record, StructureRecord) else 0
     )
 
 
 @contextlib.contextmanager
-def _plain_path(path: Path) -> Iterator[str]:
+def _plain_path(path: AnyPath) -> Iterator[str]:
     """For readers that open a file themselves: an unpacked file with a suffix in lower case."""
     is_plain = path.is_file() and path.suffix == path.suffix.lower() and not is_compressed(path)
-    if is_plain or path.is_dir():
+    if isinstance(path, Path) and (is_plain or path.is_dir()):
         yield str(path.absolute())
         return
     with tempfile.TemporaryDirectory() as folder, open_bytes(path) as (content, _):
@@ -117,8 +132,10 @@ def _plain_path(path: Path) -> Iterator[str]:
 class FrameReader:
     """Yields the records of one file. If the format allows, only one is in memory at a time."""
 
-    def __init__(self, path: Path, file: str, file_format: str | None) -> None:
-        self._path, self._file, self._file_format = path, file, file_format
+    def __init__(
+        self, path: AnyPath, file: str, file_format: str | None, part: FileRange | None = None
+    ) -> None:
+        self._path, self._file, self._file_format, self._part = path, file, file_format, part
         self._file_on_disk: IO[bytes] | None = None
 
     def bytes_read(self) -> int:
@@ -126,7 +143,7 @@ class FrameReader:
         return raw.tell() if raw is not None and not raw.closed and raw.seekable() else 0
 
     def __iter__(self) -> Iterator[RawRecord]:
-        frames = 0
+        frames = self._part.first_frame if self._part else 0
         with reading(self._path):
             try:
                 for record in self._records():
@@ -135,10 +152,17 @@ class FrameReader:
             except Exception as error:  # The readers can raise any exception.
                 if not is_content_error(error):
                     raise
-                yield _unreadable(self._file, frames, error)
+                yield _unreadable(self._file, frames, error, self._part is not None)
 
     def _records(self) -> Iterator[RawRecord]:
+        if (part := self._part) is not None:
+            yield from self._records_of(part, part.file_format)
+            return
         path, file, file_format = self._path, self._file, format_of(self._path, self._file_format)
+        if file_format in DATABASES:
+            with _plain_path(path) as name:
+                yield from _numbered(file, file_format, databases.read_rows(name, file_format))
+            return
         is_trajectory = file_format in BINARY_TRAJECTORIES
         if is_trajectory or not (file_format in OWN_FORMATS or ase_format(file_format).acceptsfd):
             read = md_formats.read_trajectory if is_trajectory else ase_formats.read_file
@@ -155,22 +179,40 @@ class FrameReader:
                 whole = content if path.is_file() else io.BytesIO(start + content.read())
                 yield from _read_whole_file(file, file_format, whole)
 
+    def _records_of(self, part: FileRange, file_format: str) -> Iterator[RawRecord]:
+        if file_format in DATABASES:
+            rows = databases.read_rows(str(self._path), file_format, range(part.begin, part.end))
+            yield from _numbered(self._file, file_format, rows, part.first_frame)
+            return
+        with self._path.open("rb") as file, as_text(byte_range(file, part.begin, part.end)) as text:
+            yield from _split_frames(self._file, file_format, text, *part[2:4])
 
-def _unreadable(file: str, frame: int, error: Exception) -> BadRecord:
+
+def _unreadable(file: str, frame: int, error: Exception, is_range: bool = False) -> BadRecord:
     extent = "the file cannot be read" + " from here on" * (frame > 0)
+    extent = "the rows from here to the next that was read cannot be read" if is_range else extent
     return BadRecord(file, frame, None, f"{extent}: {describe_error(error)}")
 
 
-def _split_frames(file: str, file_format: str, lines: Iterable[str]) -> Iterator[RawRecord]:
-    frame = -1
-    for frame, (line, text, fault) in enumerate(_SPLIT_FORMATS[file_format].split(lines)):
+def _split_frames(
+    file: str, file_format: str, lines: Iterable[str], first_frame: int = 0, first_line: int = 1
+) -> Iterator[RawRecord]:
+    frame, frames = -1, _SPLIT_FORMATS[file_format].split(lines)
+    for frame, (line, text, fault) in enumerate(frames, first_frame):
         yield (
-            BadRecord(file, frame, line, shorten(fault))
+            BadRecord(file, frame, line + first_line - 1, shorten(fault))
             if fault
-            else _UnparsedFrame(file, frame, line, file_format, text)
+            else _UnparsedFrame(file, frame, line + first_line - 1, file_format, text)
         )
     if frame < 0:
         raise _no_atoms(file_format)
+
+
+def count_frames(lines: Iterable[str], file_format: str) -> tuple[int, int]:
+    """The numbers of frames and of lines."""
+    counter = itertools.count()
+    counted = map(operator.itemgetter(0), zip(lines, counter, strict=False))
+    return sum(1 for _ in _SPLIT_FORMATS[file_format].split(counted)), next(counter)
 
 
 def _no_atoms(file_format: str) -> ValueError:
@@ -185,11 +227,14 @@ def _record(file: str, frame: int, line: int | None, parsed: Parsed) -> Structur
 
 
 def _numbered(
-    file: str, file_format: str, frames: Iterable[Parsed | str]
+    file: str, file_format: str, frames: Iterable[Parsed | str], first_frame: int | None = None
 ) -> Iterator[StructureRecord | BadRecord]:
-    """Make the records of a file that is not split. A string says why a frame is unusable."""
-    has_atoms = False
-    for frame, parsed in enumerate(frames):
+    """Make the records of a file that is not split. A string says why a frame is unusable.
+
+    With a `first_frame` they are only a part of the file, which need have no atoms.
+    """
+    has_atoms = first_frame is not None
+    for frame, parsed in enumerate(frames, first_frame or 0):
         if isinstance(parsed, str):
             yield BadRecord(file, frame, None, parsed)
         else:
@@ -241,9 +286,39 @@ def parse_records(records: Iterable[RawRecord]) -> Iterator[StructureRecord | Ba
             yield record
 
 
-def _parse_frame(record: _UnparsedFrame) -> StructureRecord | BadRecord:
+def parse_frames(
+    records: Sequence[RawRecord], keys: Sequence[str]
+) -> list[StructureRecord | BadRecord]:
+    """As `parse_records`, but their `atoms` are `Frame`s with the values of these keys."""
+    batch = [
+        k
+        for k, record in enumerate(records)
+        if type(record) is _UnparsedFrame and record[3] == "extxyz" and record.text[-1] == "\n"
+    ]
+    texts: list[Any] = [records[k][-1] for k in batch]
+    simple = dict(zip(batch, ase_formats.parse_extxyz_frames(texts, keys), strict=True))
+    found: list[StructureRecord | BadRecord] = []
+    for k, record in enumerate(records):
+        if (frame := simple.get(k)) is not None:
+            found.append(StructureRecord(*record[:3], frame))  # type: ignore[arg-type]
+            continue
+        if keys and type(record) is _UnparsedFrame and record.file_format == "extxyz":
+            parsed: Iterable[Any] = [_parse_frame(record, ase_formats.parse_whole_extxyz_frame)]
+        else:
+            parsed = parse_records([record])
+        for each in parsed:
+            is_bad = isinstance(each, BadRecord)
+            found.append(
+                each if is_bad else each._replace(atoms=Frame.from_atoms(each.atoms, keys))
+            )
+    return found
+
+
+def _parse_frame(
+    record: _UnparsedFrame, parse: Callable[[str], Parsed] | None = None
+) -> StructureRecord | BadRecord:
     try:
-        parsed = _SPLIT_FORMATS[record.file_format].parse(record.text)
+        parsed = (parse or _SPLIT_FORMATS[record.file_format].parse)(record.text)
     except Exception as error:
         if not is_content_error(error):
             raise

@@ -1,80 +1,42 @@
 """The folder of a dataset: a manifest that describes the job, and the finished shards."""
 
 import contextlib
+import fnmatch
 import hashlib
-import itertools
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, VicinalError
-from ..files import (
-    TEMPORARY_FILES,
-    atomic_write,
-    check_not_an_input,
-    describe_error,
-    reading,
-    writing,
-)
+from ..files import TEMPORARY_FILES, check_not_an_input, writing
+from ..paths import AnyPath, arrow
 from . import shards
+from .shards import ShardId
+from .store import MANIFEST, ShardStore, read_manifest, write_manifest
 
-MANIFEST = "_manifest.json"  # Parquet readers skip names that start with an underscore.
 FRESH_START = "choose another output, or delete that one to start afresh"
 # Raise it when a format is read differently. Shards of the two readings must not be mixed.
 _READERS_VERSION = 2
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
-        is_later = manifest["format_version"] > shards.FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder} is no dataset of vicinal: {MANIFEST}: {describe_error(error)}"
-        ) from None
-    if is_later:
-        raise VicinalError(f"{folder} was written by a later release; upgrade vicinal")
-    return manifest
-
-
-def _size_and_mtime(path: Path) -> tuple[int, int]:
-    with reading(path):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def _sha256(path: Path) -> str:
-    if not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is not a regular file, so a job on it could not be resumed")
-    digest = hashlib.sha256()
-    for part in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
-        with reading(part), part.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()
+_DIGEST_KEYS = {1: "sha256", 2: "digest"}  # by the format
 
 
 class DatasetFolder:
-    """A folder that one job writes to. A `with` block creates or resumes it, and locks it."""
+    """The folder of one job. A `with` block locks it, and `begin` starts or resumes the job."""
 
     def __init__(
-        self, folder: Path, kind: str, settings: dict[str, Any], paths: list[Path]
+        self, folder: AnyPath, kind: str, settings: dict[str, Any], paths: list[AnyPath]
     ) -> None:
-        shards.arrow()
+        arrow()
         check_not_an_input(folder, paths)
-        self._folder, self._paths, self._input_stats = (
-            folder,
-            paths,
-            list(map(_size_and_mtime, paths)),
-        )
-        names = shards.as_valid_utf8(map(str, paths))
-        inputs = [{"file": n, "sha256": _sha256(p)} for n, p in zip(names, paths, strict=True)]
-        wanted = {"format_version": shards.FORMAT_VERSION, "kind": kind, "settings": settings}
-        self._manifest: dict[str, Any] = json.loads(json.dumps(wanted | {"inputs": inputs}))
-        identity = json.dumps([wanted, [each["sha256"] for each in inputs]], sort_keys=True)
-        self._manifest |= {"job": hashlib.sha256(identity.encode()).hexdigest(), "complete": False}
-        self._manifest["readers"] = _READERS_VERSION
+        self._folder, self._marker = folder, TEMPORARY_FILES.replace("*", f"run-{uuid.uuid4().hex}")
+        inputs = [{"file": name} for name in shards.as_valid_utf8(map(str, paths))]
+        wanted = {"format_version": 0, "kind": kind, "settings": json.loads(json.dumps(settings))}
+        self._manifest: dict[str, Any] = wanted | {"inputs": inputs, "job": "", "complete": False}
+        self._earlier: dict[str, Any] | None = None
+        self._rows: list[list[int]] = []  # of each shard of each segment
 
     @property
     def files(self) -> list[str]:
@@ -82,13 +44,17 @@ class DatasetFolder:
         return [each["file"] for each in self._manifest["inputs"]]
 
     @property
-    def job_id(self) -> str:
-        """A hash of the settings and of the contents of the inputs."""
-        return str(self._manifest["job"])
+    def earlier_version(self) -> int | None:
+        """A folder is finished in the format in which it was begun."""
+        return None if self._earlier is None else int(self._earlier["format_version"])
 
     @property
     def has_older_readers(self) -> bool:
         return bool(self._manifest.get("readers", 1) < _READERS_VERSION)
+
+    def store(self, skips_invalid: bool) -> ShardStore:
+        state = (self._manifest[key] for key in ("format_version", "job", "complete"))
+        return ShardStore(self._folder.absolute(), self._marker, *state, skips_invalid)  # type: ignore[call-arg]
 
     def __enter__(self) -> "DatasetFolder":
         folder = self._folder
@@ -96,76 +62,84 @@ class DatasetFolder:
             if folder.exists() and not folder.is_dir():
                 raise InputError(f"{folder} is a file, but a dataset is a folder", FRESH_START)
             folder.mkdir(exist_ok=True)
-            stack.enter_context(_locked(folder))
-            leftovers = set(folder.glob(TEMPORARY_FILES))
-            if (folder / MANIFEST).exists():
-                self._resume(read_manifest(folder))
-            elif set(folder.iterdir()) - leftovers:
+            if isinstance(folder, Path):
+                stack.enter_context(_locked(folder))
+            names = {each.name for each in folder.iterdir()}
+            leftovers = set(fnmatch.filter(names, TEMPORARY_FILES))
+            if MANIFEST in names:
+                self._earlier = read_manifest(folder)
+                self._refuse_other_job()
+            elif names - leftovers:
                 raise InputError(f"{folder} holds other files", "choose a new or an empty folder")
-            else:
-                self._save_manifest()
-            for leftover in leftovers:
-                leftover.unlink()
+            for name in leftovers:
+                (folder / name).unlink(missing_ok=True)
+            (folder / self._marker).open("wb").close()
+            stack.callback(self._remove_marker)
             self._close = stack.pop_all().close
         return self
 
     def __exit__(self, *_error: object) -> None:
         self._close()
 
-    def _resume(self, earlier: dict[str, Any]) -> None:
-        if earlier.get("job") != self.job_id:
-            why = _describe_difference(earlier, self._manifest)
+    def _remove_marker(self) -> None:
+        with contextlib.suppress(OSError):
+            (self._folder / self._marker).unlink()
+
+    def begin(self, version: int, digests: list[str], cuts: dict[str, int]) -> None:
+        """The job's ID is a hash of the settings, and of the contents and the cuts of the inputs."""
+        manifest = self._manifest
+        manifest["format_version"] = version
+        for each, digest in zip(manifest["inputs"], digests, strict=True):
+            each[_DIGEST_KEYS[version]] = digest
+        wanted = {key: manifest[key] for key in ("format_version", "kind", "settings")}
+        identity = json.dumps([wanted, digests, *([cuts] if cuts else [])], sort_keys=True)
+        manifest |= {"job": hashlib.sha256(identity.encode()).hexdigest()}
+        manifest["readers"] = _READERS_VERSION
+        if self._earlier is None:
+            write_manifest(self._folder, manifest)
+        else:
+            self._refuse_other_job()
+            self._manifest = self._earlier
+
+    def _refuse_other_job(self) -> None:
+        assert self._earlier is not None
+        if why := _describe_difference(self._earlier, self._manifest):
             raise InputError(f"{self._folder} holds a job with {why}", FRESH_START)
-        self._manifest = earlier
 
-    def _save_manifest(self) -> None:
-        with atomic_write(self._folder / MANIFEST) as file:
-            file.write(json.dumps(self._manifest, indent=1).encode() + b"\n")
-
-    def check_unchanged(self, index: int) -> None:
-        """Raise if an input has changed. Call it after reading, and before using what was read."""
-        if _size_and_mtime(self._paths[index]) != self._input_stats[index]:
-            raise InputError(f"{self._paths[index]} changed while it was read", "run the job again")
-
-    def stored_metadata(self, number: int) -> dict[str, Any] | None:
-        """The metadata of a shard from an earlier run, or `None` if it must be written again."""
-        path = shards.shard_path(self._folder, number)
-        with contextlib.suppress(*shards.read_errors()), shards.open_shard(path) as shard:
-            for group in range(shard.num_row_groups):  # Reading verifies the checksums.
-                shard.read_row_group(group)
-            metadata = shards.metadata_of(shard)
-            return (
-                metadata if (metadata["job"], metadata["shard"]) == (self.job_id, number) else None
-            )
-        return None
-
-    def first_value(self, number: int, column: str) -> list[Any]:
-        """A column of the first row of a readable shard, or nothing if it has no rows."""
-        with shards.open_shard(shards.shard_path(self._folder, number)) as shard:
-            return list(shard.read([column])[column][:1].to_pylist())
-
-    def save(self, number: int, content: bytes) -> None:
-        if self._manifest["complete"]:  # Its summary may not fit the new shard.
+    def add(self, shard: ShardId, rows: int, content: bytes | None) -> None:
+        """Count the next shard, and save it unless it is in the folder already."""
+        if content is not None:
+            self._check_marker()
+            self.store(False).save(shard, content)
             self._manifest["complete"] = False
-            self._save_manifest()
-        with atomic_write(shards.shard_path(self._folder, number)) as file:
-            file.write(content)
+        self._rows += [[] for _ in range(shard.segment + 1 - len(self._rows))]
+        self._rows[-1].append(rows)
 
-    def finish(
-        self, count: int, summary: dict[str, int], skipped: list[Any], doubts: list[Any]
-    ) -> None:
-        for number in itertools.count(count):  # An earlier run may have had more shards.
-            if not (surplus := shards.shard_path(self._folder, number)).exists():
-                break
-            with writing(surplus):
-                surplus.unlink()
-        outcome = {"complete": True, "shards": count, "summary": summary}
+    def _check_marker(self) -> None:
+        with writing(self._folder):
+            if not (self._folder / self._marker).exists():
+                raise VicinalError(f"another run has taken over {self._folder}")
+
+    def finish(self, summary: dict[str, int], skipped: list[Any], doubts: list[Any]) -> None:
+        self._check_marker()
+        names = {each.name for each in shards.shard_ids(self._rows)}
+        with writing(self._folder):
+            # An earlier run may have had more shards, and a lost worker may have left a file.
+            for path in self._folder.iterdir():
+                is_surplus = shards.NAME.fullmatch(path.name) and path.name not in names
+                is_temporary = fnmatch.fnmatch(path.name, TEMPORARY_FILES)
+                if is_surplus or (is_temporary and path.name != self._marker):
+                    path.unlink(missing_ok=True)
+        outcome = {"complete": True, "shards": len(names), "summary": summary}
         self._manifest |= outcome | {"skipped": [record._asdict() for record in skipped]}
         self._manifest["doubts"] = [doubt._asdict() for doubt in doubts]
-        self._save_manifest()
+        if self._manifest["format_version"] > 1:
+            self._manifest["shard_rows"] = self._rows
+        write_manifest(self._folder, self._manifest)
 
 
 def _describe_difference(earlier: dict[str, Any], wanted: dict[str, Any]) -> str:
+    """It is empty if they agree. Until `wanted` has its ID, the contents are not compared."""
     if earlier.get("kind") != wanted["kind"]:
         return f"another command, {earlier.get('kind')}"
     for name in wanted["settings"] | earlier["settings"]:
@@ -174,10 +148,13 @@ def _describe_difference(earlier: dict[str, Any], wanted: dict[str, Any]) -> str
             return f"other settings: {name} was {before}, and is now {value}"
     if len(earlier["inputs"]) != len(wanted["inputs"]):
         return f"other inputs: {len(earlier['inputs'])} files, not {len(wanted['inputs'])}"
+    if wanted["job"] in ("", earlier.get("job")):
+        return ""
+    key = _DIGEST_KEYS[wanted["format_version"]]
     for old, new in zip(earlier["inputs"], wanted["inputs"], strict=True):
-        if old["sha256"] != new["sha256"]:
+        if old[key] != new[key]:
             return f"other inputs: {new['file']} does not hold what {old['file']} held"
-    return "other settings"
+    return "the same inputs cut otherwise, as a database is once it moves to an object store"
 
 
 @contextlib.contextmanager

@@ -3,20 +3,24 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...errors import VicinalError
+from ..paths import AnyPath, arrow
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest
+NAME = re.compile(r"part-\d{8,}(_\d{5,})?\.parquet")
 _METADATA_KEY = "vicinal"
 _LOCATION_COLUMNS = {"file": "string", "frame": "int64", "line": "int64"}
-# Brackets mark a list with one entry for each pair. `shifts` and `vectors` have three for each.
+# Brackets mark a list. Those of `TRIPLE_COLUMNS` hold rows of three numbers, one after another.
 _COLUMNS = {
     "neighbors": _LOCATION_COLUMNS
     | {"num_atoms": "int32", "cutoff": "float64", "i": "[int32]", "j": "[int32]"}
-    | {"shifts": "[int32]", "vectors": "[float64]", "distances": "[float64]"},
+    | {"shifts": "[int32]", "vectors": "[float64]", "distances": "[float64]"}
+    | {"numbers": "[int32]", "positions": "[float64]", "cell": "[float64]", "pbc": "[bool]"}
+    | {"energy": "float64", "forces": "[float64]", "stress": "[float64]"},
     "validate": _LOCATION_COLUMNS
     | {"code": "string", "severity": "string", "atom": "int64", "partner": "int64"}
     | {"message": "string", "remedy": "string"},
@@ -25,23 +29,52 @@ _COLUMNS = {
     | {"device": "string", "smarts": "string"},
 }
 _OPTIONAL_COLUMNS = ("vectors", "distances", "smarts")  # Each is written if its setting is on.
+ATOM_COLUMNS, PROPERTY_COLUMNS = (
+    ("numbers", "positions", "cell", "pbc"),
+    ("energy", "forces", "stress"),
+)
+TRIPLE_COLUMNS = ("shifts", "vectors", "positions", "cell", "forces", "stress")
+# Of Parquet's encodings, these gave the shortest time and the smallest files for crystals. Floats
+# are left whole, so that the compressor finds the distance that a pair shares with its reverse.
+_ENCODINGS = {"i": "BYTE_STREAM_SPLIT", "j": "BYTE_STREAM_SPLIT", "shifts": "DELTA_BINARY_PACKED"}
+_LEVELS = {"distances": -1}
 
 
-def arrow() -> Any:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise VicinalError(
-            "Parquet needs PyArrow: run pip install '.[datasets]' in vicinal's repository"
-        ) from None
-    return pyarrow
+class ShardId(NamedTuple):
+    """Most segments of a job give one shard. In format 1, each shard counts as a segment."""
+
+    segment: int
+    part: int = 0
+
+    @property
+    def name(self) -> str:
+        """The names sort in the order of the rows."""
+        return f"part-{self.segment:08d}{f'_{self.part:05d}' if self.part else ''}.parquet"
+
+    def as_metadata(self) -> dict[str, int]:
+        return {"shard": self.segment} | ({"part": self.part} if self.part else {})
+
+    def is_in(self, metadata: dict[str, Any], job_id: str) -> bool:
+        return (metadata["job"], metadata["shard"], metadata.get("part", 0)) == (job_id, *self)
+
+
+def shard_ids(shard_rows: list[list[int]]) -> Iterator[ShardId]:
+    for segment, rows in enumerate(shard_rows):
+        yield from (ShardId(segment, part) for part in range(len(rows)))
+
+
+def has_column(name: str, settings: dict[str, Any]) -> bool:
+    if name in ATOM_COLUMNS:
+        return bool(settings.get("atoms"))
+    if name in PROPERTY_COLUMNS:
+        return name in settings.get("properties", ())
+    return name not in _OPTIONAL_COLUMNS or bool(settings[name])
 
 
 def schema_for(kind: str, settings: dict[str, Any]) -> Any:
     pa, fields = arrow(), []
     for name, alias in _COLUMNS[kind].items():
-        if name not in _OPTIONAL_COLUMNS or settings[name]:
+        if has_column(name, settings):
             element = pa.type_for_alias(alias.strip("[]"))
             list_type = pa.large_list(pa.field("element", element, nullable=False))
             fields.append(pa.field(name, list_type, False) if "[" in alias else (name, element))
@@ -53,19 +86,28 @@ class ShardWriter:
 
     def __init__(self, kind: str, settings: dict[str, Any]) -> None:
         pa, self._schema = arrow(), schema_for(kind, settings)
-        self._sink = pa.BufferOutputStream()
+        self._sink, self.rows = pa.BufferOutputStream(), 0
         scalars = [each.name for each in self._schema if not pa.types.is_large_list(each.type)]
+        names = {
+            name: name if name in scalars else f"{name}.list.element" for name in self._schema.names
+        }
         self._writer = pa.parquet.ParquetWriter(
             self._sink,
             self._schema,
             compression="zstd",
+            compression_level={path: _LEVELS.get(name, 1) for name, path in names.items()},
+            column_encoding={
+                names[name]: _ENCODINGS[name]
+                for name in _ENCODINGS
+                if name in names and name not in scalars
+            },
             use_dictionary=scalars,
             write_statistics=scalars,
             write_page_checksum=True,
         )
 
-    def add(self, columns: dict[str, Any]) -> None:
-        """Add a row group. Pass a list column as `(offsets, values)`."""
+    def add(self, columns: dict[str, Any], group_rows: int | None = None) -> None:
+        """Add one row group, or some of `group_rows` each. A list column is `(offsets, values)`."""
         pa, arrays = arrow(), []
         for field in self._schema:
             values = columns[field.name]
@@ -74,21 +116,24 @@ class ShardWriter:
             else:
                 arrays.append(pa.array(values, field.type))
         if len(arrays[0]):
-            self._writer.write_table(pa.table(arrays, schema=self._schema))
+            self._writer.write_table(pa.table(arrays, schema=self._schema), group_rows)
+            self.rows += len(arrays[0])
 
     def finish(self, metadata: dict[str, Any]) -> bytes:
-        text = json.dumps({"format_version": FORMAT_VERSION} | metadata)
+        text = json.dumps(metadata)
         self._writer.add_key_value_metadata({_METADATA_KEY: text})
         self._writer.close()
         return bytes(self._sink.getvalue().to_pybytes())
 
 
 @contextlib.contextmanager
-def open_shard(path: Path) -> Iterator[Any]:
+def open_shard(path: AnyPath, footer: Any = None) -> Iterator[Any]:
+    """`footer` is the `metadata` of the same shard, if it was opened before."""
     # Arrow opens the file itself. If one of its threads released a Python file while the
     # interpreter exits, the process would abort.
-    with arrow().OSFile(os.fsencode(path)) as file:
-        yield arrow().parquet.ParquetFile(file, page_checksum_verification=True)
+    file = arrow().OSFile(os.fsencode(path)) if isinstance(path, Path) else path.open_native()
+    with file:
+        yield arrow().parquet.ParquetFile(file, metadata=footer, page_checksum_verification=True)
 
 
 def metadata_of(shard: Any) -> dict[str, Any]:
@@ -98,10 +143,6 @@ def metadata_of(shard: Any) -> dict[str, Any]:
 def read_errors() -> tuple[type[Exception], ...]:
     """The exceptions that reading a damaged shard may raise."""
     return OSError, ValueError, KeyError, TypeError, arrow().ArrowException
-
-
-def shard_path(folder: Path, number: int) -> Path:
-    return folder / f"part-{number:08d}.parquet"
 
 
 def as_valid_utf8(texts: Iterable[str]) -> list[str]:
