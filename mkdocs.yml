@@ -41,6 +41,7 @@ nav:
       - command-line.md
       - files.md
       - datasets.md
+      - clusters.md
   - Switching:
       - switching/index.md
       - ASE: switching/ase.md

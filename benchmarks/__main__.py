@@ -25,6 +25,7 @@ SECTIONS = (
     "substructures",
     "screening",
     "datasets",
+    "clusters",
 )
 PACKAGES = (
     "numba",

@@ -34,9 +34,8 @@ def frames(tmp_path, monkeypatch):
         atoms.pbc[2], atoms.calc = seed % 5 > 0, EMT()
         results = {name: atoms.calc.get_property(name, atoms) for name in LABELS}
         atoms.calc = SinglePointCalculator(atoms, **results)
-        atoms.info |= [{}, {"name": "a b"}, {"note": {"a": [1]}}][
-            seed % 3
-        ]  # Each is parsed otherwise.
+        # Each of these comments takes another way through the parser.
+        atoms.info |= [{}, {"name": "a b"}, {"note": {"a": [1]}}][seed % 3]
         made.append(atoms)
     ase.io.write("set.extxyz", made)
     return ase.io.read("set.extxyz", ":")
@@ -95,7 +94,8 @@ def test_rows_are_the_callers_own_and_bad_indices_are_named():
         data["i"]
     with pytest.raises(InputError, match="columns must be"):
         data.row(0, ["forces"])
-    empty = datasets.validate("set.extxyz", "problems")
+    ase.io.write("sound.extxyz", ase.build.bulk("Cu"))
+    empty = datasets.validate("sound.extxyz", "problems")
     assert empty and len(empty) == 0
     assert datasets.load(ROOT / "tests/data/dataset-format-1.parquet")[-1]["j"].tolist() == [1, 0]
 
@@ -106,9 +106,8 @@ def test_batches_from_a_loaders_workers_equal_a_fresh_search(frames, context):
         "set.extxyz", "out", (2.6, 3.0), properties=LABELS, sort=True, distances=True
     )
     data, seen = StructureDataset("out", 3.0), []
-    assert (
-        data[-1]["energy"] == frames[-1].get_potential_energy()
-    )  # A fork inherits what this read.
+    # A fork inherits what this reads.
+    assert data[-1]["energy"] == frames[-1].get_potential_energy()
     workers = {"num_workers": 2, "multiprocessing_context": context} if context else {}
     for batch in DataLoader(
         data, 5, sampler=ShardSampler(data), collate_fn=data.collate, **workers

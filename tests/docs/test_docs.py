@@ -45,7 +45,7 @@ def one_torch_thread():
 @pytest.mark.parametrize("page", SNIPPETS)
 def test_snippets(page, any_command, capsys):
     shutil.copytree(ROOT / "examples", "examples")
-    namespace = {}
+    namespace = {"__name__": "__main__"}
     for block in SNIPPETS[page]:
         if block.language == "python":
             block.run(namespace)

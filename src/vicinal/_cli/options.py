@@ -88,7 +88,7 @@ def read_output(arguments: dict[str, Any], suffix: str | None) -> AnyPath | None
     ):
         names = f"NAME{suffix}, or " * bool(suffix) + "NAME.parquet for a folder of Parquet"
         raise typer.BadParameter(f"the output must be named {names}; got {output}")
-    return output  # type: ignore[no-any-return]
+    return output
 
 
 def is_dataset(output: AnyPath | None) -> bool:

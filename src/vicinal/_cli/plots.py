@@ -6,9 +6,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from .._datasets.jobs.job import Totals
 from .._datasets.jobs.neighbors import NeighborJob
 from .._datasets.jobs.radial import ALL_ATOMS, MAX_ELEMENTS, as_arrays, bin_edges
-from .._datasets.jobs.runner import Totals
 from ..errors import InputError
 
 PLOT_FORMAT_VERSION = 1

@@ -240,4 +240,4 @@ def _write(
     switches = as_switch("skip_invalid", skip_invalid), as_switch("progress", progress)
     shared = None if shared is None else as_switch("shared_files", shared)
     JobRunner(as_paths(files), as_path(output), client, *switches, shared).execute(job)
-    return Dataset(output)
+    return Dataset(output)  # type: ignore[arg-type]

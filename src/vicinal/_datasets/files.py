@@ -18,7 +18,7 @@ from .paths import AnyPath, RemotePath, as_path
 
 _COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 TEMPORARY_FILES = ".vicinal-*.tmp"
-PathTypes = str | os.PathLike | RemotePath
+PathTypes = str | os.PathLike | RemotePath  # type: ignore[type-arg]
 _MAX_QUOTE = 200  # In characters.
 
 
@@ -165,7 +165,7 @@ def sha256_of(path: AnyPath) -> bytes:
         parts = sorted(filter(Path.is_file, path.rglob("*")))  # type: ignore[assignment]
     for part in parts:
         with reading(part), part.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type]
+            hashlib.file_digest(file, lambda: digest)  # type: ignore[call-overload]
     return digest.digest()
 
 

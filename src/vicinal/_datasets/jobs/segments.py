@@ -138,7 +138,7 @@ class JobPlan:
             yield Segment(number, *rest)
 
     def _segments(self, names: list[str]) -> Iterator[tuple[Any, int, int]]:
-        small, weight, limit = [], 0, _FULL_SHARDS * self._block_bytes  # type: ignore[var-annotated]
+        small, weight, limit = [], 0, _FULL_SHARDS * self._block_bytes
         for index, source in enumerate(self._inputs):
             source, is_small = source._replace(name=names[index]), len(self._begins(source)) == 1
             if is_small:

@@ -45,11 +45,11 @@ def parse_simple_frames(texts: Sequence[str], keys: Sequence[str] = ()) -> list[
     for position, text in enumerate(texts):
         _, comment, rows = (text if text[-1] == "\n" else text + "\n").split("\n", 2)
         try:
-            properties, *parts = _parse_comment(comment, keys)
+            properties, cell, pbc, info = _parse_comment(comment, keys)
         except (ValueError, TypeError, LookupError):
             continue
         if rows:
-            groups.setdefault(properties, []).append(_Header(position, rows, *parts))
+            groups.setdefault(properties, []).append(_Header(position, rows, cell, pbc, info))
     frames: list[Frame | None] = [None] * len(texts)
     for properties, headers in groups.items():
         if (row_dtype := _row_dtype(properties)) is not None:
@@ -60,10 +60,10 @@ def parse_simple_frames(texts: Sequence[str], keys: Sequence[str] = ()) -> list[
 def _parse_comment(comment: str, keys: Sequence[str]) -> tuple[str, Any, Any, dict[str, Any]]:
     """The columns, the cell, the pbc, and the name and the wanted values."""
     if (words := _plain_words(comment)) is not None:  # ASE parses one character at a time.
-        lattice, pbc = words.get("Lattice"), words.get("pbc")
-        if (pbc is None or pbc in _PBC) and "name" not in words:
+        lattice, letters = words.get("Lattice"), words.get("pbc")
+        if (letters is None or letters in _PBC) and "name" not in words:
             cell = _NO_CELL if lattice is None else _as_numbers(lattice).reshape(3, 3)
-            pbc = _PBC[pbc or ("F F F" if lattice is None else "T T T")]
+            pbc = _PBC[letters or ("F F F" if lattice is None else "T T T")]
             values = {key: _as_numbers(words[key]) for key in keys if key in words}
             return words.get("Properties", _LEADING_COLUMNS), cell, pbc, values
     from ase.io.extxyz import key_val_str_to_dict
@@ -82,6 +82,8 @@ def _plain_words(comment: str) -> dict[str, str] | None:
         return None
     words, length = {}, 0
     for entry, key, quoted, bare in _ENTRY.findall(comment):
+        if key in words:
+            return None
         words[key], length = quoted or bare, length + len(entry)
     return words if length == len(comment) else None
 

@@ -300,7 +300,8 @@ def parse_frames(
     found: list[StructureRecord | BadRecord] = []
     for k, record in enumerate(records):
         if (frame := simple.get(k)) is not None:
-            found.append(StructureRecord(*record[:3], frame))  # type: ignore[arg-type]
+            assert isinstance(record, _UnparsedFrame)
+            found.append(StructureRecord(record.file, record.frame, record.line, frame))
             continue
         if keys and type(record) is _UnparsedFrame and record.file_format == "extxyz":
             parsed: Iterable[Any] = [_parse_frame(record, ase_formats.parse_whole_extxyz_frame)]

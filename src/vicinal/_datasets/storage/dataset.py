@@ -16,7 +16,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..files import BadRecord, Doubt, describe_error, reading
-from ..paths import as_path
+from ..paths import arrow, as_path
 from . import shards
 from .shards import ShardId
 from .store import read_manifest
@@ -142,11 +142,11 @@ class Dataset:
         """
         tables, empty = list(self.batches(columns)), shards.schema_for(self.kind, self.settings)
         if tables:
-            return shards.arrow().concat_tables(tables)
+            return arrow().concat_tables(tables)
         return empty.empty_table().select(empty.names if columns is None else columns)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Yield each row as a dict. Lists become arrays, and those of vectors have three columns."""
+        """Yield each row as a dict. Lists become arrays, with three columns for vectors."""
         for table in self.batches():
             columns = _as_columns(table)
             for k in range(table.num_rows):

@@ -86,7 +86,7 @@ class DatasetFolder:
             (self._folder / self._marker).unlink()
 
     def begin(self, version: int, digests: list[str], cuts: dict[str, int]) -> None:
-        """The job's ID is a hash of the settings, and of the contents and the cuts of the inputs."""
+        """The job's ID is a hash of the settings, and of the inputs' contents and cuts."""
         manifest = self._manifest
         manifest["format_version"] = version
         for each, digest in zip(manifest["inputs"], digests, strict=True):
