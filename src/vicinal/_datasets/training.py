@@ -115,8 +115,9 @@ class ShardSampler(torch.utils.data.Sampler[int]):
 
     Args:
         seed: all ranks must have the same one.
-        rank, world_size: for distributed training. The ranks get different structures, and equally
-            many, so a pass leaves out fewer than `world_size`.
+        rank: the number of this process, in distributed training.
+        world_size: how many ranks there are. They get different structures, and equally many, so
+            a pass leaves out fewer than `world_size`.
 
     Examples:
         >>> import ase.build
