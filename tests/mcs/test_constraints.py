@@ -8,7 +8,7 @@ import warnings
 import ase.build
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
@@ -27,6 +27,7 @@ def found(plains, chain=(), **options):
     try:
         common = mcs.find([each.graph() for each in plains], seed=seed, **options)
     except vicinal.InputError as error:
+        assume("match_bond_stereo needs" not in str(error) or "bonds" not in options)
         assert "seed" in str(error)
         return None
     assert common.optimal
@@ -79,6 +80,22 @@ def test_pairs_and_all_their_maps_equal_brute_force(seed):
         ]
         assert costs[0] == pytest.approx(min(squared_sum(plains, each) for each in maps), abs=1e-6)
         assert (np.diff(costs) > -1e-6).all()
+
+
+def test_a_single_bond_does_not_join_an_e_to_a_z():
+    series = ["CCCC", "C/C=C/CC", "C/C=C\\CC"]
+    with pytest.raises(vicinal.InputError, match="tells double bonds from the others"):
+        mcs.find(series, bonds="any", match_bond_stereo=True)
+    assert mcs.find(series, match_bond_stereo=True).num_bonds == 2
+    assert mcs.find(series[:2] * 2, bonds="any", match_bond_stereo=True).num_bonds == 3
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_bridging_hydrogen_is_no_twin_of_a_terminal_one(copies):
+    borane = mcs.Graph([5, 1, 1], [(0, 1), (0, 2)])
+    bridged = mcs.Graph([5, 1, 1, 1, 13], [(0, 1), (0, 2), (0, 3), (3, 4)])
+    maps = mcs.find([borane] * copies + [bridged]).all_maps()
+    assert sorted(3 in each[-1] for each in maps) == [False, True]
 
 
 @pytest.mark.bounds_build

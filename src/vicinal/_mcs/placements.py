@@ -13,10 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from . import rules
 from .cpu.proposals import Proposals, score_of
 from .molecules.library import MoleculeLibrary
-from .molecules.tables import ATOM_KIND, ATOM_LABEL, BOND_LABEL, UNMATCHABLE_BOND
+from .molecules.tables import (
+    ATOM_KIND,
+    ATOM_LABEL,
+    BOND_KIND,
+    BOND_LABEL,
+    NOT_DOUBLE,
+    UNMATCHABLE_BOND,
+)
 
 _MAX_COMPARED = 2000  # More candidates for one atom are not compared with each other in advance.
 
@@ -27,6 +35,7 @@ def find_placed(
     molecules: MoleculeLibrary, required: int, timeout: float | None
 ) -> tuple[int, np.ndarray, bool]:
     """The best answer's number of atoms, its maps, and whether the search finished."""
+    _check_stereo_carries_over(molecules)
     order, floor = by_size(molecules, np.arange(len(molecules.sizes()))), 0
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     best_atoms, best = 0, np.empty((len(order), 0), np.int64)
@@ -45,6 +54,19 @@ def find_placed(
     except TimeoutError:
         return best_atoms, best, False
     return best_atoms, best, True
+
+
+def _check_stereo_carries_over(molecules: MoleculeLibrary) -> None:
+    """Targets are compared only with the query, whose single bond could match both an E and a Z."""
+    if molecules.flags & (rules.BOND_TABLE | rules.FROM_SMALLEST) != rules.BOND_TABLE:
+        return
+    labels, kinds = np.unique(molecules.tables.bonds[:, [BOND_LABEL, BOND_KIND]], axis=0).T
+    if (np.bincount(labels)[labels[kinds == NOT_DOUBLE]] > 2).any():
+        raise InputError(
+            "for three or more molecules, match_bond_stereo needs a rule for bonds that tells "
+            "double bonds from the others",
+            "use bonds='order', or search them in pairs",
+        )
 
 
 def by_size(molecules: MoleculeLibrary, members: np.ndarray) -> np.ndarray:

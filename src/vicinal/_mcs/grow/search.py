@@ -35,7 +35,7 @@ from ..core.bitgraph import (
 from ..core.constraints import keeps_fusion
 from ..core.layout import BEST_SCORE, DEPTH
 from ..core.search import McsSearch, must_pause, number_rows, save_best, score_of, set_rows
-from ..molecules.tables import MAX_SIZE, degree_of, ends_of, is_hydrogen, is_stereocentre
+from ..molecules.tables import MAX_SIZE, degree_of, ends_of, is_stereocentre, is_terminal_hydrogen
 from ..rules import PAIR_TESTS, PROPOSES, STRICT_FUSION
 from .containment import begin_containment, check_containment, ranking_of
 from .layout import (
@@ -258,6 +258,6 @@ def _is_plain_leaf(search: McsSearch, query: BitGraph, frame: Any, atom: int) ->
     """Whether it is a leaf outside the fragment, for which any other of its class could stand."""
     if search.flags & PAIR_TESTS:
         return False
-    if search.flags & PROPOSES and not is_hydrogen(query.molecule, atom):
+    if search.flags & PROPOSES and not is_terminal_hydrogen(query.molecule, atom):
         return False
     return degree_of(query.molecule, atom) == 1 and not contains(frame[ATOMS], atom)

@@ -18,7 +18,7 @@ from ..._runtime.numba.native import window
 from ..core.bitgraph import BitGraph, neighbors_via
 from ..core.constraints import separation
 from ..core.search import McsSearch
-from ..molecules.tables import is_hydrogen, is_stereocentre
+from ..molecules.tables import is_stereocentre, is_terminal_hydrogen
 from ..rules import CLOSEST_POSE, EVERY_HYDROGEN, PAIR_TESTS, POSES, PROPOSES, RING_FUSION
 from .layout import ASSIGNMENT_TOTALS, LEAF_ATOMS, LEAF_BONDS, LEAF_GAINS, MAX_LEAVES
 from .partial import (
@@ -114,7 +114,7 @@ def _can_assign(
         return False
     if search.flags & PROPOSES:  # Other orders are other answers, except those of hydrogens.
         for leaf in ends:
-            if search.flags & EVERY_HYDROGEN or not is_hydrogen(graph.molecule, leaf):
+            if search.flags & EVERY_HYDROGEN or not is_terminal_hydrogen(graph.molecule, leaf):
                 return False
     return not search.flags & RING_FUSION or not group & pair.fused[k]
 

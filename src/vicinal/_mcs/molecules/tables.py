@@ -85,8 +85,8 @@ def is_stereocentre(molecule: Molecule, atom: int) -> bool:
 
 
 @helper
-def is_hydrogen(molecule: Molecule, atom: int) -> bool:
-    return molecule.atoms[ATOM_COLUMNS * atom + ELEMENT] == 1
+def is_terminal_hydrogen(molecule: Molecule, atom: int) -> bool:
+    return molecule.atoms[ATOM_COLUMNS * atom + ELEMENT] == 1 and degree_of(molecule, atom) == 1
 
 
 @helper
