@@ -8,7 +8,7 @@ import warnings
 import ase.build
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
@@ -118,6 +118,7 @@ def test_sets_and_all_their_maps_equal_brute_force(seed, count, threshold):
 @pytest.mark.bounds_build
 @fewer(2)
 @given(seeds)
+@example(seed=3508237269)  # The most promising component has lost all of its partners.
 def test_larger_pairs_agree_with_growth_in_any_order_and_with_any_pauses(monkeypatch, seed):
     """A third molecule that equals the second changes nothing, but takes the other method."""
     random = np.random.default_rng(seed)

@@ -198,7 +198,7 @@ def _next_root(search: McsSearch, pair: GraphPair) -> None:
         sets[USABLE_BONDS] &= ~pair.query.incident[root]
     graphs, component = (pair.query, pair.target), sets[0]
     for k in range(1, -1, -1):  # The query comes last, so its component is kept.
-        component = _prune_components(search, graphs[k], graphs[1 - k], k)
+        component = _prune_components(search, pair, graphs[k], graphs[1 - k], k)
     find_pendants(search, pair.query, 0, component)
     best_rarity = best_merit = 0.0
     for atom in component:
@@ -214,7 +214,9 @@ def _next_root(search: McsSearch, pair: GraphPair) -> None:
 
 
 @helper
-def _prune_components(search: McsSearch, own: BitGraph, other: BitGraph, k: int) -> Bits:
+def _prune_components(
+    search: McsSearch, pair: GraphPair, own: BitGraph, other: BitGraph, k: int
+) -> Bits:
     """Drop the components that cannot beat the best answer, and return the most promising one.
 
     `k` is 0 if `own` is the query, and 1 if it is the target.
@@ -229,12 +231,23 @@ def _prune_components(search: McsSearch, own: BitGraph, other: BitGraph, k: int)
         bound = score_of(search, size_of(usable), size_of(atoms))
         if bound > score_to_beat(search):  # Most components fail on their size alone.
             bound = score_bound(search, own, other, (atoms, usable), other_part)
-        if bound <= score_to_beat(search):
+        if bound <= score_to_beat(search) or (k == 0 and _has_lost_partners(search, pair, atoms)):
             sets[USABLE_ATOMS + k] &= ~atoms
             sets[USABLE_BONDS + k] &= ~bonds
         elif bound > best_bound:
             best_component, best_bound = atoms, bound
     return best_component
+
+
+@helper
+def _has_lost_partners(search: McsSearch, pair: GraphPair, atoms: Bits) -> bool:
+    """The bound counts labels, but all partners that the constraints allow may be gone."""
+    if not search.flags & PAIR_TESTS:
+        return False
+    for atom in atoms:  # noqa: SIM110  A kernel has no generators.
+        if possible_partners(search, pair, atom):
+            return False
+    return True
 
 
 @helper
