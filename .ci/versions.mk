@@ -8,6 +8,8 @@ OLDEST := .venv/oldest-frameworks
 NEWEST_PYTHON := 3.15
 # The lower bounds of the extras `torch` and `jax`, as exact versions.
 OLDEST_FRAMEWORKS := $(shell sed -nE 's/^(torch|jax) = \["\1>=([0-9.]+)"\]$$/\1==\2/p' pyproject.toml)
+# The examples of `vicinal.torch` write and read a dataset.
+OLDEST_ARROW := $(shell sed -nE 's/^datasets = .*"pyarrow>=([0-9.]+)".*/pyarrow==\1/p' pyproject.toml)
 
 .PHONY: install-versions test-versions test-newest-python test-oldest-frameworks
 
@@ -32,6 +34,6 @@ $(NEWEST)/installed: .ci/versions.mk pyproject.toml
 $(OLDEST)/installed: .ci/versions.mk pyproject.toml | $(BIN)/python
 	$(if $(word 2,$(OLDEST_FRAMEWORKS)),,$(error pyproject.toml has no lower bound for torch or jax))
 	$(BIN)/python -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) --editable . $(OLDEST_FRAMEWORKS) \
+	$(@D)/bin/python $(PIP_INSTALL) --editable . $(OLDEST_FRAMEWORKS) $(OLDEST_ARROW) \
 		array-api-strict hypothesis pytest
 	touch $@
