@@ -132,6 +132,23 @@ def test_workers_without_access_get_their_data_from_the_caller(client, any_comma
     assert "cannot reach" in any_command(*line, "-o", "refused", "--shared-files")[0]
 
 
+def hide_a_middle_input():
+    on_this_worker(files.InputFile, "is_unchanged", lambda each: each.name != FILES[2])
+
+
+def test_shared_files_never_falls_back(client):
+    client.run(hide_a_middle_input)
+    with pytest.raises(VicinalError, match="a worker cannot reach"):
+        datasets.neighbors(FILES, "out", 3.0, client=client, shared_files=True)
+
+
+def test_many_files_that_cannot_be_cut_stay_with_the_workers(client, monkeypatch):
+    ase.io.write("long.traj", ase.io.read("a.xyz", ":"))
+    monkeypatch.setattr(runner.DaskExecutor, "threads", lambda _: 128)
+    forbid_the_caller(monkeypatch)
+    assert len(datasets.neighbors(["long.traj"] * 5, "shared", 3.0, client=client)) == 600
+
+
 def test_a_large_file_that_cannot_be_cut_is_spread_by_the_caller(client, monkeypatch):
     ase.io.write("long.traj", ase.io.read("a.xyz", ":"))
     datasets.neighbors("long.traj", "alone", 3.0)
@@ -248,6 +265,20 @@ def test_a_later_run_takes_over_a_folder_that_has_no_lock(store, monkeypatch):
     with pytest.raises(VicinalError, match="another run has taken over"):
         datasets.neighbors("a.xyz", "s3://data/twice", 3.0)
     assert len(datasets.load("s3://data/twice")) == 120
+
+
+def test_a_run_that_is_taken_over_during_its_scan_writes_nothing(store, monkeypatch):
+    plan = structure_job.StructureJob.plan
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(structure_job.StructureJob, "plan", plan)
+        datasets.neighbors("a.xyz", "s3://data/early", 2.0)
+        return plan(*arguments)
+
+    monkeypatch.setattr(structure_job.StructureJob, "plan", meanwhile)
+    with pytest.raises(VicinalError, match="another run has taken over"):
+        datasets.neighbors("a.xyz", "s3://data/early", 3.0)
+    assert datasets.load("s3://data/early").settings["cutoffs"] == [2.0]
 
 
 def test_the_tasks_are_few_and_hold_no_data(client, monkeypatch):

@@ -3,11 +3,13 @@
 import gzip
 import shutil
 import sqlite3
+import tempfile
 from pathlib import Path
 
 import ase.build
 import ase.db
 import ase.io
+import ase.neighborlist
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,6 +21,7 @@ from tests.helpers.structure_files import SAMPLES
 from vicinal import InputError, VicinalError, datasets
 from vicinal._datasets.files import BadRecord, InputFile
 from vicinal._datasets.jobs import segments, structure_job
+from vicinal._datasets.readers import databases
 from vicinal._datasets.readers.structure_files import FrameReader
 
 DUMP = """ITEM: TIMESTEP
@@ -146,6 +149,68 @@ def test_databases_give_their_rows_in_order(monkeypatch, name, deleted, chunk_by
     assert (len(contents("out")) > 6) == (chunk_bytes == 3000)
     assert {path.name: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
     assert ase.db.connect(name).count() == len(data)  # The job has closed it.
+
+
+@pytest.mark.parametrize("after_the_scan", [False, True])
+def test_a_locked_database_stops_the_job_and_loses_no_row(monkeypatch, after_the_scan):
+    write_database("set.db", molecules(20))
+    other = sqlite3.connect("set.db", isolation_level=None)
+    connect, segments_of_plan = sqlite3.connect, segments.JobPlan.segments
+
+    def locking(*arguments):
+        other.execute("BEGIN EXCLUSIVE")
+        return segments_of_plan(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", lambda path, **_: connect(path, timeout=0))
+        if after_the_scan:
+            patch.setattr(segments.JobPlan, "segments", locking)
+        else:
+            other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(VicinalError, match=r"cannot read .*set.db: database is locked"):
+            datasets.neighbors("set.db", "out", 2.6, skip_invalid=True)
+    other.close()
+    assert len(datasets.neighbors("set.db", "out", 2.6)) == 20
+
+
+@pytest.mark.parametrize("failing_row", [0, 3, 6])
+def test_a_read_that_fails_once_neither_hides_behind_a_shard_nor_stays(monkeypatch, failing_row):
+    write_database("set.db", molecules(20))
+    datasets.neighbors("set.db", "out", 2.6)
+    before, read_rows = contents("out"), databases.read_rows
+
+    def failing(path, file_format, keys):
+        yield from list(read_rows(path, file_format, keys))[: failing_row if 1 in keys else None]
+        if 1 in keys:
+            raise ValueError("garbled")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(databases, "read_rows", failing)
+        with pytest.raises(InputError, match=f"frames {failing_row} to 6 cannot be read: garbled"):
+            datasets.neighbors("set.db", "out", 2.6)
+        assert contents("out") == before
+        assert len(datasets.neighbors("set.db", "out", 2.6, skip_invalid=True)) == 13 + failing_row
+    datasets.neighbors("set.db", "out", 2.6)
+    assert contents("out") == before
+
+
+@fewer(40)
+@given(seed=seeds)
+def test_any_row_of_any_inputs_has_its_own_atoms(seed):
+    random, folder = np.random.default_rng(seed), Path(tempfile.mkdtemp(dir="."))
+    files, expected = [], []
+    for k, suffix in enumerate(random.choice(["extxyz", "db", "aselmdb", "traj"], 3)):
+        frames = molecules(40)[random.integers(40) :]
+        ase.io.write(name := str(folder / f"{k}.{suffix}"), frames)
+        files, expected = [*files, name], expected + frames
+    cutoffs = (1.2, 2.6)[random.integers(2) :]
+    data = datasets.neighbors(files, folder / "out", cutoffs, atoms=True)
+    assert len(data) == len(cutoffs) * len(expected)
+    for k in random.integers(len(data), size=10):
+        row, atoms = data[k], expected[k // len(cutoffs)]
+        np.testing.assert_allclose(row["positions"], atoms.positions, atol=1e-7)
+        theirs = ase.neighborlist.neighbor_list("j", atoms, cutoffs[k % len(cutoffs)])
+        assert sorted(row["j"]) == sorted(theirs)
 
 
 def test_a_database_is_read_by_the_command_with_no_dataset(neighbors_command):

@@ -83,6 +83,21 @@ def test_labels_under_other_keys_and_missing_ones(frames, any_command):
     assert "need -o" in str(any_command("neighbors", "ref.extxyz", "--cutoff=3", "--atoms"))
 
 
+@pytest.mark.parametrize(
+    ("comment", "cause"),
+    [
+        ("energy -76.32", "its energy is a flag"),
+        ("energy=F", "its energy is a flag"),
+        ("energy=1 Properties=species:S:1:pos:R:3:q:R:1:q:R:1", "cannot be read"),
+    ],
+)
+def test_a_frame_with_a_faulty_comment_is_a_bad_record(comment, cause):
+    Path("odd.xyz").write_text(f"1\nenergy=2\nH 0 0 0\n1\n{comment}\nH 0 0 0 1 1\n")
+    data = datasets.neighbors("odd.xyz", "out", 3.0, properties="energy", skip_invalid=True)
+    (record,) = data.skipped
+    assert [row["energy"] for row in data] == [2] and cause in record.message
+
+
 def test_rows_are_the_callers_own_and_bad_indices_are_named():
     data = datasets.neighbors("set.extxyz", "out", 3.0, atoms=True, pbc=False)
     data[0]["positions"][:] = 99
@@ -142,7 +157,12 @@ def test_ranks_get_equally_many_different_structures_in_a_new_order(monkeypatch,
     monkeypatch.setattr(training, "_SHARDS_MIXED", 2)
     data = StructureDataset(datasets.neighbors("set.extxyz", "out", 3.0, atoms=True))
     samplers = [ShardSampler(data, 3, rank, world_size) for rank in range(world_size)]
-    first, second = ([list(each) for each in samplers] for _ in range(2))
+    if world_size > 1:
+        next(iter(samplers[0]), None)  # One rank looks at a batch.
+    first = [list(each) for each in samplers]
+    for each in samplers if world_size > 1 else ():
+        each.set_epoch(1)
+    second = [list(each) for each in samplers]
     assert {len(each) for each in (*first, *samplers)} == {23 // world_size}
     assert len(set().union(*first) & set(range(23))) == 23 // world_size * world_size
     assert (first != second) == (world_size < 23)

@@ -74,7 +74,8 @@ def neighbors(
     properties: Annotated[
         str | None,
         typer.Option(
-            help="And these, from the keys after any =.", metavar="energy,forces=KEY,stress"
+            help="Store the atoms and these labels; =KEY names their key in the file.",
+            metavar="energy,forces=KEY,stress",
         ),
     ] = None,
     matrix: Annotated[bool, typer.Option("--matrix", help="Save a padded matrix to .npz.")] = False,

@@ -111,7 +111,8 @@ class ShardSampler(torch.utils.data.Sampler[int]):
     """Shuffles a large `StructureDataset`: its shards, and then the structures of 16 at a time.
 
     Unlike `shuffle=True`, it does not hold an index for every structure, and the loader does not
-    open another shard for each one. Each pass gives a new order.
+    open another shard for each one. In a single process, each pass gives a new order. With several
+    ranks, call `set_epoch` on all of them before each pass, as with PyTorch's `DistributedSampler`.
 
     Args:
         seed: all ranks must have the same one.
@@ -139,7 +140,7 @@ class ShardSampler(torch.utils.data.Sampler[int]):
         self._rank = as_count("rank", rank, most=self._world_size - 1)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order of the next pass, as when training is resumed.
+        """Choose the order of the next pass: on every rank, or when training is resumed.
 
         Examples:
             >>> import ase.build
@@ -161,7 +162,8 @@ class ShardSampler(torch.utils.data.Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         random = np.random.default_rng([self._seed, self._epoch])
-        self._epoch += 1
+        # Ranks that advanced by themselves would drift apart if one began an extra pass.
+        self._epoch += self._world_size == 1
         shards, seen = random.permutation(len(self._ends) - 1), 0
         for first in range(0, len(shards), _SHARDS_MIXED):
             mixed = shards[first : first + _SHARDS_MIXED]

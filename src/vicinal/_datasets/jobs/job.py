@@ -52,6 +52,10 @@ class DatasetJob:
         """Whether a shard of the first release gives its records other names than this one."""
         return False
 
+    def record_counts(self, chunk: Any) -> list[int]:
+        """A shard is reused only if these agree, as a read may fail in one run and not another."""
+        return []
+
     def process(self, chunk: Any, writer: ShardWriter | None) -> ChunkResult:
         """Process one chunk, possibly on a worker. `writer` is `None` if no dataset is written."""
         raise NotImplementedError
@@ -72,6 +76,8 @@ def stored_result(
     # An older shard has neither key, and only a message tells that memory was lacking.
     lacked_memory = metadata.get("lacked_memory", any("memory" in s.message for s in skipped))
     if lacked_memory or metadata.get("fingerprint", job.fingerprint) != job.fingerprint:
+        return None
+    if store.format_version > 1 and metadata.get("records") != job.record_counts(chunk):
         return None
     if "fingerprint" not in metadata and job.was_named_otherwise(chunk, store, shard):
         return None
@@ -94,6 +100,8 @@ def process_chunk(
         "lacked_memory": result.lacked_memory,
         "fingerprint": job.fingerprint,
     }
+    if store.format_version > 1:
+        metadata["records"] = job.record_counts(chunk)
     result = result._replace(payload=writer.finish(metadata), shard=shard, rows=writer.rows)
     if saves and (store.skips_invalid or not result.skipped) and store.is_reachable():
         store.save(shard, result.payload)

@@ -28,7 +28,8 @@ from .structure_job import ReadOptions, StructureJob, first_doubts
 
 _MAX_PAIRS_PER_SEARCH = 2**20
 # A random row is read with its whole row group, so those of a dataset for training are small.
-_PAIRS_PER_SMALL_GROUP, _PAIRS_PER_ATOM = 2**14, 4  # An atom takes about as many bytes.
+_PAIRS_PER_SMALL_GROUP = 2**14
+_ATOM_SIZE_IN_PAIRS = 4  # A stored atom takes about as many bytes as this many pairs.
 
 
 class ChunkPairs(NamedTuple):
@@ -117,7 +118,8 @@ class NeighborJob(StructureJob):
     def _rows_per_group(self, found: ChunkPairs) -> int | None:
         if not self.settings.get("atoms"):
             return None
-        size = sum(pairs for pairs, _ in found.tallies) + _PAIRS_PER_ATOM * int(found.offsets[-1])
+        size = sum(pairs for pairs, _ in found.tallies)
+        size += _ATOM_SIZE_IN_PAIRS * int(found.offsets[-1])
         return math.ceil(len(found.structures) * _PAIRS_PER_SMALL_GROUP / max(size, 1)) * len(
             found.lists
         )

@@ -40,6 +40,7 @@ Pending = tuple[Callable[[], Iterable[Any]], float]
 
 # The scheduler spends about a millisecond on each task, so a task should take seconds.
 _MOST_TASK_BYTES = {Segment: 2**26, Block: 2**28}
+_WORKERS_FED_BY_CALLER = 8  # About so many are kept busy if all data passes through the caller.
 _SCAN_SHARE = 0.05  # of the progress bar
 
 
@@ -67,6 +68,7 @@ class JobRunner:
     def __post_init__(self) -> None:
         if self.shared_files and (self.client is None or self.output is None):
             raise InputError("shared_files is for a cluster that writes a dataset", "leave it out")
+        self._needs_shared_files = bool(self.shared_files)
         self._executor = LocalExecutor() if self.client is None else DaskExecutor(self.client)
         self.files = shards.as_valid_utf8(map(str, self.paths))
         self.inputs = list(map(InputFile.of, self.paths, self.files))
@@ -138,12 +140,20 @@ class JobRunner:
         if is_shared:
             ends = self.inputs[0], self.inputs[-1]
             is_shared = self._executor.submit(can_reach, ends, folder.store(self.skip_invalid))()
-        if self.shared_files and not is_shared:
+        self.shared_files = is_shared
+        if not is_shared:
+            self._check_may_fall_back()
+
+    def _check_may_fall_back(self) -> None:
+        if self._needs_shared_files and self._folder is not None:
+            # These two faults look the same to a worker.
+            self._folder.check_marker()
+            for each in self.inputs:
+                each.check_unchanged()
             raise VicinalError(
-                f"the workers cannot reach {self.paths[0]} and {self.output} under these names; "
+                f"a worker cannot reach the inputs or {self.output} under these names; "
                 "use a shared file system or an object store, or leave out shared_files"
             )
-        self.shared_files = is_shared
 
     def _in_order(self, tasks: Iterable[Pending]) -> Iterator[Any]:
         """The results of all tasks, of which only a few for each thread are under way at a time."""
@@ -180,7 +190,14 @@ class JobRunner:
     ) -> Callable[[], Iterable[Any]]:
         """If the worker cannot reach the files after all, the work is done `here`."""
         wait = self._executor.submit(function, *arguments)
-        return lambda: here() if (results := wait()) is None else results
+
+        def results() -> Iterable[Any]:
+            found: Iterable[Any] | None = wait()
+            if found is None:
+                self._check_may_fall_back()
+            return here() if found is None else found
+
+        return results
 
     def _scan(self, blocks: Iterable[Block], weight: int) -> Iterator[Any]:
         def tasks() -> Iterator[Pending]:
@@ -219,7 +236,8 @@ class JobRunner:
     def _would_hold_up(self, segment: Segment, weight: int) -> bool:
         """A file that cannot be cut takes one worker, so its chunks are better spread from here."""
         is_several_shards = segment.weight > 2 * segment.shard_bytes
-        return is_several_shards and segment.weight * self._executor.threads() > 2 * weight
+        workers = min(self._executor.threads(), _WORKERS_FED_BY_CALLER)
+        return is_several_shards and segment.weight * workers > 2 * weight
 
     def _chunk_task(
         self, job: DatasetJob, chunk: Any, shard: ShardId

@@ -150,9 +150,9 @@ class JobPlan:
             if ranges := self._ranges.get(index):
                 frame, line = 0, 1
                 for begin, end, frames, lines in ranges:
-                    part = source, FileRange(begin, end, frame, line, self._formats[source.path])
+                    part = FileRange(begin, end, frame, line, self._formats[source.path], frames)
                     if frames:
-                        yield [part], source.size // len(ranges), limit
+                        yield [(source, part)], source.size // len(ranges), limit
                     frame, line = frame + frames, line + lines
             elif not is_small:
                 yield [(source, None)], source.size, self._block_bytes

@@ -38,10 +38,7 @@ def check_frame(frame: Frame, settings: dict[str, Any]) -> None:
     for name, key in settings.get("properties", {}).items():
         if frame.values.get(key) is None:
             raise InputError(f"it has no {key}", f"if its {name} has another key, name that")
-        try:
-            values = np.asarray(frame.values[key], np.float64).ravel()
-        except (ValueError, TypeError):
-            raise InputError(f"its {key} is {_quoted(frame.values[key])}, not numbers") from None
+        values = _as_numbers(key, frame.values[key])
         values = values[_VOIGT_TO_MATRIX] if (name, values.size) == ("stress", 6) else values
         if values.size != (size := {"energy": 1, "forces": 3 * len(frame), "stress": 9}[name]):
             raise InputError(f"its {key} has {values.size} numbers, not {size}")
@@ -49,6 +46,16 @@ def check_frame(frame: Frame, settings: dict[str, Any]) -> None:
             values = (values + values.reshape(3, 3).T.ravel()) / 2
         found[name] = values
     frame.values = found
+
+
+def _as_numbers(key: str, value: Any) -> np.ndarray:
+    try:
+        numbers = np.asarray(value, np.float64).ravel()
+    except (ValueError, TypeError):
+        raise InputError(f"its {key} is {_quoted(value)}, not numbers") from None
+    if np.asarray(value).dtype == bool:  # ASE reads a bare word in a comment as True.
+        raise InputError(f"its {key} is a flag, not numbers", f"in a comment, write {key}=VALUE")
+    return numbers
 
 
 def stored_columns(frames: list[Frame], settings: dict[str, Any]) -> dict[str, Any]:

@@ -62,6 +62,9 @@ class StructureJob(DatasetJob):
                 apply_override(record.atoms, self.settings)
         return records
 
+    def record_counts(self, chunk: list[RawRecord]) -> list[int]:
+        return [len(chunk), sum(isinstance(record, BadRecord) for record in chunk)]
+
     def chunks(self, runner: JobRunner) -> Iterator[tuple[list[RawRecord], float]]:
         """All inputs as one segment: the plan of format 1, and of a job that writes no dataset."""
         parts: Any = [(each, None) for each in runner.inputs]

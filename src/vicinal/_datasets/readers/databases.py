@@ -1,6 +1,8 @@
 """ASE's SQLite and LMDB databases, which are read by ranges of rows."""
 
 import contextlib
+import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +30,28 @@ def holding_databases() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _open_lmdb.clear()  # This closes it.
+
+
+def _is_machine_failure(error: Exception) -> bool:
+    """These libraries report a lock or a failed disk with no `errno`, as they do damage."""
+    if isinstance(error, sqlite3.OperationalError):
+        return error.sqlite_errorcode != sqlite3.SQLITE_ERROR
+    if (lmdb := sys.modules.get("lmdb")) is not None and isinstance(error, lmdb.Error):
+        damage = "InvalidError", "CorruptedError", "PageNotFoundError", "VersionMismatchError"
+        return type(error).__name__ not in damage
+    return False
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    """A failure of the machine stops the job, since the rows may be good."""
+    try:
+        with holding_databases():
+            yield
+    except Exception as error:
+        if _is_machine_failure(error):
+            raise VicinalError(f"cannot read {path}: {error}") from None
+        raise
 
 
 def _lmdb(path: str) -> Any:
@@ -68,11 +92,15 @@ def row_ranges(path: str, file_format: str, size: int) -> list[tuple[int, int, i
 
     The keys are SQLite's IDs, in which deleted rows leave gaps, or else the rows' indices.
     """
-    if file_format == "aselmdb":
-        with holding_databases(), _lock:
+    with _reading(path):
+        if file_format != "aselmdb":
+            return _sqlite_ranges(_sqlite(path), size)
+        with _lock:
             count = len(_lmdb(path).ids)
-        return [(key, key + size, min(size, count - key)) for key in range(0, count, size)]
-    database = _sqlite(path)
+    return [(key, key + size, min(size, count - key)) for key in range(0, count, size)]
+
+
+def _sqlite_ranges(database: Any, size: int) -> list[tuple[int, int, int]]:
     last = max((row.id for row in database.select(sort="-id", limit=1)), default=0)
     has_gaps, ranges = database.count() != last, []
     for key in range(1, last + 1, size):
@@ -85,7 +113,7 @@ def row_ranges(path: str, file_format: str, size: int) -> list[tuple[int, int, i
 
 def read_rows(path: str, file_format: str, keys: range | None = None) -> Iterator[Parsed | str]:
     """Each row's structure, or why it is unusable."""
-    with holding_databases():
+    with _reading(path):
         if keys is None:
             parts = [range(*each[:2]) for each in row_ranges(path, file_format, _ROWS_AT_ONCE)]
         else:
@@ -104,9 +132,9 @@ def _lmdb_rows(path: str, indices: range) -> list[Parsed | str]:
         for key in database.ids[indices.start : indices.stop]:
             try:
                 rows.append(_parse_row(database.get(key)))
-            except MemoryError:
-                raise
             except Exception as error:  # Each row is compressed and encoded by itself.
+                if isinstance(error, MemoryError) or _is_machine_failure(error):
+                    raise
                 rows.append(f"its row, with ID {key}, cannot be read: {error!r:.100}")
         return rows
 

@@ -130,4 +130,7 @@ def _row_dtype(properties: str) -> np.dtype | None:
     if any(name in _OVERRIDING for name, _, _ in columns):
         return None
     others = [(name, _DTYPES[letter], (int(width),)) for name, letter, width in columns]
-    return np.dtype([("species", "O"), ("pos", "f8", (3,)), *others])
+    try:
+        return np.dtype([("species", "O"), ("pos", "f8", (3,)), *others])
+    except ValueError:  # A name is repeated, or a width is absurd.
+        return None

@@ -86,6 +86,7 @@ class FileRange(NamedTuple):
     first_frame: int
     first_line: int
     file_format: str
+    frames: int
 
 
 class _UnparsedFrame(NamedTuple):
@@ -152,7 +153,7 @@ class FrameReader:
             except Exception as error:  # The readers can raise any exception.
                 if not is_content_error(error):
                     raise
-                yield _unreadable(self._file, frames, error, self._part is not None)
+                yield _unreadable(self._file, frames, error, self._part)
 
     def _records(self) -> Iterator[RawRecord]:
         if (part := self._part) is not None:
@@ -188,9 +189,12 @@ class FrameReader:
             yield from _split_frames(self._file, file_format, text, *part[2:4])
 
 
-def _unreadable(file: str, frame: int, error: Exception, is_range: bool = False) -> BadRecord:
+def _unreadable(
+    file: str, frame: int, error: Exception, part: FileRange | None = None
+) -> BadRecord:
     extent = "the file cannot be read" + " from here on" * (frame > 0)
-    extent = "the rows from here to the next that was read cannot be read" if is_range else extent
+    if part is not None:
+        extent = f"frames {frame} to {part.first_frame + part.frames - 1} cannot be read"
     return BadRecord(file, frame, None, f"{extent}: {describe_error(error)}")
 
 

@@ -95,6 +95,7 @@ class DatasetFolder:
         identity = json.dumps([wanted, digests, *([cuts] if cuts else [])], sort_keys=True)
         manifest |= {"job": hashlib.sha256(identity.encode()).hexdigest()}
         manifest["readers"] = _READERS_VERSION
+        self.check_marker()
         if self._earlier is None:
             write_manifest(self._folder, manifest)
         else:
@@ -109,19 +110,19 @@ class DatasetFolder:
     def add(self, shard: ShardId, rows: int, content: bytes | None) -> None:
         """Count the next shard, and save it unless it is in the folder already."""
         if content is not None:
-            self._check_marker()
+            self.check_marker()
             self.store(False).save(shard, content)
             self._manifest["complete"] = False
         self._rows += [[] for _ in range(shard.segment + 1 - len(self._rows))]
         self._rows[-1].append(rows)
 
-    def _check_marker(self) -> None:
+    def check_marker(self) -> None:
         with writing(self._folder):
             if not (self._folder / self._marker).exists():
                 raise VicinalError(f"another run has taken over {self._folder}")
 
     def finish(self, summary: dict[str, int], skipped: list[Any], doubts: list[Any]) -> None:
-        self._check_marker()
+        self.check_marker()
         names = {each.name for each in shards.shard_ids(self._rows)}
         with writing(self._folder):
             # An earlier run may have had more shards, and a lost worker may have left a file.
@@ -154,7 +155,7 @@ def _describe_difference(earlier: dict[str, Any], wanted: dict[str, Any]) -> str
     for old, new in zip(earlier["inputs"], wanted["inputs"], strict=True):
         if old[key] != new[key]:
             return f"other inputs: {new['file']} does not hold what {old['file']} held"
-    return "the same inputs cut otherwise, as a database is once it moves to an object store"
+    return "the same inputs in other segments; has a database moved to or from an object store?"
 
 
 @contextlib.contextmanager
