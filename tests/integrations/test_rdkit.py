@@ -206,6 +206,13 @@ def test_store_all_gives_each_largest_fragment(smiles):
     assert [(each.smartsString, each.queryMol) for each in results] == [("", None)] * 2
 
 
+def test_store_all_gives_the_fragments_of_every_subset_once():
+    given = parameters(StoreAll=True, Threshold=0.6)
+    found = ours.FindMCS(read("NNNCOOO", "NNNSSSSS", "OOOPPPPP"), given)
+    assert sorted(found.degenerateSmartsQueryMolDict) == ["[#7]-[#7]-[#7]", "[#8]-[#8]-[#8]"]
+    assert len(ours.FindMCS(read("NCO", "OCNS", "PPOCN"), given).degenerateSmartsQueryMolDict) == 1
+
+
 def test_thresholds_timeouts_and_seeds():
     molecules = read("CCCO", "CCCN", "CO")
     for threshold in (0, 0.6, 1):

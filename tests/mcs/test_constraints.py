@@ -14,7 +14,7 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
 import vicinal
-from tests.helpers.mcs_oracle import assert_valid, largest_maps, required_of
+from tests.helpers.mcs_oracle import Plain, assert_valid, largest_maps, required_of
 from tests.helpers.mcs_scenes import SERIES, posed_family, random_constraints, renumbered, tangle
 from tests.helpers.strategies import fewer, seeds
 from vicinal import mcs
@@ -79,7 +79,10 @@ def test_pairs_and_all_their_maps_equal_brute_force(seed):
             squared_sum(plains, each.T) for each in (closest.atom_map, *closest.all_maps(10**5))
         ]
         assert costs[0] == pytest.approx(min(squared_sum(plains, each) for each in maps), abs=1e-6)
-        assert (np.diff(costs) > -1e-6).all()
+        least = {}
+        for each in sorted(maps, key=lambda each: squared_sum(plains, each)):
+            least.setdefault(without_hydrogen_order(plains, each), squared_sum(plains, each))
+        np.testing.assert_allclose(costs, [costs[0], *least.values()], atol=1e-6)
 
 
 def test_a_single_bond_does_not_join_an_e_to_a_z():
@@ -162,6 +165,29 @@ def test_one_pose_in_another_order_maps_onto_itself(smiles, how, rules):
     common = mcs.find([first, second], timeout=20, **how, **rules)
     assert common.optimal and common.num_atoms == len(order)
     np.testing.assert_array_equal(common.atom_map[0], order[common.atom_map[1]])
+
+
+def test_the_hydrogen_orders_of_a_series_do_not_multiply():
+    """Within 2 Å, each of the four methyl groups fits in 6³ ways."""
+    molecule = embedded("CN(C)C(=O)N(C)C", hydrogens=True)
+    assert len(mcs.find([molecule] * 4, max_distance=2.0).all_maps()) == 1
+
+
+@fewer(4)
+@given(seeds, st.sampled_from([1.0, 0.7]))
+def test_turned_methyl_groups_of_a_series_equal_brute_force(seed, threshold):
+    """The hydrogens that are nearest to the first molecule's need not be near each other."""
+    random = np.random.default_rng(seed)
+    plains, rules = [], {"max_distance": random.uniform(0.8, 1.6)}
+    for _ in range(4 if threshold < 1 else 3):
+        plain = Plain.from_rdkit(Chem.AddHs(Chem.MolFromSmiles("CF")))
+        plain.positions = np.vstack([np.zeros((2, 3)), random.uniform(0, 1.5, (3, 3))])
+        plains.append(renumbered(plain, random))
+    expected = [largest_maps(each, rules) for each in itertools.combinations(plains, 3)]
+    common = found(plains, threshold=threshold, **rules)
+    assert size_of(common) == max(size for size, _ in expected)
+    if threshold == 1:
+        assert_all_maps(common, plains, expected[0][1])
 
 
 def test_poses_come_from_coordinates_and_graphs_and_survive_pickles():
@@ -288,6 +314,36 @@ def test_own_labels_give_a_smarts_that_matches_and_a_table_that_pickles():
     common = pickle.loads(pickle.dumps(table))[0]
     assert len(common.all_maps()) == len(mcs.find(molecules[:2], **rules).all_maps())
     assert (table.num_bonds != mcs.pairwise(molecules).num_bonds).any()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"atoms": Chem.Atom.GetHybridization},
+        {"atoms": Chem.Atom.GetTotalNumHs},
+        {"atoms": lambda atom: atom.GetProp("role")},
+        {"bonds": Chem.Bond.GetIsConjugated},
+        {"bonds": Chem.Bond.GetStereo},
+        {"seed": "[nH]"},
+    ],
+)
+def test_a_converted_molecule_is_its_original_to_seeds_and_labels(rules):
+    molecule = Chem.MolFromSmiles("C/C=C/c1ccc2[nH]cnc2c1")
+    for atom in molecule.GetAtoms():
+        atom.SetProp("role", str(atom.GetIdx() % 3))
+    graph = pickle.loads(pickle.dumps(mcs.Graph.from_rdkit(molecule)))
+    assert mcs.find([molecule, graph], **rules).num_bonds == molecule.GetNumBonds()
+
+
+def test_labels_see_what_follows_from_the_arrays_of_a_graph():
+    bonds, orders = [(0, 1), (1, 2), (2, 3), (3, 4)], [1, 2, 1, 2]
+    graph = mcs.Graph([6] * 5, bonds, orders, bond_stereo=[None, "E", None, None])
+    rules = {
+        "atoms": lambda atom: (atom.GetHybridization(), atom.GetTotalNumHs()),
+        "bonds": lambda bond: (bond.GetIsConjugated(), bond.GetStereo()),
+    }
+    sizes = mcs.pairwise([graph], ["C/C=C/C=C", "C/C=C\\C=C"], **rules).num_bonds
+    assert sizes.tolist() == [4, 2]
 
 
 def test_more_atom_labels_than_elements_stay_apart():

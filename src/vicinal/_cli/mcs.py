@@ -147,6 +147,8 @@ def mcs(
     rules = {name: arguments[name] for name in RuleOptions.__annotations__}
     if ring_match not in (None, "atoms", "bonds"):
         raise typer.BadParameter(f"--ring-match must be atoms or bonds; got {ring_match!r}")
+    if ring_match and ring_matches_ring:
+        raise typer.BadParameter("--ring-matches-ring covers atoms and bonds; drop --ring-match")
     rules["ring_matches_ring"] = ring_matches_ring or ring_match or False
     rules["complete_rings"] = "atoms" if complete_ring_atoms else complete_rings
     selection = read_selection(min_similarity, top)

@@ -8,8 +8,7 @@ import numpy as np
 from . import rules
 from .cpu.proposals import Proposals, score_of
 from .molecules.library import MoleculeLibrary
-from .molecules.tables import BEGIN, ELEMENT, END
-from .placements import Series, by_size
+from .placements import Series, atom_names, by_size
 
 
 def list_maps(
@@ -20,7 +19,7 @@ def list_maps(
         return np.empty((0, *found.shape), np.int64), True
     having, atoms = np.flatnonzero(found[:, 0] >= 0), found.shape[1]
     molecules = molecules.subset(members[having])
-    names, starts = _atom_names(molecules), molecules.tables.starts[:-1, :1]
+    names, starts = atom_names(molecules), molecules.tables.starts[:-1, :1]
     poses = molecules.annotations.positions if molecules.flags & rules.CLOSEST_POSE else None
 
     def cost(atom_map: np.ndarray) -> float:
@@ -47,39 +46,38 @@ def list_maps(
 
 
 def list_fragments(
-    molecules: MoleculeLibrary, found: np.ndarray, bonds: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Atom and bond maps for each largest fragment of the smallest molecule that has one."""
-    having, atoms = by_size(molecules, np.flatnonzero(found[:, 0] >= 0)), found.shape[1]
-    series, fragments = Series(molecules, having, len(having), math.inf), {}
-    for _, proposed in series.fragments(score_of(molecules.flags, atoms, bonds) - 1):
-        if (placed := next(series.placements(atoms, proposed), None)) is not None:
-            maps = np.full((len(found), atoms + bonds), -1)
-            maps[having] = placed
-            fragments[proposed[0].tobytes()] = maps[:, :atoms], maps[:, atoms:]
-    return list(fragments.values())
+    molecules: MoleculeLibrary, required: int, atoms: int, bonds: int, deadline: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Atom and bond maps for each fragment of this size. It raises `TimeoutError` if it is late."""
+    order = by_size(molecules, np.arange(len(molecules.sizes())))
+    earlier = set[tuple[int, frozenset[int]]]()  # the places of the earlier queries' fragments
+    for rank in range(len(order) - required + 1):
+        series, fragments = Series(molecules, order[rank:], required, deadline), {}
+        for _, proposed in series.fragments(score_of(molecules.flags, atoms, bonds) - 1):
+            if (placed := next(series.placements(atoms, proposed), None)) is None:
+                continue
+            maps = np.full((len(order), atoms + bonds), -1)
+            maps[order[rank:]] = placed
+            places = {(k, frozenset(row[atoms:])) for k, row in enumerate(maps) if row[0] >= 0}
+            if (key := proposed[0].tobytes()) not in fragments and earlier.isdisjoint(places):
+                yield maps[:, :atoms], maps[:, atoms:]
+            fragments[key] = places
+        earlier.update(*fragments.values())
 
 
 def _largest_maps(molecules: MoleculeLibrary, floor: int) -> Iterator[np.ndarray]:
     count = len(molecules.sizes())
     if count == 2:
         molecules.complete_for_mapping(np.arange(2))
+        if molecules.flags & rules.POSES == rules.CLOSEST_POSE:
+            # Proposals drop that flag, but with a limit they still pair the nearest hydrogens.
+            unlimited = molecules.annotations._replace(max_distance=math.inf)
+            molecules = molecules.replaced(
+                flags=molecules.flags | rules.MAX_DISTANCE, annotations=unlimited
+            )
         yield from (maps for _, maps in Proposals(molecules, "constrained", [0, 1], 2, floor))
         return
     order = by_size(molecules, np.arange(count))
     series = Series(molecules, order, count, math.inf)
     for atoms, proposed in series.fragments(floor):
         yield from (maps[np.argsort(order)] for maps in series.placements(atoms, proposed))
-
-
-def _atom_names(molecules: MoleculeLibrary) -> np.ndarray:
-    """A number for each atom, which is the same for all hydrogens at one heavier atom."""
-    tables = molecules.tables
-    firsts = tables.starts[:-1, 0].repeat(molecules.sizes()[:, 1])
-    ends, names = tables.bonds[:, [BEGIN, END]] + firsts[:, None], np.arange(len(tables.atoms))
-    degrees = np.bincount(ends.ravel(), minlength=len(names))
-    is_leaf = (tables.atoms[:, ELEMENT] == 1) & (degrees == 1)
-    for leaf, parent in (ends.T, ends.T[::-1]):
-        chosen = is_leaf[leaf] & ~is_leaf[parent]
-        names[leaf[chosen]] = ~parent[chosen]
-    return names

@@ -6,9 +6,11 @@ keeps the fusion of the rings. So `grow` only proposes fragments, and this modul
 placements in all molecules that obey the rules together.
 """
 
+import functools
+import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,11 @@ from .molecules.library import MoleculeLibrary
 from .molecules.tables import (
     ATOM_KIND,
     ATOM_LABEL,
+    BEGIN,
     BOND_KIND,
     BOND_LABEL,
+    ELEMENT,
+    END,
     NOT_DOUBLE,
     UNMATCHABLE_BOND,
 )
@@ -29,6 +34,8 @@ from .molecules.tables import (
 _MAX_COMPARED = 2000  # More candidates for one atom are not compared with each other in advance.
 
 Placement = np.ndarray | None  # a fragment's atoms and then its bonds in a molecule that has it
+# The placements in a member, given the table of allowed partners.
+Placer = Callable[[int, np.ndarray | None], Iterator[Placement]]
 
 
 def find_placed(
@@ -73,6 +80,19 @@ def by_size(molecules: MoleculeLibrary, members: np.ndarray) -> np.ndarray:
     return members[np.argsort(molecules.sizes()[members, 1], kind="stable")]
 
 
+def atom_names(molecules: MoleculeLibrary) -> np.ndarray:
+    """Each atom's index, except that the hydrogens at one atom share a negative number."""
+    tables = molecules.tables
+    firsts = tables.starts[:-1, 0].repeat(molecules.sizes()[:, 1])
+    ends, names = tables.bonds[:, [BEGIN, END]] + firsts[:, None], np.arange(len(tables.atoms))
+    degrees = np.bincount(ends.ravel(), minlength=len(names))
+    is_leaf = (tables.atoms[:, ELEMENT] == 1) & (degrees == 1)
+    for leaf, parent in (ends.T, ends.T[::-1]):
+        chosen = is_leaf[leaf] & ~is_leaf[parent]
+        names[leaf[chosen]] = ~parent[chosen]
+    return names
+
+
 class Series:
     """Some molecules, of which the first is the query. It must be the smallest."""
 
@@ -87,6 +107,7 @@ class Series:
         self._molecules.complete_for_mapping(np.arange(self._count))
         self._starts = self._molecules.tables.starts[:, 0]
         if self._has_joint_poses:
+            self._names = atom_names(self._molecules)
             self._molecules.tables.atoms[:, ATOM_KIND] = np.arange(self._starts[-1])
             self._molecules = self._molecules.with_atom_table(self._supported_partners())
 
@@ -130,42 +151,92 @@ class Series:
     def _combine(
         self, fragment: "_Fragment", members: list[int], keeps_fusion: int | None
     ) -> Iterator[np.ndarray]:
-        """Backtrack through the members. `keeps_fusion`, if any, is the one that must do that."""
+        """Place it in enough members. `keeps_fusion`, if any, is the one that must do that."""
 
-        def placements(member: int, table: np.ndarray | None = None) -> Iterator[Placement]:
-            return fragment.placements(member, keeps_fusion in (None, member), table)
+        def placements(
+            member: int, table: np.ndarray | None, every_hydrogen: bool = False
+        ) -> Iterator[Placement]:
+            return fragment.placements(
+                member, keeps_fusion in (None, member), table, every_hydrogen
+            )
 
-        firsts = {member: next(placements(member), None) for member in members}
+        def placed_or_not(member: int, table: np.ndarray | None) -> Iterator[Placement]:
+            yield from placements(member, table)
+            if member != keeps_fusion:
+                yield None
+
+        firsts = {member: next(placements(member, None), None) for member in members}
         members = [member for member in members if firsts[member] is not None]
-        if len(members) + 1 < self._required:
+        if (spare := len(members) + 1 - self._required) < 0:
             return
         if not self._has_joint_poses:
             yield self._as_maps(fragment, members, [firsts[member] for member in members])
+            for chosen in self._backtrack(fragment, members, placed_or_not, None, [], spare):
+                yield self._as_maps(fragment, members, chosen)
+            return
+        table = self._molecules.annotations.atom_table
+        heavy = np.flatnonzero(self._names[fragment.atoms] >= 0)
+        in_every_order = functools.partial(placements, every_hydrogen=True)
+        for chosen in self._backtrack(fragment, members, placed_or_not, table, heavy, spare):
+            maps = self._as_maps(fragment, members, chosen)
+            if self._order_hydrogens(fragment, maps, in_every_order):
+                yield maps
 
-        def choices(depth: int, table: np.ndarray | None, spare: int) -> Iterator[Any]:
-            for placement in placements(members[depth], table):
-                yield placement, self._narrowed(table, fragment, members[depth], placement), spare
-            if spare and members[depth] != keeps_fusion:
-                yield None, table, spare - 1
-
-        table = self._molecules.annotations.atom_table if self._has_joint_poses else None
-        stack = [choices(0, table, len(members) + 1 - self._required)]
+    def _backtrack(
+        self,
+        fragment: "_Fragment",
+        members: list[int],
+        place: Placer,
+        table: np.ndarray | None,
+        columns: Any,
+        spare: int,
+    ) -> Iterator[list[Placement]]:
+        """A placement for each member but `spare`, with these `columns` close to each other."""
+        stack = [(place(members[0], table), table, spare)]
         chosen: list[Placement] = []
         while stack:
-            choice = next(stack[-1], None)
+            choices, table, spare = stack[-1]
             del chosen[len(stack) - 1 :]
-            if choice is None:
+            chosen += itertools.islice(choices, 1)
+            if len(chosen) < len(stack):
                 stack.pop()
                 continue
-            placement, table, spare = choice
-            chosen.append(placement)
-            if len(chosen) == len(members):
-                yield self._as_maps(fragment, members, chosen)
-            elif (
-                table is None
-                or self._count_lacking(table, fragment, members[len(chosen) :]) <= spare
-            ):
-                stack.append(choices(len(chosen), table, spare))
+            placement, rest = chosen[-1], members[len(chosen) :]
+            if placement is None:
+                spare -= 1
+            elif table is not None:
+                partners = self._starts[members[len(chosen) - 1]] + placement[columns]
+                table = table.copy()
+                table[fragment.atoms[columns]] &= self._are_close(partners, slice(None))
+            if (0 if table is None else self._count_lacking(table, fragment, rest)) > spare:
+                continue
+            if rest:
+                stack.append((place(rest[0], table), table, spare))
+            else:
+                yield chosen
+
+    def _order_hydrogens(self, fragment: "_Fragment", maps: np.ndarray, place: Placer) -> bool:
+        """Exchange hydrogens in `maps` until their partners are close to each other, if possible.
+
+        Those at one atom do not affect the others, so their orders add up and do not multiply.
+        """
+        names, atoms = self._names, fragment.atoms
+        members = (1 + np.flatnonzero(maps[1:, 0] >= 0)).tolist()
+        for name in np.unique(names[atoms][names[atoms] < 0]):
+            columns = np.flatnonzero(names[atoms] == name)
+            partners = self._starts[members, None] + maps[members, : len(atoms)]
+            if all(self._are_close(each, each).all() for each in partners[:, columns].T):
+                continue
+            table = np.zeros_like(self._molecules.annotations.atom_table)
+            table[atoms, partners] = True
+            for column in columns:
+                table[atoms[column]] = np.isin(names, names[partners[:, column]])
+            table &= self._molecules.annotations.atom_table
+            found = next(self._backtrack(fragment, members, place, table, columns, 0), None)
+            if found is None:
+                return False
+            maps[members] = found
+        return True
 
     def _as_maps(
         self, fragment: "_Fragment", members: list[int], placements: list[Placement]
@@ -196,16 +267,6 @@ class Series:
                     break
         return table
 
-    def _narrowed(
-        self, table: np.ndarray | None, fragment: "_Fragment", member: int, placement: Placement
-    ) -> np.ndarray | None:
-        """The partners that are close to those of this placement too."""
-        if table is None or placement is None:
-            return table
-        table, partners = table.copy(), self._starts[member] + placement[: len(fragment.atoms)]
-        table[fragment.atoms] &= self._are_close(partners, slice(None))
-        return table
-
     def _count_lacking(self, table: np.ndarray, fragment: "_Fragment", members: list[int]) -> int:
         """How many of these members have no partner left for some atom of the fragment."""
         totals = np.pad(table[fragment.atoms], ((0, 0), (1, 0))).cumsum(axis=1)
@@ -224,11 +285,15 @@ class _Fragment:
         self._floor = score_of(molecules.flags, atoms, len(in_query) - atoms) - 1
 
     def placements(
-        self, member: int, tests_fusion: bool, table: np.ndarray | None = None
+        self,
+        member: int,
+        tests_fusion: bool,
+        table: np.ndarray | None = None,
+        every_hydrogen: bool = False,
     ) -> Iterator[Placement]:
-        """With a `table` of allowed partners, the order of an atom's hydrogens matters too."""
+        """`table` has the allowed partners. An atom's hydrogens come in one order, or in all."""
         molecules = self._molecules if table is None else self._molecules.with_atom_table(table)
-        flags = molecules.flags | rules.EVERY_HYDROGEN * (table is not None)
+        flags = molecules.flags | rules.EVERY_HYDROGEN * every_hydrogen
         molecules = molecules.replaced(flags=flags if tests_fusion else flags & ~rules.RING_FUSION)
         found = Proposals(molecules, "constrained", [0, member], 2, self._floor, self._deadline)
         for _, maps in found:

@@ -1,6 +1,8 @@
 """One call of `FindMCS`."""
 
 import functools
+import math
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,7 +28,7 @@ class Found(NamedTuple):
 
 
 def find_like_rdkit(mols: Any, parameters: Any) -> Found:
-    mols = as_sequence("mols", mols)
+    mols, deadline = as_sequence("mols", mols), time.monotonic() + (parameters.Timeout or math.inf)
     for index, molecule in enumerate(mols):
         if not rdkit_molecules.is_molecule(molecule):
             what = "None" if molecule is None else f"a {type(molecule).__name__}"
@@ -47,18 +49,28 @@ def find_like_rdkit(mols: Any, parameters: Any) -> Found:
         )
     assert common._source is not None
     library, maps = common._source()[0], [(common.atom_map, common.bond_map)]
+    size, canceled = (common.num_atoms, common.num_bonds), not common.optimal
     if parameters.StoreAll and common.optimal and common.num_bonds:
-        maps = list_fragments(library, common.atom_map, common.num_bonds)
+        required = api.count_required(len(mols), _threshold_of(parameters))
+        try:
+            maps = list(list_fragments(library, required, *size, deadline))
+        except TimeoutError:
+            canceled = True
     by_isotope = full.AtomCompareParameters.MatchIsotope or match_rules.flags & rules.MATCH_ISOTOPE
     writer = PatternWriter(mols, full, bool(by_isotope))
     patterns = [writer.write(library, *each) for each in maps]
-    return Found(common.num_atoms, common.num_bonds, not common.optimal, patterns)
+    return Found(*size, canceled, patterns)
+
+
+def _threshold_of(parameters: Any) -> float:
+    """RDKit takes 0 too."""
+    return float(max(parameters.Threshold, np.finfo(float).tiny))
 
 
 def _search(
     mols: Sequence[Any], parameters: Any, full: Any, names: list[str], match_rules: rules.MatchRules
 ) -> CommonSubstructure:
-    threshold = max(parameters.Threshold, np.finfo(float).tiny)
+    threshold = _threshold_of(parameters)
     timeout, name = parameters.Timeout or None, names.__getitem__
     typers = [
         functools.partial(typer, options) if is_custom(typer) else None

@@ -88,7 +88,7 @@ def _labels(
 ) -> Iterator[Hashable]:
     for molecule in molecules:
         if isinstance(molecule, Graph):
-            molecule = rdkit_molecules.with_rings(molecule, "a graph")
+            molecule = rdkit_molecules.for_labels(molecule)
         yield from map(label_of, parts_of(molecule))
 
 

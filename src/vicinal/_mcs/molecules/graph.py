@@ -68,7 +68,15 @@ class Graph:
         2
     """
 
-    __slots__ = ("_atoms", "_binary", "_bonds", "_from_coordinates", "_positions", "_stereo")
+    __slots__ = (
+        "_atoms",
+        "_binary",
+        "_bonds",
+        "_from_coordinates",
+        "_original",
+        "_positions",
+        "_stereo",
+    )
 
     def __init__(
         self,
@@ -122,8 +130,13 @@ class Graph:
         from_coordinates: bool,
         stereo: np.ndarray | None,
         positions: np.ndarray | None,
+        original: bytes | None = None,
     ) -> Self:
-        """The tables become views of the binary form, which is all that most searches read."""
+        """The tables become views of the binary form, which is all that most searches read.
+
+        `original` is RDKit's own form of the molecule. Seeds and label functions need it, as the
+        tables cannot tell, for one, which aromatic nitrogen has a hydrogen.
+        """
         self._binary, self._from_coordinates = (
             binary.graph_to_binary(atoms, bonds),
             from_coordinates,
@@ -131,7 +144,7 @@ class Graph:
         self._atoms, self._bonds = binary.graph_tables(self._binary)
         if positions is not None:
             positions.flags.writeable = False
-        self._stereo, self._positions = stereo, positions
+        self._stereo, self._positions, self._original = stereo, positions, original
         return self
 
     def _stereo_kinds(self) -> np.ndarray:
@@ -162,7 +175,8 @@ class Graph:
             rdkit_molecules.stereo_kinds(molecule),
             rdkit_molecules.positions_of(molecule),
         )
-        return object.__new__(cls)._set_tables(atoms, bonds, False, stereo, pose)
+        original = rdkit_molecules.to_whole_binary(molecule)
+        return object.__new__(cls)._set_tables(atoms, bonds, False, stereo, pose, original)
 
     @classmethod
     def from_coordinates(
@@ -234,14 +248,14 @@ class Graph:
         return len(self._bonds)
 
     def __getstate__(self) -> dict[str, Any]:
-        tables = {"atoms": self._atoms, "bonds": self._bonds}
-        tables |= {"stereo": self._stereo, "positions": self._positions}  # type: ignore[dict-item]
-        return _PICKLE_FORMAT.stamp(tables | {"from_coordinates": self._from_coordinates})
+        state = {"atoms": self._atoms, "bonds": self._bonds, "original": self._original}
+        state |= {"stereo": self._stereo, "positions": self._positions}
+        return _PICKLE_FORMAT.stamp(state | {"from_coordinates": self._from_coordinates})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _, state = _PICKLE_FORMAT.read(state)
         optional = state.get("from_coordinates", False), state.get("stereo"), state.get("positions")
-        self._set_tables(state["atoms"], state["bonds"], *optional)
+        self._set_tables(state["atoms"], state["bonds"], *optional, state.get("original"))
 
     def __repr__(self) -> str:
         return f"Graph(num_atoms={self.num_atoms}, num_bonds={self.num_bonds})"

@@ -157,6 +157,12 @@ def to_posed_binary(molecule: Any) -> bytes:
     return _with_valences(molecule).ToBinary(int(chem().PropertyPickleOptions.CoordsAsDouble))
 
 
+def to_whole_binary(molecule: Any) -> bytes:
+    """With the properties of its atoms and bonds, which a label function may read."""
+    options = chem().PropertyPickleOptions
+    return molecule.ToBinary(int(options.AllProps) & ~int(options.MolProps))
+
+
 def atoms_of(molecule: Any) -> Iterator[Any]:
     """This is faster than RDKit's own iterator."""
     return map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
@@ -202,8 +208,20 @@ def with_rings(molecule: Any, name: str) -> Any:
     molecule = own_copy(molecule)
     if count_rings(molecule) <= SAFE_RINGS:
         return _find_rings(molecule)
-    fix = "leave out ring_fusion, and functions for labels"
+    fix = "leave out the rules that list rings, such as ring_fusion and functions for labels"
     return run_apart(_find_rings, (molecule,), DEFAULT_SECONDS, f"find the rings of {name}", fix)
+
+
+def for_labels(graph: Any) -> Any:
+    """The molecule of a `Graph`, with all that RDKit would know of it after reading it."""
+    molecule = with_rings(graph, "a graph")
+    if graph._original is None:
+        chem().SetConjugation(molecule)
+        chem().SetHybridization(molecule)
+        names = {CIS_DOUBLE: "STEREOZ", TRANS_DOUBLE: "STEREOE"}
+        for bond, kind in zip(bonds_of(molecule), graph._stereo_kinds().tolist(), strict=True):
+            bond.SetStereo(chem().BondStereo.names[names.get(kind, "STEREONONE")])
+    return molecule
 
 
 def _find_rings(molecule: Any) -> Any:
@@ -251,7 +269,7 @@ def pattern_columns(smarts: str) -> tuple[np.ndarray, np.ndarray]:
 def own_copy(molecule: Any) -> Any:
     """A new RDKit molecule, with valences, from an RDKit molecule or a `Graph`."""
     if not is_molecule(molecule):
-        molecule = _from_graph(molecule)
+        molecule = molecule._original or _from_graph(molecule)
     molecule = chem().Mol(molecule)
     molecule.UpdatePropertyCache(strict=False)
     return molecule

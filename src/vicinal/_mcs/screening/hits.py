@@ -58,11 +58,15 @@ class Screen:
     def select(self, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, Answers]:
         """For `top_k`, all tasks with the same first molecule must be together in one block."""
         choose = self._above_threshold if self._count is None else self._most_similar
-        parts, total = [self._solve(np.empty((0, 2), np.int32), np.empty(0), 0.0, 0)], 0
+        parts = [self._solve(np.empty((0, 2), np.int32), np.empty(0), 0.0, 0)]
+        total = map_bytes = 0
         for tasks, bounds, pairs in self._candidates(blocks):
             parts.append(choose(tasks, bounds, pairs))
             total += len(parts[-1].tasks)
-            memory.require(2 * BYTES_PER_PAIR * total, f"a table of over {total:,} pairs")
+            map_bytes += parts[-1].answers.maps.nbytes
+            memory.require(
+                2 * BYTES_PER_PAIR * total + map_bytes, f"a table of over {total:,} pairs"
+            )
         hits = _joined(parts)
         return hits.tasks, hits.answers
 
