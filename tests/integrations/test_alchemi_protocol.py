@@ -284,14 +284,30 @@ def test_a_kept_count_must_lie_within_its_segment():
 def test_compiled_code_stays_within_a_bad_segment(ours, wrap):
     search = wrap(selective_tiles(ours))
     for fault, offsets in BAD_OFFSETS.items():
+        if fault == "undersized":
+            continue
         found = search(tile_arguments(ours, TILED, [True, False, True, False], offsets))[:4]
         counts, kept = [len(TILED[0].reference(2.2)), 0, 0, 0], 300
-        if fault == "undersized":
-            counts[2], kept = 10, 310
         assert found[2].tolist() == counts, fault
         stored = segment_table(*found)
         assert len(as_set(stored)) == sum(counts) and as_set(stored) < as_set(pairs_in(TILED))
         assert (found[0][:, kept:] == UNTOUCHED).all() and (found[3][kept:] == UNTOUCHED).all()
+
+
+def test_a_small_segment_never_looks_full_under_torch_compile():
+    given = tile_arguments(installed_torch, TILED, [True] * 4, BAD_OFFSETS["undersized"])
+    with pytest.raises(RuntimeError, match="a segment of pairs is too small"):
+        fullgraph(selective_tiles(installed_torch))(given)
+
+
+def test_a_small_segment_shows_in_the_counts_under_jit_until_it_is_rebuilt():
+    search, offsets = jax.jit(selective_tiles(installed_jax)), BAD_OFFSETS["undersized"]
+    found = search(tile_arguments(installed_jax, TILED, [True, False, True, False], offsets))
+    required = [len(TILED[0].reference(2.2)), 0, len(TILED[2].reference(2.2)), 0]
+    assert found[2].tolist() == required and required[2] > 10
+    assert (found[0][:, 310:] == UNTOUCHED).all() and (found[3][310:] == UNTOUCHED).all()
+    kept = search(tile_arguments(installed_jax, TILED, [False] * 4, offsets, required))
+    assert kept[2].tolist() == required
 
 
 def test_the_released_module_raises_for_a_small_segment_in_compiled_code_too():

@@ -19,7 +19,7 @@ class FrameworkAdapter(ABC):
     boolean: Any  # The dtype, whose name NumPy 1 lacks.
     array_type: str  # As `help()` shows it.
     writes_to_buffers: bool  # Whether results go into the caller's buffers.
-    checks_tile_matrices: bool  # Whether the package itself raises if one of those overflows.
+    asserts_tile_capacity: bool  # Whether the package itself raises if a result of tiles overflows.
 
     def __init__(self, strict: bool) -> None:
         self.strict = strict

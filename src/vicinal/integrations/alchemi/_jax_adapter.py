@@ -10,7 +10,7 @@ from ._framework import Call, FrameworkAdapter, Place
 
 
 class JaxAdapter(FrameworkAdapter):
-    xp, array_type, writes_to_buffers, checks_tile_matrices = jnp, "jax.Array", False, False
+    xp, array_type, writes_to_buffers, asserts_tile_capacity = jnp, "jax.Array", False, False
 
     boolean = jnp.bool_
 

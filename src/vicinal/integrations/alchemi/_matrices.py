@@ -45,7 +45,7 @@ def search_matrix(
     buffers, rows = [name for name in names if name in call], row_count(call)
     widths = [call[name].shape[1] for name in buffers if call[name].ndim > 1]
     fixed = widths[0] if widths else call.get("max_neighbors")
-    is_checked = tiled and framework.checks_tile_matrices and "shows_overflow" not in call
+    is_checked = tiled and framework.asserts_tile_capacity and "shows_overflow" not in call
     width = _Width(default_width if fixed is None else fixed, fixed is None, is_checked)
     check_buffers(framework, call, buffers, (rows, width.slots), rows)
     options = {**options, "fill_value": call.get("fill_value")}

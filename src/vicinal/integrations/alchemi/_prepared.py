@@ -319,7 +319,7 @@ def _status(
     """Which systems are initialized, and the first failure of each."""
     xp, was_initialized = framework.xp, state.initialized
     flags, systems = xp.ones_like(was_initialized) if flags is None else flags, len(was_initialized)
-    # Each is a kind of failure, the systems that have it, the slots that they need, and they have.
+    # Each is a kind of failure, the systems that have it, the slots needed, and the slots there.
     events: list[tuple[int, Any, Any, Any]] = [(_UNINITIALIZED, ~was_initialized & ~flags, 0, 0)]
     if "required_pairs" in found:
         required, sizes = found["required_pairs"], xp.diff(found["pair_offsets"])

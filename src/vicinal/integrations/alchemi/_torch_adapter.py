@@ -21,7 +21,7 @@ _SEARCHED = _BUFFERS | {
 
 
 class TorchAdapter(FrameworkAdapter):
-    xp, array_type, writes_to_buffers, checks_tile_matrices = torch, "torch.Tensor", True, True
+    xp, array_type, writes_to_buffers, asserts_tile_capacity = torch, "torch.Tensor", True, True
 
     boolean: Any = torch.bool
 
