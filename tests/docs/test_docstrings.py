@@ -17,10 +17,9 @@ FUNCTIONS = [name for name in PUBLIC if name not in CLASSES]
 
 
 @pytest.mark.parametrize("name", [*PUBLIC, "vicinal.potentials"])
-def test_the_example_prints_what_it_shows(name, tmp_path, monkeypatch):
+def test_the_example_prints_what_it_shows(name):
     if name.endswith("pymatgen"):
         pytest.skip("tests/integrations/test_pymatgen.py runs this one")
-    monkeypatch.chdir(tmp_path)
     run_examples(name, PUBLIC.get(name, vicinal.potentials))
 
 

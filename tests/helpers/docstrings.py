@@ -1,7 +1,9 @@
 """Finding the public functions and classes of a module, and running their `>>>` examples."""
 
+import contextlib
 import doctest
 import inspect
+import tempfile
 
 from vicinal import PairPotential
 
@@ -29,4 +31,5 @@ def run_examples(name, value):
     test = doctest.DocTestParser().get_doctest(value.__doc__ or "", {}, name, name, 0)
     assert test.examples, f"{name} has no example"
     runner, report = doctest.DocTestRunner(optionflags=_FLAGS, verbose=False), []
-    assert not runner.run(test, out=report.append).failed, "".join(report)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        assert not runner.run(test, out=report.append).failed, "".join(report)

@@ -33,6 +33,5 @@ PUBLIC = {
 
 @pytest.mark.usefixtures("matgl_restored")
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_example_prints_what_it_shows(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_example_prints_what_it_shows(name):
     run_examples(name, PUBLIC[name])

@@ -39,7 +39,7 @@ def is_mutable(framework: Framework, array: Array) -> bool:
 
 
 def may_overwrite(framework: Framework, arguments: Arguments) -> bool:
-    """Without fixed sizes, a gradient through an earlier step stays possible, as if strict."""
+    """Measures of no fixed size are kept, so that an earlier step can still be differentiated."""
     measures = "vectors" in arguments or "distances" in arguments
     keeps_graph = measures and framework.differentiates and not has_fixed_size(arguments)
     return is_mutable(framework, arguments["positions"]) and not keeps_graph

@@ -50,7 +50,7 @@ _Given = tuple[Array, Any, Array]  # the positions, any new cell, and the flags 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class VerletList:
-    """What `verlet_list` returns: the neighbors, and the candidates that make an update cheap.
+    """What `verlet_list` returns: the neighbors, and what tells when they need a rebuild.
 
     It is a pytree, and only `update(..., inplace=True)` changes it.
 
@@ -89,7 +89,7 @@ class VerletList:
 
     @property
     def skin_required(self) -> Any:
-        """The `skin_capacity` that would hold all candidates now."""
+        """The `skin_capacity` that would hold all candidates now. It is 0 with `strict=False`."""
         needed, half = self._state["needed"], int(dict(self._options).get("half", False))
         framework = framework_or_numpy(needed)
         total = framework.xp.sum(needed, axis=-1, dtype=framework.index_dtype())
@@ -105,7 +105,8 @@ class VerletList:
                 structures, as at the start.
             cell: the new cell, in any of its forms, if it has changed.
             force: `True`, or `(B,)` flags, to rebuild those systems in any case.
-            inplace: overwrite this list and return it, as the replay of a CUDA graph needs.
+            inplace: overwrite this list and return it, as the replay of a CUDA graph needs. Arrays
+                that another list shares are replaced instead, so read `neighbors` anew.
 
         Examples:
             >>> import vicinal
@@ -118,7 +119,7 @@ class VerletList:
         positions, cell, forced = verlet_inputs.read_update(
             framework, self, positions, cell, force, inplace
         )
-        update = self._inclusive_update if "strict" in options else self._strict_update
+        update = self._strict_update if options.get("strict", True) else self._inclusive_update
         parts, is_shared = update(framework, options, (positions, cell, forced), bool(inplace))
         ok, neighbors = framework.copy(parts["_kept"]["valid"]), parts["neighbors"]
         for each in [] if neighbors is None else as_list(neighbors):
@@ -300,16 +301,19 @@ def verlet_list(
     skin_capacity: int | None = None,
     **options: Unpack[VerletOptions],
 ) -> VerletList:
-    """A neighbor list for a simulation, which is cheap to `update` at each step.
+    """A neighbor list for a simulation, to `update` at each step.
+
+    On a CPU it saves time with `strict=False`, and with `layout=None` for potentials. Otherwise
+    an update costs a little more than `neighbor_list`.
 
     It rests on the candidates within `cutoff + skin`. A system is rebuilt when an atom has moved
     more than `skin / 2`. Straining the cell lowers that threshold.
     The other options are those of `neighbor_list` and `neighbor_matrix`, except `queries`.
 
     Args:
-        skin: the extra distance kept beyond the cutoff. A larger one makes rebuilds rarer and each
-            update slower; the pairs are exact with any. About a tenth of the cutoff suits most
-            liquids.
+        skin: the extra distance kept beyond the cutoff. A larger one makes rebuilds rarer, but
+            gives more candidates. No pair is missed with any. About a tenth of the cutoff suits
+            most liquids.
         strict: if false, `neighbors` holds the candidates themselves: every pair within the cutoff,
             and some longer ones. An update between rebuilds then only checks the displacements.
             Use it for code that applies the cutoff itself. It has no effect with `nearest`,
@@ -325,20 +329,19 @@ def verlet_list(
         >>> import vicinal
         >>> rng, cell = np.random.default_rng(0), 12 * np.eye(3)
         >>> positions = rng.uniform(0, 12, (100, 3))
-        >>> verlet = vicinal.verlet_list(positions, 4.0, cell, skin=0.4)
+        >>> verlet = vicinal.verlet_list(positions, 4.0, cell, skin=0.4, strict=False)
+        >>> verlet.update(positions + 0.01).neighbors.j is verlet.neighbors.j  # no new search
+        True
         >>> for step in range(20):
         ...     positions += rng.normal(0, 0.02, positions.shape)
         ...     verlet = verlet.update(positions)
-        >>> verlet.neighbors.num_pairs == vicinal.neighbor_list(positions, 4.0, cell).num_pairs
-        True
 
-        With `strict=False`, an update after a small move keeps the arrays that it has:
+        A strict list has exactly the pairs within the cutoff:
 
-        >>> earlier = vicinal.verlet_list(positions, 4.0, cell, skin=0.4, strict=False)
-        >>> later = earlier.update(positions + 0.01)
-        >>> later.neighbors.j is earlier.neighbors.j
+        >>> exact = vicinal.verlet_list(positions, 4.0, cell, skin=0.4).neighbors.num_pairs
+        >>> exact == vicinal.neighbor_list(positions, 4.0, cell).num_pairs
         True
-        >>> later.neighbors.num_pairs > verlet.neighbors.num_pairs
+        >>> verlet.neighbors.num_pairs > exact
         True
     """
     _KEYWORDS.check(options)
@@ -351,11 +354,12 @@ def verlet_list(
     if not as_switch("strict", strict) and may_be_inclusive(constants | tables):
         constants["strict"] = constants["clustered"] = False
     slots = verlet_inputs.read_skin_capacity(framework, skin_capacity, constants, positions)
-    constants["grows"] = skin_capacity is None and "strict" not in constants
+    is_strict = constants.get("strict", True)
+    constants["grows"] = skin_capacity is None and is_strict
     systems = verlet_inputs.count_systems(framework, positions, cell, constants | tables)
     if "batch_idx" in tables:
         constants["num_systems"] = systems
-    state = _empty_state(framework, positions, systems, slots, "strict" in constants)
+    state = _empty_state(framework, positions, systems, slots, has_wraps=not is_strict)
     parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
     return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)
 

@@ -11,7 +11,8 @@ from typing import Any
 def replace_everywhere(module_name: str, replacements: Mapping[str, object]) -> ExitStack:
     """Replace these names of the module, and the copies that `from module import name` has made.
 
-    Closing the returned stack undoes it.
+    Closing the returned stack undoes it, except in other packages that were imported since. Those
+    may have asked for the replacements themselves.
     """
     module = importlib.import_module(module_name)
     changes = [(getattr(module, name), new) for name, new in replacements.items()]

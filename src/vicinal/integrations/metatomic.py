@@ -63,7 +63,7 @@ class NeighborList:
         length_unit: the unit of the systems, and so of the pair vectors.
         torchscript: unused. A model that holds this object can always be scripted.
         check_consistency: have metatomic check each list against its system.
-        skin: for a request that is not `strict`, a list may reach this much farther, and is then
+        skin: for a request that is not `strict`, the search reaches this much farther, and is
             reused while the atoms stay near. At most a tenth of the cutoff is used, and none in
             TorchScript. Pass 0 for unrelated systems.
         sorted: unused. The pairs are always ordered by their first atom.

@@ -199,7 +199,7 @@ def read_skin_capacity(
 ) -> int:
     """The size of the candidate buffer. A half list stores both directions, so needs twice that."""
     if skin_capacity is None:
-        if "strict" in constants:
+        if not constants.get("strict", True):
             return 0
         unread = framework.on_gpu(positions) and constants.get("check") is False
         if framework.is_traced(positions) or unread:
@@ -212,7 +212,7 @@ def read_skin_capacity(
     given = _constant(framework, "skin_capacity", skin_capacity)
     parts = given if isinstance(given, tuple) else (given,)
     slots: int = sum([as_count("skin_capacity", each, most=MAX_ENTRIES) for each in parts])
-    if "strict" in constants:  # its pairs are its candidates
+    if not constants.get("strict", True):  # its pairs are its candidates
         return 0
     slots = min(2 * slots if constants["half"] else slots, MAX_ENTRIES)
     if not (framework.is_traced(positions) or framework.on_gpu(positions)):

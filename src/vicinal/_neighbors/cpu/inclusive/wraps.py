@@ -101,7 +101,7 @@ def _check_atoms(job: WrapJob, positions: Any, system: int, begin: int, end: int
 
 @helper
 def _measure_wraps(job: WrapJob, positions: Any, system: int, begin: int, end: int) -> None:
-    """The check would not do, as a cell that is thinner than the skin leaves it a choice."""
+    """The check cannot supply these: in a cell thinner than the skin, several wraps pass it."""
     inverse_cell = matrix_at(job.search_cells, SEARCH_CELL_SIZE * system + INVERSE_CELL)
     references, originals = job.reference_positions, job.original_indices
     for index in range(begin, end):

@@ -1,7 +1,7 @@
 """Finding a potential's pairs as tiles, in the search or in a Verlet list.
 
 A group of up to 16 rows shares its candidates. A "tile" is those rows and up to 256 of the
-candidates, with a bit for each two that says whether they may be a pair. Each pair has its bit
+candidates, with a bit for each row and candidate that may be a pair. Each pair has its bit
 once, in the row with the lower sorted index, and an excluded pair has none. A tile is stored as the
 candidates' codes, followed by each row's bits. Its codes hold sorted indices in place of atoms.
 
