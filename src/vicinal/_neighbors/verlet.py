@@ -359,7 +359,7 @@ def verlet_list(
     systems = verlet_inputs.count_systems(framework, positions, cell, constants | tables)
     if "batch_idx" in tables:
         constants["num_systems"] = systems
-    state = _empty_state(framework, positions, systems, slots, has_wraps=not is_strict)
+    state = _empty_state(framework, positions, systems, slots, not is_strict)
     parts = {"ok": state["valid"], "_kept": state, "_tables": tables}
     return VerletList._from_parts(parts, tuple(constants.items())).update(positions, cell)
 
