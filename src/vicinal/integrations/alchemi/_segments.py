@@ -64,9 +64,14 @@ def search_segments(
     xp, counts = framework.xp, framework.int32(pairs.segment_counts)
     required = framework.int32(pairs.required)
     if not checks:
-        is_in_bounds = (offsets[:-1] >= 0) & (sizes > 0) & (offsets[1:] <= slots[0])
-        counts = xp.where(~pairs.ok & (required == 0) & is_in_bounds, -1, counts)
-        counts = _showing_overflow(framework, call, counts, required)
+        is_in_bounds = (offsets[:-1] >= 0) & (sizes >= 0) & (offsets[1:] <= slots[0])
+        counts = xp.where(~pairs.ok & (required == 0) & is_in_bounds & (sizes > 0), -1, counts)
+        overflows = is_in_bounds & (required > sizes)
+        if framework.asserts_tile_capacity:
+            # For the package, a lone segment that is not the whole buffer is malformed instead.
+            is_refused = overflows if is_batched(call) else overflows & (sizes == slots[0])
+            framework.require(~is_refused.any(), "a segment of pairs is too small")
+        counts = xp.where(overflows, 0 if framework.asserts_tile_capacity else required, counts)
     if flags is not None:
         is_intact = pairs.ok & (earlier_counts >= -1)
         if framework.asserts_tile_capacity:  # Otherwise a larger count shows an earlier overflow.
@@ -85,20 +90,6 @@ def search_segments(
         "pair_offsets": offsets,
         "required_pairs": required,
     }
-
-
-def _showing_overflow(framework: FrameworkAdapter, call: Call, counts: Any, required: Any) -> Any:
-    """The counts of recorded code, in which a segment that is too small must not look full."""
-    offsets, capacity = call["pair_offsets"], call["neighbor_list"].shape[-1]
-    overflows = (required > counts) & (counts >= 0)
-    if not framework.asserts_tile_capacity:
-        return framework.xp.where(overflows, required, counts)
-    # For the package, a lone segment that is not the whole buffer is malformed, and has no pairs.
-    is_refused = (
-        overflows if is_batched(call) else overflows & (offsets[1] - offsets[0] == capacity)
-    )
-    framework.require(~is_refused.any(), "a segment of pairs is too small")
-    return framework.xp.where(overflows, 0, counts)
 
 
 def _with_buffers(framework: FrameworkAdapter, call: Call, place: Place, width: int) -> Call:
