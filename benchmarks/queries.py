@@ -158,5 +158,5 @@ def report() -> None:
         return [label, workload, milliseconds(ours), yardstick, milliseconds(theirs), gain]
 
     print_table(
-        ["Query", "workload", "ms", "yardstick", "ms", "ratio"], (row(*case) for case in CASES)
+        ["Query", "workload", "ms", "compared with", "ms", "ratio"], (row(*case) for case in CASES)
     )
