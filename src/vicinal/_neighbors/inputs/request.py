@@ -54,13 +54,20 @@ class Request:
             arguments["positions"], get("cell"), get("pbc"),
             get("batch_ptr"), get("batch_idx"), get("num_systems"),
         )  # fmt: skip
-        if not QUERY_NAMES.isdisjoint(arguments):
+        has_options = not _BASIC_NAMES.issuperset(arguments)
+        if has_options and not QUERY_NAMES.isdisjoint(arguments):
             batch = self.batch = with_queries(batch, arguments)
         self.has_many_cutoffs = isinstance(cutoff, tuple)
         self.cutoffs, self.pair_cutoffs = read_cutoff(
             cutoff, batch, "nearest" in arguments, has_values
         )
         self.rows, self.row_atoms = len(batch.positions), batch.grouped_indices
+        if has_options:
+            self._read_switches_and_options(arguments, has_values)
+        self.searched_atoms = self.row_atoms  # of the searched rows; None if row r is atom r
+        self.searched_count = self.rows
+
+    def _read_switches_and_options(self, arguments: Arguments, has_values: bool) -> None:
         has_other_options = False
         for name, value in arguments.items():
             if name == "sort":
@@ -74,8 +81,6 @@ class Request:
                 has_other_options = True
         if has_other_options:
             self._read_options({**DEFAULTS, **arguments}, has_values)
-        self.searched_atoms = self.row_atoms  # of the searched rows; None if row r is atom r
-        self.searched_count = self.rows
 
     def _read_options(self, given: dict[str, Any], has_values: bool) -> None:
         batch, nearest, tie_tolerance = self.batch, given["nearest"], given["tie_tolerance"]
