@@ -101,7 +101,7 @@ def test_a_graph_detects_moves_and_rebuilds_a_matrix(capture):
     assert found[1].tolist() == [*row_counts(in_batch())[:20], *[-1] * 10]
 
 
-def test_a_graph_rebuilds_segments(capture):
+def captured_segments(capture):
     buffers = untouched(2, 700), np.array([0, 550, 690]), np.zeros(2, int), untouched(700, 3)
     given = on_device(
         **BATCH, **dict(zip(SEGMENTS, buffers, strict=True)), rebuild_flags=np.ones(2, bool)
@@ -113,19 +113,29 @@ def test_a_graph_rebuilds_segments(capture):
         )
 
     np.testing.assert_array_equal(segment_table(*step()), in_batch())
-    found, replay = capture(step)
+    return given, step, *capture(step)
+
+
+def test_a_graph_rebuilds_segments(capture):
+    given, step, found, replay = captured_segments(capture)
     replay()
     given["positions"].copy_(tensor(LATER))
     given["rebuild_flags"][0] = False
     replay()
     np.testing.assert_array_equal(segment_table(*found), AFTER_THE_MOVE)
     given["pair_offsets"][2] = 555
-    given["neighbor_list"][:, 550:] = UNTOUCHED
-    replay()
-    assert found[2].tolist() == [len(CRYSTAL.reference(CUTOFF)), 5]
-    assert (found[0][:, 550:555] >= 20).all() and (found[0][:, 555:] == UNTOUCHED).all()
     with pytest.raises(installed_torch.NeighborOverflowError, match="system 1"):
         step()
+
+
+def test_a_small_segment_fails_an_assertion_in_a_graph(simulator):
+    """Not on a real GPU, where the later tests would have no CUDA context."""
+    given, _, found, replay = captured_segments(simulator.capture)
+    given["pair_offsets"][2] = 555
+    given["neighbor_list"][:, 550:] = UNTOUCHED
+    with pytest.raises(RuntimeError, match="a segment of pairs is too small"):
+        replay()
+    assert (found[0][:, 550:555] >= 20).all() and (found[0][:, 555:] == UNTOUCHED).all()
 
 
 def test_a_selective_state_of_jax_does_not_wait_under_jit(simulator):

@@ -138,7 +138,7 @@ class _Recorder(torch.overrides.TorchFunctionMode):
             return function(*arguments, **options or {})
 
         result = run()
-        if function.__name__ == "__setitem__":
+        if function.__name__ in ("__setitem__", "_assert_async"):
             self.graph.append(run)
         elif torch.is_tensor(result) and function is not torch.empty:
             self.graph.append(lambda: result.copy_(run()) is None)
