@@ -54,15 +54,14 @@ class Request:
             arguments["positions"], get("cell"), get("pbc"),
             get("batch_ptr"), get("batch_idx"), get("num_systems"),
         )  # fmt: skip
-        has_options = not _BASIC_NAMES.issuperset(arguments)
-        if has_options and not QUERY_NAMES.isdisjoint(arguments):
+        if not QUERY_NAMES.isdisjoint(arguments):
             batch = self.batch = with_queries(batch, arguments)
         self.has_many_cutoffs = isinstance(cutoff, tuple)
         self.cutoffs, self.pair_cutoffs = read_cutoff(
             cutoff, batch, "nearest" in arguments, has_values
         )
         self.rows, self.row_atoms = len(batch.positions), batch.grouped_indices
-        if has_options:
+        if not _BASIC_NAMES.issuperset(arguments):
             self._read_switches_and_options(arguments, has_values)
         self.searched_atoms = self.row_atoms  # of the searched rows; None if row r is atom r
         self.searched_count = self.rows
